@@ -1,0 +1,1 @@
+"""Gamma, statistics and diagnosis."""

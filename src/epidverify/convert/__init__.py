@@ -1,0 +1,1 @@
+"""From an image to dose in water. A converter never sees the plan."""

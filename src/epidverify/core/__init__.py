@@ -1,0 +1,1 @@
+"""Grids, planes, plans and errors. No input or output."""

@@ -1,0 +1,30 @@
+"""Beam qualities."""
+
+import re
+from dataclasses import dataclass
+
+from epidverify.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class BeamQuality:
+    """`fff` is None where a file does not say whether the beam is flattened."""
+
+    energy_mv: float
+    fff: bool | None
+
+    @classmethod
+    def parse(cls, text: str) -> "BeamQuality":
+        """Read `6x`, `6 MV`, `6fff` or `6X-FFF`."""
+        found = re.fullmatch(r"\s*(\d+(?:[.,]\d+)?)\s*(x|mv)?[\s_-]*(fff)?\s*", text, re.IGNORECASE)
+        if not found or not (found[2] or found[3]):
+            raise InputError(f"'{text}' is not a beam quality: write it as 6x or 6fff")
+        return cls(float(found[1].replace(",", ".")), bool(found[3]))
+
+    def admits(self, other: "BeamQuality") -> bool:
+        """Whether nothing that the two state sets them apart."""
+        same_filter = self.fff is None or other.fff is None or self.fff == other.fff
+        return self.energy_mv == other.energy_mv and same_filter
+
+    def __str__(self) -> str:
+        return f"{self.energy_mv:g}" + {True: "fff", False: "x", None: " MV"}[self.fff]

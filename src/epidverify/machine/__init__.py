@@ -1,0 +1,1 @@
+"""Beam and panel models, and the folder that stores them."""

@@ -1,0 +1,1 @@
+"""Pairing images with beams."""

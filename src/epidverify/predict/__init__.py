@@ -1,0 +1,1 @@
+"""From a plan to dose in water and to the expected signal."""

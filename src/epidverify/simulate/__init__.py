@@ -1,0 +1,1 @@
+"""The virtual linac. It shares no physics with the models that it tests."""
