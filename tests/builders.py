@@ -20,7 +20,7 @@ def make_beam(
     number=1,
     quality=SIX_MV,
 ):
-    """`banks` is (X1, X2), each broadcast to control points × pairs; `mu` is the total or the cumulative MU."""
+    """`banks` is (X1, X2), each broadcast to control points × pairs; `mu` is total or cumulative."""
     points = len(mu) if np.ndim(mu) else max([2, *(len(b) for b in banks or () if np.ndim(b) == 2)])
 
     def each_point(values, *shape):
@@ -43,7 +43,7 @@ def make_beam(
 
 
 def l_shaped_beam(collimator=30.0, **options):
-    """An off-centre L in the collimator's frame: a foot at x 10..70, y 10..30, a stem at x 10..30, y 30..90."""
+    """In the collimator frame: a foot at x 10..70, y 10..30, and a stem at x 10..30, y 30..90."""
     centres = (MILLENNIUM[:-1] + MILLENNIUM[1:]) / 2
     bank2 = np.select([(centres > 10) & (centres < 30), (centres > 30) & (centres < 90)], [70.0, 30.0], -20.0)
     bank1 = np.where(bank2 > 0, 10.0, -20.0)
