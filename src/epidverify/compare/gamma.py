@@ -5,14 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from epidverify.compare.gamma_points import covered_by, known_maximum_gy, threshold_gy, without_gaps
+from epidverify.compare.gamma_points import (
+    covered_by,
+    known_maximum_gy,
+    sampled_gy,
+    threshold_gy,
+    without_gaps,
+)
 from epidverify.compare.gamma_search import distance_to_surface
 from epidverify.core.arrays import Floats, Mask, read_only
 from epidverify.core.criteria import GammaCriteria
 from epidverify.core.errors import ComparisonError
 from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
-from epidverify.core.resample import interpolate
 
 # As a share of the maximum: a finer local tolerance is below what float32 doses resolve.
 FINEST_TOLERANCE = 1e-7
@@ -59,7 +64,7 @@ def gamma(
     counted = without_gaps(reference) > lowest_gy
     if reference.masked is not None:
         # What a mask hides counts against coverage if either dose suggests that it is in the field.
-        counted |= reference.masked & covered & (interpolate(evaluated.gy, evaluated.grid, grid) > lowest_gy)
+        counted |= reference.masked & covered & (sampled_gy(evaluated, grid) > lowest_gy)
         covered &= ~reference.masked
     if not (counted & covered).any():
         raise ComparisonError(
@@ -78,7 +83,7 @@ def gamma(
 
     values = search(evaluated, reference.gy, counted & covered)
     if also_score is not None and (extra := also_score & ~counted & covered).any():
-        values[extra] = search(reference, interpolate(evaluated.gy, evaluated.grid, grid), extra)[extra]
+        values[extra] = search(reference, sampled_gy(evaluated, grid), extra)[extra]
     if also_score is not None:
         counted |= also_score
     return GammaMap(

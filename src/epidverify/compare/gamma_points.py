@@ -9,6 +9,7 @@ from epidverify.core.criteria import GammaCriteria
 from epidverify.core.errors import ComparisonError
 from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
+from epidverify.core.resample import interpolate
 
 # Files round their positions, so a point this near to a cell (in pixels) lies on it.
 ROUNDING = 1e-3
@@ -46,6 +47,11 @@ def without_gaps(dose: Dose) -> Floats:
     return filled
 
 
+def sampled_gy(dose: Dose, grid: Grid) -> Floats:
+    """Bilinear values, which hold where `covered_by` is true. What lies under the mask never leaks in."""
+    return interpolate(dose.gy if dose.masked is None else dose.gy * ~dose.masked, dose.grid, grid)
+
+
 def covered_by(dose: Dose, grid: Grid) -> Mask:
     """True at the points of `grid` in or on a cell with four known corners. Nothing is extrapolated."""
     own = dose.grid
@@ -60,4 +66,4 @@ def covered_by(dose: Dose, grid: Grid) -> Mask:
 def _cells_touched(position: Floats, pixels: int) -> NDArray[np.intp]:
     """The cell on either side of each position, counted from 1; 0 and `pixels` are off the grid."""
     either_side = position + np.array([[-ROUNDING], [ROUNDING]])
-    return np.clip(np.floor(either_side) + 1, 0, pixels).astype(np.intp)
+    return np.asarray(np.clip(np.floor(either_side) + 1, 0, pixels), dtype=np.intp)

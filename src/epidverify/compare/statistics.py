@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from epidverify.compare.gamma import GammaMap, gamma
-from epidverify.compare.gamma_points import covered_by, known_maximum_gy, threshold_gy
+from epidverify.compare.gamma_points import covered_by, known_maximum_gy, sampled_gy, threshold_gy
 from epidverify.compare.unplanned import UnplannedPatch, find_unplanned
 from epidverify.core.arrays import Mask
 from epidverify.core.criteria import GammaCriteria, Record
@@ -50,7 +50,7 @@ def compare(reference: Dose, evaluated: Dose, criteria: GammaCriteria) -> Compar
     grid, own = reference.grid, evaluated.grid
     lowest_gy = threshold_gy(reference, criteria)
     unplanned = find_unplanned(reference, evaluated, criteria)
-    evaluated_gy = interpolate(evaluated.gy, own, grid)
+    evaluated_gy = sampled_gy(evaluated, grid)
     known = covered_by(evaluated, grid)
     in_patch = known & (interpolate(unplanned.pixels.astype(np.float32), own, grid) >= 0.5)
     gamma_map = gamma(reference, evaluated, criteria, also_score=in_patch)
