@@ -1,0 +1,44 @@
+"""What the commands share: consoles, progress, and errors as one message."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
+from rich.progress import Progress as ProgressBar
+
+from epidverify.core.criteria import Verdict
+from epidverify.core.errors import EpidVerifyError
+from epidverify.core.progress import Progress
+
+# Names from files are printed as they are, never read as markup.
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+@contextmanager
+def clear_errors() -> Iterator[None]:
+    """Bad input ends the command with its message and the exit code of `not_evaluated`."""
+    try:
+        yield
+    except EpidVerifyError as error:
+        err.print(f"error: {error}", soft_wrap=True)
+        raise typer.Exit(Verdict.NOT_EVALUATED.exit_code) from None
+
+
+@contextmanager
+def shown_progress() -> Iterator[Progress]:
+    """A bar on a terminal, and one line for each task in a log. Both go to standard error."""
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
+    with ProgressBar(
+        *columns, console=err, transient=True, disable=not err.is_terminal, redirect_stdout=False
+    ) as bar:
+        row = bar.add_task("Starting", total=None)
+
+        def show(task: str, done: int, total: int) -> None:
+            if not err.is_terminal and task != bar.tasks[0].description:
+                err.print(f"{task} ...", soft_wrap=True)
+            bar.update(row, description=task, completed=done, total=total)
+
+        yield show

@@ -1,0 +1,24 @@
+"""The `epidverify` command. Each command imports its work only when it runs, to start quickly."""
+
+from typing import Annotated
+
+import typer
+
+from epidverify import __version__
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Check a radiotherapy delivery against its plan, from the linac's portal images."""

@@ -1,0 +1,73 @@
+"""What a linac's head does to one beam quality. Lengths are scaled to the isocentre unless said otherwise."""
+
+from pydantic import Field
+
+from epidverify.core.criteria import Record
+from epidverify.machine.curves import RadialCurve
+from epidverify.machine.water import WaterModel
+
+# Both doses of a verification lie at this depth, in the plane through the isocentre.
+DEPTH_MM = 50.0
+
+
+class JawModel(Record):
+    """`blur_mm` is the penumbra's sigma beyond the source's; a positive `offset_mm` moves each jaw out."""
+
+    source_distance_mm: float = Field(gt=150)
+    blur_mm: float = Field(ge=0)
+    offset_mm: float = 0.0
+    transmission: float = Field(default=0.002, ge=0, lt=1)
+
+
+class LeafModel(Record):
+    """The MLC. The lists by pair are empty or hold one value for each pair of the first layer.
+
+    An edge lies half of `gap_mm` behind its planned place, and `offset_mm` toward +x. Behind the edge,
+    `tip_fraction` of the beam dies away over `tip_length_mm`. `interleaf_mm` is the open width that
+    would leak as much as one boundary does, and `tongue_groove_mm` the half-width of the zone that two
+    neighbours share. `scatter` is the share of the blocked beam that the leaves scatter forward, and
+    `beside_transmission` what passes beyond the outermost leaves where the jaws let it.
+    """
+
+    source_distance_mm: float = Field(gt=150)
+    gap_mm: float = 0.0
+    offset_mm: float = 0.0
+    tip_fraction: float = Field(ge=0, le=1)
+    tip_length_mm: float = Field(gt=0)
+    transmission: float = Field(ge=0, lt=0.2)
+    interleaf_mm: float = Field(default=0.0, ge=0)
+    tongue_groove_mm: float = Field(ge=0, lt=1.2)
+    scatter: float = Field(default=0.0, ge=0)
+    beside_transmission: float = Field(default=0.002, ge=0, le=1.5)
+    transmission_factor_by_pair: tuple[float, ...] = ()
+    extra_gap_by_pair_mm: tuple[float, ...] = ()
+
+
+class HeadScatterModel(Record):
+    """Two Gaussian sources at the flattening filter. Their sigmas are measured there.
+
+    `monitor_backscatter` is the output lost to the monitor chamber when the jaws close from 400 mm to 0.
+    """
+
+    source_distance_mm: float = Field(default=110.0, ge=0, le=150)
+    narrow_weight: float = Field(ge=0)
+    narrow_sigma_mm: float = Field(gt=0)
+    broad_weight: float = Field(ge=0)
+    broad_sigma_mm: float = Field(gt=0)
+    monitor_backscatter: float = Field(default=0.0, gt=-0.1, lt=0.1)
+
+
+class BeamModel(Record):
+    """`gy_per_fluence_mu` turns fluence convolved with the water kernel into Gy."""
+
+    rests_on: str
+    from_beam_data: bool = False
+    dose_is_nominal: bool = True
+    gy_per_fluence_mu: float = Field(default=0.01, gt=0)
+    source_sigma_mm: float = Field(ge=0)
+    off_axis: RadialCurve = RadialCurve()
+    jaws_x: JawModel
+    jaws_y: JawModel
+    leaves: LeafModel
+    head_scatter: HeadScatterModel
+    water: WaterModel

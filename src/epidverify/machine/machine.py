@@ -1,0 +1,129 @@
+"""One linac and its panel, and the rule that a model serves only what it was commissioned for."""
+
+import hashlib
+from datetime import datetime
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from epidverify.core.criteria import Criteria, Record
+from epidverify.core.errors import MachineError
+from epidverify.core.image import Acquisition, PanelType
+from epidverify.core.plan import Beam
+from epidverify.core.quality import BeamQuality
+from epidverify.machine.beam import BeamModel
+from epidverify.machine.offset import PanelOffset
+from epidverify.machine.panel import PanelModel
+
+FORMAT_VERSION = 1
+DISTANCE_TOLERANCE_MM = 20.0
+
+
+class Mlc(Record):
+    axis: Literal["x", "y"]
+    boundaries_mm: tuple[tuple[float, ...], ...]
+
+    @classmethod
+    def of(cls, beam: Beam) -> "Mlc | None":
+        if not beam.layers:
+            return None
+        boundaries = tuple(tuple(layer.boundaries_mm.tolist()) for layer in beam.layers)
+        return cls(axis=beam.layers[0].axis, boundaries_mm=boundaries)
+
+    def is_like(self, other: "Mlc") -> bool:
+        if self.axis != other.axis or str(self) != str(other):
+            return False
+        return bool(np.allclose(np.hstack(self.boundaries_mm), np.hstack(other.boundaries_mm), atol=0.05))
+
+    def __str__(self) -> str:
+        return " and ".join(
+            f"{len(mm) - 1} pairs from {mm[0]:.0f} to {mm[-1]:.0f} mm" for mm in self.boundaries_mm
+        )
+
+
+class Calibration(Record):
+    """What portal images added to a beam quality's model."""
+
+    panel: PanelModel
+    offset: PanelOffset = PanelOffset()
+    distances_mm: tuple[float, ...]
+    simulated: bool = False
+
+
+class QualityModel(Record):
+    """`calibration` is absent while a quality has beam data but no images."""
+
+    commissioned_at: datetime
+    software_version: str
+    input_sha256: tuple[str, ...] = ()
+    beam: BeamModel
+    calibration: Calibration | None = None
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+
+class Machine(Record):
+    """`qualities` is keyed by names such as 6x and 6fff. `mlc` is absent until a plan has shown it."""
+
+    format_version: Literal[1]
+    name: str
+    panel: PanelType | None = None
+    mlc: Mlc | None = None
+    criteria: Criteria = Criteria()
+    qualities: dict[str, QualityModel]
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        pairs = len(self.mlc.boundaries_mm[0]) - 1 if self.mlc else 0
+        for key, model in self.qualities.items():
+            if key != str(BeamQuality.parse(key)):
+                raise ValueError(f"write the quality '{key}' as {BeamQuality.parse(key)}")
+            leaves = model.beam.leaves
+            if {len(leaves.transmission_factor_by_pair), len(leaves.extra_gap_by_pair_mm)} - {0, pairs}:
+                raise ValueError(f"{key}: a list by leaf pair must be empty or hold {pairs} values")
+        return self
+
+    def quality_for(self, *stated: BeamQuality | None) -> BeamQuality:
+        """The one commissioned quality that agrees with all that the plan, the image and the user state."""
+        claims = [quality for quality in stated if quality is not None]
+        fitting = [
+            quality
+            for quality in map(BeamQuality.parse, self.qualities)
+            if all(quality.admits(claim) for claim in claims)
+        ]
+        if len(fitting) == 1:
+            return fitting[0]
+        if fitting:
+            choices = " or ".join(map(str, fitting))
+            raise MachineError(f"the files do not say whether the beam is {choices}: give --quality")
+        asked = " and ".join(dict.fromkeys(map(str, claims)))
+        raise MachineError(
+            f"the beam is stated as {asked}, but the machine is commissioned for {', '.join(self.qualities)}"
+        )
+
+    def beam_model(self, quality: BeamQuality, beam: Beam) -> BeamModel:
+        mlc = Mlc.of(beam)
+        if mlc and self.mlc and not mlc.is_like(self.mlc):
+            raise MachineError(f"the plan's MLC ({mlc}) is not the commissioned one ({self.mlc})")
+        return self.qualities[str(quality)].beam
+
+    def calibration(self, quality: BeamQuality, acquisition: Acquisition) -> Calibration:
+        calibration, name = self.qualities[str(quality)].calibration, acquisition.source.name
+        if calibration is None:
+            raise MachineError(f"{name}: {quality} has no panel calibration: commission it with images")
+        if acquisition.panel != self.panel:
+            raise MachineError(
+                f"{name}: its panel ({acquisition.panel}) is not the commissioned one ({self.panel})"
+            )
+        if min(abs(acquisition.sid_mm - mm) for mm in calibration.distances_mm) > DISTANCE_TOLERANCE_MM:
+            known = ", ".join(f"{mm:.0f}" for mm in calibration.distances_mm)
+            raise MachineError(
+                f"{name}: the panel was at {acquisition.sid_mm:.0f} mm, but {quality} is commissioned "
+                f"at {known} mm: commission with an image at this distance too"
+            )
+        if calibration.simulated and not acquisition.simulated:
+            raise MachineError(f"{name}: a real image, but {quality} was commissioned on simulated ones")
+        return calibration

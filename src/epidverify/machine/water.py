@@ -1,0 +1,79 @@
+"""The pencil kernel in water, (A e^(−ar) + B e^(−br)) / r.
+
+Its depth dependence follows from TPR20,10 alone: Nyholm et al., Radiother Oncol 78:347 (2006), with
+the corrigendum of 2011.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import Field
+
+from epidverify.core.arrays import Floats
+from epidverify.core.criteria import Record
+
+# Polynomials in TPR20,10, lowest power first. Lengths are in cm.
+_COEFFICIENTS = {
+    "A1": (0.0128018, -0.0577391, 0.1790839, -0.2467955, 0.1328192, -0.0194684),
+    "A2": (16.7815028, -279.4672663, 839.0016549, -978.4915013, 470.5317337, -69.2485573),
+    "A3": (-0.0889669, -0.2587584, 0.7069203, -0.3654033, 0.002976, -0.0003786),
+    "A4": (0.0017089, -0.016915, 0.051465, -0.063953, 0.032449, -0.0049121),
+    "A5": (0.1431447, -0.2134626, 0.5825546, -0.2969273, -0.0011436, 0.0002219),
+    "B1": (-42.7607523, 264.342472, -633.4540368, 731.5311577, -402.5280374, 82.4936551),
+    "B2": (0.2428359, -2.5029336, 7.6128101, -9.5273454, 4.824984, -0.7097852),
+    "B3": (-0.091042, -0.2621605, 0.7157244, -0.3664126, 9.3e-05, -2.32e-05),
+    "B4": (0.0017284, -0.0172146, 0.0522109, -0.0643946, 0.0322177, -0.0047015),
+    "B5": (-30.4609625, 354.2866078, -1073.2952368, 1315.2670101, -656.3702845, 96.5983711),
+    "a1": (-0.0065985, 0.0242136, -0.0647001, 0.0265272, 0.0072169, -0.0020479),
+    "a2": (-26.3337419, 435.6865552, -1359.8342546, 1724.6602381, -972.7565415, 200.3468023),
+    "b1": (-80.7027159, 668.1710175, -2173.2445309, 3494.239349, -2784.4670834, 881.227651),
+    "b2": (3.4685991, -41.2468479, 124.9729952, -153.2610078, 76.5242757, -11.2624113),
+    "b3": (-39.6550497, 277.7202038, -777.0749505, 1081.5724508, -747.1056558, 204.5432666),
+    "b4": (0.6514859, -4.7179961, 13.6742202, -19.7521659, 14.1873606, -4.0478845),
+    "b5": (0.4695047, -3.6644336, 10.0039321, -5.1195905, -0.0007387, 0.000236),
+}
+
+
+@dataclass(frozen=True)
+class WaterKernel:
+    """Each weight is the integral of its term over the plane."""
+
+    primary_weight: float
+    primary_per_mm: float
+    scatter_weight: float
+    scatter_per_mm: float
+
+    def transfer(self, k_per_mm: Floats) -> Floats:
+        primary = self.primary_weight / np.sqrt(1 + (k_per_mm / self.primary_per_mm) ** 2)
+        return np.asarray(primary + self.scatter_weight / np.sqrt(1 + (k_per_mm / self.scatter_per_mm) ** 2))
+
+
+class WaterModel(Record):
+    """The scales are 1 for the published kernel; measured beam data adjusts them."""
+
+    tpr_20_10: float = Field(ge=0.55, le=0.82)
+    primary_range_scale: float = Field(default=1.0, gt=0)
+    scatter_weight_scale: float = Field(default=1.0, ge=0)
+    scatter_range_scale: float = Field(default=1.0, gt=0)
+
+    def kernel(self, depth_mm: float, magnification: float = 1.0) -> WaterKernel:
+        """The kernel at a depth, for a plane this many times as far from the source as the isocentre."""
+        value = {
+            name: float(np.polynomial.polynomial.polyval(self.tpr_20_10, coefficients))
+            for name, coefficients in _COEFFICIENTS.items()
+        }
+        depth_cm = depth_mm / 10
+
+        def at_depth(letter: str) -> float:
+            size, build_up, slope, curve, surface = (value[f"{letter}{index}"] for index in range(1, 6))
+            built_up = 1 - math.exp(build_up * math.hypot(depth_cm, surface))
+            return size * built_up * math.exp(slope * depth_cm + curve * depth_cm**2)
+
+        per_mm = magnification / 10
+        return WaterKernel(
+            primary_weight=at_depth("A") / value["A1"],
+            primary_per_mm=(value["a2"] + value["a1"] * depth_cm) * per_mm / self.primary_range_scale,
+            scatter_weight=at_depth("B") / value["A1"] * self.scatter_weight_scale,
+            scatter_per_mm=at_depth("b") * per_mm / self.scatter_range_scale,
+        )

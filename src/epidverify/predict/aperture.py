@@ -1,0 +1,145 @@
+"""A beam's moving opening, in the frame where the leaves travel along x."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from epidverify.core.arrays import Floats
+from epidverify.core.grid import Box
+from epidverify.core.plan import Beam, LeafLayer
+from epidverify.machine.beam import BeamModel, JawModel, LeafModel
+from epidverify.predict.sweep import sweep_strips
+
+# No linac's beam reaches farther from its axis, and a missing jaw stands beyond it.
+REACH_MM = 256.0
+
+
+def _no_jaws(control_points: int) -> Floats:
+    return np.tile([-2000.0, 2000.0], (control_points, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Aperture:
+    """Jaw positions are the real edges, with the model's offsets added."""
+
+    step_mu: Floats
+    along_jaws_mm: Floats
+    cross_jaws_mm: Floats
+    layers: tuple[LeafLayer, ...]
+    along_jaw: JawModel
+    cross_jaw: JawModel
+    leaves: LeafModel
+    transposed: bool
+
+    @classmethod
+    def of(cls, beam: Beam, model: BeamModel) -> "Aperture":
+        def edges(jaws_mm: Floats | None, jaw: JawModel) -> Floats:
+            if jaws_mm is None:
+                return _no_jaws(len(beam.cumulative_mu))
+            return np.asarray(jaws_mm + np.array([-jaw.offset_mm, jaw.offset_mm]))
+
+        pairs = [(edges(beam.jaws_x_mm, model.jaws_x), model.jaws_x)]
+        pairs.append((edges(beam.jaws_y_mm, model.jaws_y), model.jaws_y))
+        transposed = any(layer.axis == "y" for layer in beam.layers)
+        (along_mm, along), (cross_mm, cross) = pairs[::-1] if transposed else pairs
+        return cls(beam.step_mu, along_mm, cross_mm, beam.layers, along, cross, model.leaves, transposed)
+
+    def during(self, first_step: int, stop_step: int) -> "Aperture":
+        points = slice(first_step, stop_step + 1)
+        return replace(
+            self,
+            step_mu=self.step_mu[first_step:stop_step],
+            along_jaws_mm=self.along_jaws_mm[points],
+            cross_jaws_mm=self.cross_jaws_mm[points],
+            layers=tuple(
+                replace(layer, bank1_mm=layer.bank1_mm[points], bank2_mm=layer.bank2_mm[points])
+                for layer in self.layers
+            ),
+        )
+
+    def without_jaws(self) -> "Aperture":
+        wide = _no_jaws(len(self.along_jaws_mm))
+        return replace(self, along_jaws_mm=wide, cross_jaws_mm=wide)
+
+    @property
+    def jaw_box(self) -> Box:
+        along, cross = (np.clip(mm, -REACH_MM, REACH_MM) for mm in (self.along_jaws_mm, self.cross_jaws_mm))
+        return Box(along.min(), along.max(), cross.min(), cross.max())
+
+
+@dataclass(frozen=True, eq=False)
+class Strips:
+    """MU that pass the collimators, constant between neighbouring edges."""
+
+    x_edges_mm: Floats
+    y_edges_mm: Floats
+    mu: Floats
+
+
+def transmitted(aperture: Aperture, pixel_mm: float, shared_zones: bool = True) -> Strips:
+    """Integrate the aperture. Without `shared_zones`, tongue and groove and leakage are left out."""
+    leaves = aperture.leaves
+    zone_mm = leaves.tongue_groove_mm if shared_zones else 0.0
+    y_edges_mm = _strip_edges(aperture, zone_mm)
+    y_mm = (y_edges_mm[:-1] + y_edges_mm[1:]) / 2
+    openings = [aperture.along_jaws_mm[None]]
+    devices = [np.zeros(len(y_mm), np.int64)]
+    transmissions = [np.full(len(y_mm), aperture.along_jaw.transmission)]
+    for index, layer in enumerate(aperture.layers):
+        factors, extra_mm = _by_pair(leaves, layer, is_first=index == 0)
+        half_gap_mm = (leaves.gap_mm + extra_mm) / 2
+        banks = np.stack([layer.bank1_mm - half_gap_mm, layer.bank2_mm + half_gap_mm], axis=-1)
+        below, above = (np.searchsorted(layer.boundaries_mm, y_mm + side) - 1 for side in (-zone_mm, zone_mm))
+        shared = below != above
+        for pair, acts in ((below, True), (above, shared)):
+            acts = acts & (pair >= 0) & (pair < layer.pairs)
+            through = leaves.transmission * factors[np.clip(pair, 0, layer.pairs - 1)]
+            if zone_mm > 0:
+                # Each of two neighbours gives half of the thickness there.
+                leaking = np.minimum(through + leaves.interleaf_mm / (2 * zone_mm), 1)
+                through = np.where(shared, np.sqrt(leaking), through)
+            devices.append(np.where(acts, pair + sum(map(len, openings)), -1))
+            transmissions.append(through)
+        openings.append(banks.transpose(1, 0, 2) + leaves.offset_mm)
+    acting_first = np.argsort(np.column_stack(devices) < 0, axis=1, kind="stable")
+    pixels = round(2 * REACH_MM / pixel_mm)
+    mu = sweep_strips(
+        np.array(aperture.step_mu),
+        np.ascontiguousarray((np.concatenate(openings) + REACH_MM) / pixel_mm),
+        np.take_along_axis(np.column_stack(devices), acting_first, axis=1),
+        np.take_along_axis(np.column_stack(transmissions), acting_first, axis=1),
+        y_mm / pixel_mm,
+        aperture.cross_jaws_mm / pixel_mm,
+        max(aperture.cross_jaw.blur_mm, 1e-6) / pixel_mm,
+        aperture.cross_jaw.transmission,
+        aperture.along_jaw.blur_mm / pixel_mm,
+        leaves.tip_fraction,
+        leaves.tip_length_mm / pixel_mm,
+        pixels,
+    )
+    if aperture.layers:
+        span_mm = aperture.layers[0].boundaries_mm[[0, -1]]
+        mu[(y_mm < span_mm[0]) | (y_mm > span_mm[1])] *= leaves.beside_transmission
+    return Strips(np.linspace(-REACH_MM, REACH_MM, pixels + 1), y_edges_mm, mu)
+
+
+def _by_pair(leaves: LeafModel, layer: LeafLayer, is_first: bool) -> tuple[Floats, Floats]:
+    def fitted(values: tuple[float, ...], neutral: float) -> Floats:
+        return np.array(values) if is_first and values else np.full(layer.pairs, neutral)
+
+    return fitted(leaves.transmission_factor_by_pair, 1.0), fitted(leaves.extra_gap_by_pair_mm, 0.0)
+
+
+def _strip_edges(aperture: Aperture, zone_mm: float) -> Floats:
+    edges: list[Floats] = [np.array([-REACH_MM, REACH_MM])]
+    for layer in aperture.layers:
+        edges += [layer.boundaries_mm - zone_mm, layer.boundaries_mm + zone_mm]
+    blur_mm = aperture.cross_jaw.blur_mm
+    for jaw_mm in aperture.cross_jaws_mm.T:
+        low, high = jaw_mm.min(), jaw_mm.max()
+        # Strips that move with the jaw keep the fluence a smooth function of its position.
+        edges += [low - blur_mm * np.linspace(0, 3.5, 8), high + blur_mm * np.linspace(0, 3.5, 8)]
+        if high > low:
+            spacing_mm = max(blur_mm, 0.25)
+            edges.append(np.arange(max(low, -REACH_MM), min(high, REACH_MM), spacing_mm))
+    return np.unique(np.clip(np.concatenate(edges), -REACH_MM, REACH_MM).round(6))

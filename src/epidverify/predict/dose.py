@@ -1,0 +1,59 @@
+"""A beam's dose in water."""
+
+from dataclasses import dataclass
+
+from epidverify.core.delivery import open_field
+from epidverify.core.filtering import convolve
+from epidverify.core.grid import Grid
+from epidverify.core.plan import Beam
+from epidverify.core.planes import Dose
+from epidverify.core.quality import BeamQuality
+from epidverify.machine.beam import DEPTH_MM, BeamModel
+from epidverify.predict.fluence import field_box, predict_fluence
+
+# Fluence this far outside the jaws still scatters dose into the field.
+MARGIN_MM = 30.0
+
+
+@dataclass(frozen=True)
+class Phantom:
+    """A plane in a water tank. Without an SSD, the plane passes through the isocentre."""
+
+    depth_mm: float = DEPTH_MM
+    ssd_mm: float | None = None
+
+    def magnification(self, sad_mm: float) -> float:
+        return 1.0 if self.ssd_mm is None else (self.ssd_mm + self.depth_mm) / sad_mm
+
+
+ISOCENTRE_PLANE = Phantom()
+
+
+def field_grid(beam: Beam, spacing_mm: float = 1.0) -> Grid:
+    return Grid.covering(field_box(beam).grown(MARGIN_MM), spacing_mm)
+
+
+def predict_dose(
+    beam: Beam, model: BeamModel, grid: Grid | None = None, phantom: Phantom = ISOCENTRE_PLANE
+) -> Dose:
+    """Dose on a grid that is scaled to the isocentre; by default 1 mm around the field."""
+    grid = grid or field_grid(beam)
+    whole, wanted = grid.extended_to(field_box(beam).grown(MARGIN_MM))
+    magnification = phantom.magnification(beam.sad_mm)
+    kernel = model.water.kernel(phantom.depth_mm, magnification)
+    spread = convolve(predict_fluence(beam, model, whole).mu, whole, kernel)
+    return Dose(grid, spread[wanted] * (model.gy_per_fluence_mu / magnification**2))
+
+
+def axis_dose_gy(beam: Beam, model: BeamModel, phantom: Phantom = ISOCENTRE_PLANE) -> float:
+    return float(predict_dose(beam, model, Grid(0, 0, 1, 1, 1, 1), phantom).gy[0, 0])
+
+
+def reference_gy_per_mu(model: BeamModel, phantom: Phantom = ISOCENTRE_PLANE) -> float:
+    """Dose on the axis of the 100 mm square."""
+    return axis_dose_gy(open_field(BeamQuality(0, None), mu=1), model, phantom)
+
+
+def with_reference_dose(model: BeamModel, gy_per_mu: float, phantom: Phantom = ISOCENTRE_PLANE) -> BeamModel:
+    scale = gy_per_mu / reference_gy_per_mu(model, phantom)
+    return model.model_copy(update={"gy_per_fluence_mu": model.gy_per_fluence_mu * scale})

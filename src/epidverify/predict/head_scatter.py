@@ -1,0 +1,72 @@
+"""Fluence that does not come straight from the target.
+
+A point sees the part of the flattening filter that no collimator hides, and each collimator hides it from
+its own height. With a Gaussian source that view separates into one matrix for each axis.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy import special
+
+from epidverify.core.arrays import Floats
+from epidverify.core.grid import Grid
+from epidverify.core.resample import rebinning
+from epidverify.machine.beam import HeadScatterModel, JawModel
+from epidverify.predict.aperture import REACH_MM, Aperture, transmitted
+
+_PIXEL_MM = 4.0
+SCATTER_GRID = Grid(_PIXEL_MM / 2 - REACH_MM, _PIXEL_MM / 2 - REACH_MM, _PIXEL_MM, _PIXEL_MM, 128, 128)
+_LEAF_SCATTER_SIGMA_MM = 70.0
+_MOST_JAW_SETTINGS = 8
+
+
+def scattered_mu(aperture: Aperture, model: HeadScatterModel, sad_mm: float) -> Floats:
+    """Scatter from the head and the leaves, on SCATTER_GRID in the aperture's frame."""
+    total = np.zeros(SCATTER_GRID.shape, np.float32)
+    blocked = np.zeros_like(total)
+    edges_mm = SCATTER_GRID.x_edges_mm
+    leaves_mm = aperture.leaves.source_distance_mm
+    for part in _parts_with_steady_jaws(aperture):
+        along_mm, cross_mm = (
+            np.average((jaws[:-1] + jaws[1:]) / 2, axis=0, weights=part.step_mu)
+            for jaws in (part.along_jaws_mm, part.cross_jaws_mm)
+        )
+        strips = transmitted(part.without_jaws(), _PIXEL_MM, shared_zones=False)
+        past_leaves = rebinning(strips.y_edges_mm, edges_mm) @ strips.mu
+        for weight, sigma_mm in (
+            (model.narrow_weight, model.narrow_sigma_mm),
+            (model.broad_weight, model.broad_sigma_mm),
+        ):
+            along = _view(along_mm, part.along_jaw, leaves_mm, model.source_distance_mm, sigma_mm, sad_mm)
+            cross = _view(cross_mm, part.cross_jaw, leaves_mm, model.source_distance_mm, sigma_mm, sad_mm)
+            total += weight * (cross @ past_leaves @ along.T)
+        lit_x, lit_y = (np.diff(np.clip(edges_mm, *jaws)) / _PIXEL_MM for jaws in (along_mm, cross_mm))
+        blocked += np.outer(lit_y, lit_x) * (part.step_mu.sum() - past_leaves)
+    spread = np.diff(special.ndtr((edges_mm - SCATTER_GRID.x_mm[:, None]) / _LEAF_SCATTER_SIGMA_MM))
+    return np.asarray(total + aperture.leaves.scatter * (spread @ blocked @ spread.T).astype(np.float32))
+
+
+def _parts_with_steady_jaws(aperture: Aperture) -> list[Aperture]:
+    jaws_mm = np.hstack([aperture.along_jaws_mm, aperture.cross_jaws_mm])
+    travel_mm = np.cumsum(np.abs(np.diff(jaws_mm, axis=0)).max(axis=1))
+    setting = (travel_mm / max(5.0, travel_mm[-1] / (_MOST_JAW_SETTINGS - 0.5))).astype(int)
+    firsts = [*np.unique(setting, return_index=True)[1], len(setting)]
+    parts = (aperture.during(first, stop) for first, stop in pairwise(firsts))
+    return [part for part in parts if part.step_mu.any()]
+
+
+def _view(
+    jaws_mm: Floats, jaw: JawModel, leaves_mm: float, source_mm: float, sigma_mm: float, sad_mm: float
+) -> Floats:
+    """The share of the source that each point sees through each pixel of the leaves' plane."""
+
+    def source_points(seen_mm: Floats, height_mm: float) -> Floats:
+        """Where the line from each point, past these edges at this height, meets the source."""
+        at_height_mm = seen_mm * height_mm / sad_mm
+        lever = (sad_mm - source_mm) / (sad_mm - height_mm)
+        return SCATTER_GRID.x_mm[:, None] + (at_height_mm - SCATTER_GRID.x_mm[:, None]) * lever
+
+    between_jaws = source_points(jaws_mm, jaw.source_distance_mm)
+    visible = np.clip(source_points(SCATTER_GRID.x_edges_mm, leaves_mm), *between_jaws.T[:, :, None])
+    return np.asarray(np.diff(special.ndtr((visible / sigma_mm).astype(np.float32))))

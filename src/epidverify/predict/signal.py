@@ -1,0 +1,34 @@
+"""The signal that a fluence should leave on the panel."""
+
+from epidverify.core.arrays import Floats
+from epidverify.core.filtering import convolve
+from epidverify.core.grid import Grid
+from epidverify.core.image import Acquisition
+from epidverify.core.plan import Beam
+from epidverify.core.planes import Fluence, Signal
+from epidverify.machine.arm import arm_scatter
+from epidverify.machine.beam import BeamModel
+from epidverify.machine.panel import PanelModel
+from epidverify.predict.fluence import predict_fluence
+
+
+def spread_in_panel(fluence: Fluence, model: PanelModel, acquisition: Acquisition, panel: Grid) -> Floats:
+    """Fluence on the panel, blurred by its kernel, in MU. What misses the panel does not scatter into it."""
+    spread = convolve(fluence.mu, fluence.grid, model.kernel(acquisition))
+    if model.arm_backscatter:
+        spread += model.arm_backscatter * arm_scatter(spread, fluence.grid, acquisition, panel)
+    return spread
+
+
+def predict_signal(
+    beam: Beam,
+    beam_model: BeamModel,
+    panel_model: PanelModel,
+    acquisition: Acquisition,
+    panel: Grid,
+    offset_mm: tuple[float, float] = (0.0, 0.0),
+) -> Signal:
+    """The image on the pixels `panel`, where the field appears `offset_mm` from its true place."""
+    fluence = predict_fluence(beam, beam_model, panel.shifted(-offset_mm[0], -offset_mm[1]))
+    spread = spread_in_panel(Fluence(panel, fluence.mu), panel_model, acquisition, panel)
+    return Signal(panel, spread * panel_model.response(panel, acquisition, panel))
