@@ -32,7 +32,7 @@ class Acquisition:
     """What an image's header says. A value is None where it is absent or known to be a placeholder.
 
     `meterset_trusted` is false on linacs whose header MU can be far from the MU delivered.
-    An arc's `gantry_deg` is its last angle.
+    An arc's `gantry_deg` is its last angle. `panel_centre_mm` is scaled to the isocentre.
     """
 
     source: SourceFile
@@ -54,6 +54,8 @@ class Acquisition:
     jaws_x_mm: tuple[float, float] | None = None
     jaws_y_mm: tuple[float, float] | None = None
     simulated: bool = False
+    label: str = ""
+    panel_centre_mm: tuple[float, float] = (0.0, 0.0)
 
 
 @dataclass(frozen=True, eq=False)

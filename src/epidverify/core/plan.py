@@ -58,6 +58,7 @@ class Beam:
     layers: tuple[LeafLayer, ...] = ()
     sad_mm: float = 1000.0
     fraction_group: int = 1
+    fractions: int | None = None
 
     def __post_init__(self) -> None:
         points = len(self.cumulative_mu)

@@ -1,0 +1,226 @@
+"""Searching files, folders and zip archives by content for plans, images and doses."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import astuple, dataclass, replace
+from datetime import datetime
+from functools import partial
+from io import BytesIO
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from pydicom.dataset import Dataset
+from pydicom.filereader import read_partial
+
+from epidverify.core.errors import InputError
+from epidverify.core.image import StoredImage
+from epidverify.core.plan import Plan
+from epidverify.core.progress import Progress, silent
+from epidverify.formats import limits
+from epidverify.formats.acquisition import other_than_delivery, taken_at
+from epidverify.formats.dicom import (
+    EXPORT_AGAIN,
+    Kind,
+    Unusable,
+    cut_short,
+    integer,
+    kind_of,
+    looks_like_dicom,
+    reading,
+    referenced_plan_uid,
+    text,
+)
+from epidverify.formats.dose import StoredDose, stored_dose_from
+from epidverify.formats.files import InputFile, Opener, list_files
+from epidverify.formats.image import stored_image_from
+from epidverify.formats.options import NO_OPTIONS, ReadOptions, entry_for
+from epidverify.formats.plan import plan_from
+
+__all__ = ["Inventory", "Problem", "ReadOptions", "discover"]
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A file that cannot be used, with what could still be read of its identity.
+
+    `reason` does not repeat the name. `plan_uid` is a plan's own UID, or the one that an image references.
+    `may_be_delivery` is false where the file is known to be no record of a beam, as a predicted image is.
+    """
+
+    name: str
+    reason: str
+    kind: Kind
+    patient_id: str | None = None
+    plan_uid: str | None = None
+    beam_number: int | None = None
+    taken_at: datetime | None = None
+    may_be_delivery: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.reason}"
+
+
+@dataclass(frozen=True, eq=False)
+class Inventory:
+    """`ignored` names other DICOM objects and stray files; `strays` opens those that are not DICOM.
+
+    `duplicates` pairs each copy that was dropped with the file that was kept.
+    """
+
+    plans: tuple[Plan, ...] = ()
+    images: tuple[StoredImage, ...] = ()
+    doses: tuple[StoredDose, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    ignored: tuple[str, ...] = ()
+    strays: tuple[InputFile, ...] = ()
+    duplicates: tuple[tuple[str, str], ...] = ()
+
+
+def discover(
+    paths: Sequence[Path], options: ReadOptions = NO_OPTIONS, progress: Progress = silent
+) -> Inventory:
+    """A bad file becomes a Problem. Only a missing path, a closed folder or a limit is an InputError."""
+    files, opener, search = list_files(paths), Opener(), _Search(options)
+    for done, path in enumerate(files):
+        progress("Reading files", done, len(files))
+        for file, head in opener.heads(path):
+            search.add(file, head)
+    progress("Reading files", len(files), len(files))
+    _check_scale_table(search.images, options)
+    return Inventory(
+        plans=tuple(search.plans),
+        images=tuple(search.images),
+        doses=tuple(search.doses),
+        problems=tuple(search.problems),
+        ignored=tuple(search.ignored),
+        strays=tuple(search.strays),
+        duplicates=tuple(search.duplicates),
+    )
+
+
+class _Search:
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = options
+        self.plans: list[Plan] = []
+        self.images: list[StoredImage] = []
+        self.doses: list[StoredDose] = []
+        self.problems: list[Problem] = []
+        self.ignored: list[str] = []
+        self.strays: list[InputFile] = []
+        self.duplicates: list[tuple[str, str]] = []
+        self._first_names: dict[object, str] = {}
+
+    def add(self, file: InputFile, head: bytes | InputError) -> None:
+        kind: Kind | None = "unknown"
+        try:
+            if isinstance(head, InputError):
+                raise head
+            if not looks_like_dicom(head) and not _is_failed_export(file, head):
+                self.ignored.append(file.name)
+                self.strays.append(file)
+                return
+            with reading(file.name):
+                kind = kind_of(head) if looks_like_dicom(head) else "unknown"
+                if kind == "unknown":
+                    raise Unusable(f"it is damaged, cut short or not DICOM: {EXPORT_AGAIN}, or remove it")
+            self._read(file, kind)
+        except InputError as error:
+            self.problems.append(_problem(file, kind or "unknown", error))
+
+    def _read(self, file: InputFile, kind: Kind | None) -> None:
+        if kind == "plan":
+            plan = plan_from(file, self.options)
+            self._keep(self.plans, plan, (plan.uid, plan.patient, plan.excluded, _digest(plan)), file)
+        elif kind == "image":
+            self._keep(self.images, *stored_image_from(file, self.options), file)
+        elif kind == "dose":
+            dose = stored_dose_from(file)
+            self._keep(self.doses, dose, dose.facts.source.sha256, file)
+        else:
+            self.ignored.append(file.name)
+
+    def _keep(self, found: list[T], item: T, key: object, file: InputFile) -> None:
+        if key in self._first_names:
+            self.duplicates.append((file.name, self._first_names[key]))
+        else:
+            self._first_names[key] = file.name
+            found.append(item)
+
+
+def _is_failed_export(file: InputFile, head: bytes) -> bool:
+    """An export that failed can leave a file with no content to know it by."""
+    return file.name.lower().endswith(".dcm") and not any(head[:128])
+
+
+def _digest(plan: Plan) -> bytes:
+    """The same for two exports of one plan, whose files differ in their dates."""
+    digest = hashlib.sha256()
+
+    def add(value: object) -> None:
+        if isinstance(value, tuple):
+            for part in value:
+                add(part)
+        else:
+            digest.update(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
+
+    for beam in plan.beams:
+        add(astuple(beam))
+    return digest.digest()
+
+
+def _problem(file: InputFile, kind: Kind, error: InputError) -> Problem:
+    reason = str(error).removeprefix(f"{file.name}: ")
+    problem = Problem(file.name, reason, kind, may_be_delivery=kind in ("image", "unknown"))
+    dataset = None if kind == "unknown" else _salvaged(file, kind)
+    if dataset is None:
+        return problem
+
+    def attempt(read: Callable[[Dataset], T]) -> T | None:
+        with suppress(InputError), reading(file.name):
+            return read(dataset)
+        return None
+
+    plan_uid = attempt((lambda d: text(d, "SOPInstanceUID")) if kind == "plan" else referenced_plan_uid)
+    return replace(
+        problem,
+        patient_id=attempt(lambda d: text(d, "PatientID")) or None,
+        plan_uid=plan_uid or None,
+        beam_number=attempt(lambda d: integer(d, "ReferencedBeamNumber")),
+        taken_at=attempt(taken_at),
+        may_be_delivery=kind == "image" and not attempt(other_than_delivery),
+    )
+
+
+def _salvaged(file: InputFile, kind: Kind) -> Dataset | None:
+    """The elements that can still be read whole: half a UID would pass for another plan's."""
+    with suppress(InputError):
+        content = file.read(limits.FILE_BYTES[kind])
+        # Up to the pixels or, failing that, up to the end of the patient's group.
+        for end in (0x7FE00000, 0x00110000):
+            with suppress(InputError), reading(file.name):
+                dataset = read_partial(BytesIO(content), partial(_reached, end), force=True)
+                for tag in cut_short(dataset):
+                    del dataset[tag]
+                return dataset
+    return None
+
+
+def _reached(end: int, tag: int, vr: str | None, length: int) -> bool:
+    return tag >= end
+
+
+def _check_scale_table(images: list[StoredImage], options: ReadOptions) -> None:
+    named = defaultdict(list)
+    for image in images:
+        if entry := entry_for(image.acquisition.source.name, options.scale_factors):
+            named[entry].append(image.acquisition.source.name)
+    for entry, names in named.items():
+        if len(names) > 1:
+            raise InputError(
+                f"the scale factor for {entry} fits both {names[0]} and {names[1]}: add the folder to its name"
+            )

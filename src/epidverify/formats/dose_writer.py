@@ -1,0 +1,112 @@
+"""Writing a dose plane as an RT Dose, laid out as for head-first supine at gantry and couch 0."""
+
+import uuid
+import warnings
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+from pydicom import uid
+from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.valuerep import format_number_as_ds
+
+from epidverify import __version__
+from epidverify.core.errors import InputError
+from epidverify.core.plan import Patient
+from epidverify.core.planes import Dose
+
+# Below 2³¹, for readers that take 32-bit pixels as signed.
+_TOP_LEVEL = 2_000_000_000
+_EMPTY = (
+    "AccessionNumber",
+    "OperatorsName",
+    "PatientBirthDate",
+    "PatientSex",
+    "PositionReferenceIndicator",
+    "ReferringPhysicianName",
+    "SeriesNumber",
+    "SliceThickness",
+    "StudyDate",
+    "StudyID",
+    "StudyTime",
+)
+
+
+def write_dose(
+    path: Path,
+    dose: Dose,
+    *,
+    patient: Patient = Patient(),  # noqa: B008  (frozen)
+    study_uid: str = "",
+    plan_uid: str | None = None,
+    beam_number: int | None = None,
+    fraction_group: int = 1,
+    comment: str = "",
+) -> None:
+    """Write one fraction of one beam. RT Dose has no mask and no sign: such pixels are written as 0."""
+    with warnings.catch_warnings():
+        # Identifiers are copied as the plan has them, valid or not.
+        warnings.simplefilter("ignore")
+        dataset = _identity(patient, study_uid)
+        dataset.DoseComment = (
+            " ".join(comment.replace("\\", "/").split()).encode()[:64].decode(errors="ignore")
+        )
+        _add_plane(dataset, dose)
+        if plan_uid:
+            dataset.ReferencedRTPlanSequence = [_reference(plan_uid, beam_number, fraction_group)]
+        unfinished = path.with_name(f".{uuid.uuid4().hex}")
+        try:
+            dataset.save_as(unfinished, enforce_file_format=True)
+            unfinished.replace(path)
+        except OSError as error:
+            with suppress(OSError):
+                unfinished.unlink()
+            raise InputError(f"{path}: cannot write there: {error.strerror}") from error
+
+
+def _identity(patient: Patient, study_uid: str) -> Dataset:
+    dataset, now = Dataset(), datetime.now()
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    for keyword in _EMPTY:
+        setattr(dataset, keyword, None)
+    dataset.SpecificCharacterSet = "ISO_IR 192"
+    dataset.SOPClassUID, dataset.Modality = uid.RTDoseStorage, "RTDOSE"
+    dataset.SOPInstanceUID = uid.generate_uid(None)
+    dataset.SeriesInstanceUID = uid.generate_uid(None)
+    dataset.FrameOfReferenceUID = uid.generate_uid(None)
+    dataset.StudyInstanceUID = study_uid or uid.generate_uid(None)
+    dataset.PatientID, dataset.PatientName = patient.id, patient.name
+    dataset.Manufacturer, dataset.SoftwareVersions = "epidverify", __version__
+    dataset.ContentDate, dataset.ContentTime = f"{now:%Y%m%d}", f"{now:%H%M%S}"
+    dataset.InstanceNumber = 1
+    return dataset
+
+
+def _add_plane(dataset: Dataset, dose: Dose) -> None:
+    def written(*values: float) -> list[str]:
+        return [format_number_as_ds(float(value)) for value in values]
+
+    grid = dose.grid
+    gy = np.maximum(dose.gy if dose.masked is None else np.where(dose.masked, 0, dose.gy), 0).astype(float)
+    dataset.DoseGridScaling = scaling = f"{max(gy.max(), 1e-9) / _TOP_LEVEL:.8e}"
+    dataset.DoseUnits, dataset.DoseType, dataset.DoseSummationType = "GY", "PHYSICAL", "BEAM_SESSION"
+    dataset.ImageOrientationPatient = [1, 0, 0, 0, 0, -1]
+    dataset.ImagePositionPatient = written(grid.x0_mm, 0, grid.y_mm[-1])
+    dataset.PixelSpacing = written(grid.dy_mm, grid.dx_mm)
+    dataset.Rows, dataset.Columns = grid.shape
+    dataset.SamplesPerPixel, dataset.PhotometricInterpretation = 1, "MONOCHROME2"
+    dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit, dataset.PixelRepresentation = 32, 32, 31, 0
+    dataset.PixelData = np.rint(gy[::-1] / float(scaling)).astype("<u4").tobytes()
+
+
+def _reference(plan_uid: str, beam_number: int | None, fraction_group: int) -> Dataset:
+    plan = Dataset()
+    plan.ReferencedSOPClassUID, plan.ReferencedSOPInstanceUID = uid.RTPlanStorage, plan_uid
+    if beam_number is not None:
+        group, beam = Dataset(), Dataset()
+        beam.ReferencedBeamNumber = beam_number
+        group.ReferencedFractionGroupNumber, group.ReferencedBeamSequence = fraction_group, [beam]
+        plan.ReferencedFractionGroupSequence = [group]
+    return plan

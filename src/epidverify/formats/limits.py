@@ -1,0 +1,15 @@
+"""The largest inputs that are read. Each is checked before the memory is taken; docs/dicom.md lists them."""
+
+MIB = 2**20
+
+FILES = 200_000
+ZIP_BYTES = 20_000 * MIB
+ZIP_DEPTH = 3
+FILE_BYTES = {"plan": 64 * MIB, "image": 128 * MIB, "dose": 1024 * MIB}
+IMAGE_SIDE = 4096
+DOSE_SIDE = 8192
+DOSE_VOXELS = 256_000_000
+BEAMS = 1000
+CONTROL_POINTS = 20_000
+LEAF_PAIRS = 500
+LEAF_POSITIONS = 20_000_000

@@ -1,0 +1,43 @@
+"""What the user can say where the files are silent."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from epidverify.core.quality import BeamQuality
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The user's word. It fills gaps, and never overrides what a file states.
+
+    `setup_beams` are numbers of beams without MU that treat nobody. `scale_factors` gives Elekta's pixel
+    scale factor by file name, and `scale_factor` serves the images that neither a tag nor the table covers.
+    `inverted` says whether pixels fall with dose in a MOSAIQ re-export. `unity_centre_pixel` is the column
+    and row, counted from 0, where a Unity's beam axis meets the stored image.
+    """
+
+    setup_beams: Collection[int] = ()
+    scale_factor: float | None = None
+    scale_factors: Mapping[str, float] = field(default_factory=dict)
+    quality: BeamQuality | None = None
+    inverted: bool | None = None
+    unity_centre_pixel: tuple[float, float] | None = None
+
+    def settled(self, stated: BeamQuality | None) -> BeamQuality | None:
+        """A file's beam quality, completed by the user's where the two agree."""
+        if self.quality and (stated is None or (stated.fff is None and stated.admits(self.quality))):
+            return self.quality
+        return stated
+
+
+NO_OPTIONS = ReadOptions()
+
+
+def entry_for(name: str, entries: Iterable[str]) -> str | None:
+    """The table entry for a file: the longest that ends its path, in any case and with either slash."""
+
+    def tail(path: str) -> str:
+        return "/" + path.strip().replace("\\", "/").removeprefix("./").lstrip("/").casefold()
+
+    path = tail(name)
+    return max((entry for entry in entries if path.endswith(tail(entry))), key=len, default=None)
