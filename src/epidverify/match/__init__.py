@@ -1,1 +1,18 @@
 """Pairing images with beams."""
+
+from epidverify.match.content import ContentSimilarity
+from epidverify.match.join import combine, dose_of
+from epidverify.match.matching import match_images
+from epidverify.match.result import BeamImages, BeamMatch, Matching, PlanMatch, Unmatched
+
+__all__ = [
+    "BeamImages",
+    "BeamMatch",
+    "ContentSimilarity",
+    "Matching",
+    "PlanMatch",
+    "Unmatched",
+    "combine",
+    "dose_of",
+    "match_images",
+]

@@ -1,0 +1,98 @@
+"""How much a measured dose looks like a predicted one. This chooses a beam, and never judges it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from epidverify.core.arrays import Floats
+from epidverify.core.errors import EpidVerifyError
+from epidverify.core.grid import Grid
+from epidverify.core.image import StoredImage
+from epidverify.core.plan import Beam
+from epidverify.core.planes import Dose
+from epidverify.core.resample import area_average
+
+# A thumbnail is 70 kB. Shifts of one pixel, with the blur, absorb a panel that is 3 mm off.
+_GRID = Grid.centred(198.0, 3.0)
+_BLUR_MM = 2.5
+_SHIFTS = np.array(list(product(np.linspace(-1, 1, 9), repeat=2)))
+_TENTS = np.maximum(0, 1 - np.abs(_SHIFTS[:, :, None] - np.array([-1, 0, 1])))
+# For each shift, in quarters of a pixel, the bilinear weights of the nine whole shifts.
+_WEIGHTS = (_TENTS[:, 0, :, None] * _TENTS[:, 1, None, :]).reshape(-1, 9)
+
+
+@dataclass(frozen=True, eq=False)
+class _Thumbnail:
+    values: Floats
+    known: Floats
+
+
+def similarity(predicted: Dose, measured: Dose, absolute: bool = True) -> float:
+    """1 − |P − M| / max(|P|, |M|) over the panel, at the best shift within 3 mm: 1 if equal, 0 if unrelated.
+
+    With `absolute`, a dose 5 % off scores 0.95, which tells apart beams that differ only in MU. Without it
+    only the shape counts, as it must before the panel's scale is known.
+    """
+    return _score(_predicted_thumbnail(predicted), _measured_thumbnail(measured), absolute)
+
+
+class ContentSimilarity:
+    """The `similarity` for `match_images`. It makes each dose once, and keeps only a thumbnail of it."""
+
+    def __init__(
+        self, predict: Callable[[Beam], Dose], measure: Callable[[StoredImage], Dose], absolute: bool = True
+    ) -> None:
+        self._predict, self._measure, self._absolute = predict, measure, absolute
+        self._beams: dict[Beam, Floats] = {}
+        self._images: dict[StoredImage, _Thumbnail | str] = {}
+
+    def __call__(self, beam: Beam, image: StoredImage) -> float:
+        return self.together(beam, [image])
+
+    def together(self, beam: Beam, images: Sequence[StoredImage]) -> float:
+        """The similarity of the images' sum."""
+        parts = [self._thumbnail(image) for image in images]
+        if beam not in self._beams:
+            self._beams[beam] = _predicted_thumbnail(self._predict(beam))
+        total = _Thumbnail(
+            np.sum([p.values for p in parts], axis=0), np.min([p.known for p in parts], axis=0)
+        )
+        return _score(self._beams[beam], total, self._absolute)
+
+    def _thumbnail(self, image: StoredImage) -> _Thumbnail:
+        if image not in self._images:
+            try:
+                self._images[image] = _measured_thumbnail(self._measure(image))
+            except EpidVerifyError as error:
+                # The error itself would keep the image's pixels alive.
+                self._images[image] = str(error)
+        found = self._images[image]
+        if isinstance(found, str):
+            raise EpidVerifyError(found)
+        return found
+
+
+def _predicted_thumbnail(dose: Dose) -> Floats:
+    return np.pad(area_average(dose.gy, dose.grid, _GRID, _BLUR_MM), 1)
+
+
+def _measured_thumbnail(dose: Dose) -> _Thumbnail:
+    seen = np.ones_like(dose.gy) if dose.masked is None else (~dose.masked).astype(np.float32)
+    share = area_average(seen, dose.grid, _GRID, _BLUR_MM)
+    values = area_average(dose.gy * seen, dose.grid, _GRID, _BLUR_MM) / np.maximum(share, 0.5)
+    return _Thumbnail(values, share > 0.8)
+
+
+def _score(padded: Floats, measured: _Thumbnail, absolute: bool) -> float:
+    known = measured.known.astype(bool)
+    shifted = sliding_window_view(padded, _GRID.shape)[:, :, known].reshape(9, -1).astype(float)
+    values = measured.values[known].astype(float)
+    pp = ((_WEIGHTS @ (shifted @ shifted.T)) * _WEIGHTS).sum(axis=1)
+    pm, mm = _WEIGHTS @ (shifted @ values), float(values @ values)
+    if mm == 0 or pp.min() <= 0:
+        return 0.0
+    squared = (pp - 2 * pm + mm) / np.maximum(pp, mm) if absolute else 2 - 2 * pm / np.sqrt(pp * mm)
+    return float(max(0.0, 1 - np.sqrt(max(squared.min(), 0.0))))

@@ -1,0 +1,116 @@
+"""Sorting a beam's images into deliveries: repeats, interrupted parts and panel positions."""
+
+import math
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from itertools import pairwise
+
+import numpy as np
+
+from epidverify.core.errors import EpidVerifyError
+from epidverify.core.image import Acquisition, StoredImage
+from epidverify.core.plan import Beam
+from epidverify.match.ledger import time_of
+
+Parts = tuple[StoredImage, ...]
+Together = Callable[[Beam, Sequence[StoredImage]], float]
+
+SESSION = timedelta(hours=2)
+WHOLE_SIMILARITY = 0.9
+MOST_PARTS = 4
+_GAIN = 0.03
+_SAME_PLACE_MM = 5.0
+
+
+def into_deliveries(beam: Beam, images: Sequence[StoredImage], together: Together | None) -> list[Parts]:
+    """Oldest first. Working back from the latest, images are added only where they make up the beam."""
+    left, deliveries = sorted(images, key=time_of), list[Parts]()
+    while left:
+        runs = (tuple(left[-count:]) for count in range(2, min(len(left), MOST_PARTS) + 1))
+        parts = next((run for run in runs if make_up(beam, run, together)), (left[-1],))
+        deliveries.insert(0, parts)
+        del left[-len(parts) :]
+    return deliveries
+
+
+def make_up(beam: Beam, parts: Parts, together: Together | None) -> bool:
+    """Whether the images are the pieces of one interrupted delivery."""
+    facts = [part.acquisition for part in parts]
+    if not all(_one_session(a, b) and _same_place(a, b) for a, b in pairwise(facts)):
+        return False
+    metersets = [part.meterset_mu for part in facts if part.meterset_mu is not None]
+    if len(metersets) == len(parts):
+        planned, tolerance = beam.meterset_mu, max(1.0, 0.01 * beam.meterset_mu)
+        miss = abs(sum(metersets) - planned)
+        last_is_whole = abs(metersets[-1] - planned) <= min(tolerance, 0.01 * planned)
+        if miss <= tolerance and miss < abs(max(metersets) - planned) and not last_is_whole:
+            return True
+        if all(part.meterset_trusted for part in facts):
+            return False
+    if together is None:
+        return False
+    try:
+        whole = together(beam, parts)
+        return whole >= WHOLE_SIMILARITY and all(
+            whole >= together(beam, parts[:index] + parts[index + 1 :]) + _GAIN for index in range(len(parts))
+        )
+    except EpidVerifyError:
+        return False
+
+
+def positions_to_join(beam: Beam, deliveries: Sequence[Parts]) -> list[Parts]:
+    """The latest delivery and, if the field runs off its panel, that session's latest at each other place."""
+    chosen = [deliveries[-1]]
+    latest = chosen[0][-1].acquisition
+    if not _fits_on_panel(beam, latest):
+        for parts in reversed(deliveries[:-1]):
+            facts = parts[-1].acquisition
+            new_place = not any(_same_place(facts, other[-1].acquisition) for other in chosen)
+            if new_place and _one_session(facts, latest):
+                chosen.insert(0, parts)
+    return chosen
+
+
+def order_is_unknown(latest: Parts, other: Parts) -> bool:
+    times = (latest[-1].acquisition.taken_at, other[-1].acquisition.taken_at)
+    return None in times or times[0] == times[1]
+
+
+def _one_session(first: Acquisition, second: Acquisition) -> bool:
+    if (first.panel, first.machine_name) != (second.panel, second.machine_name):
+        return False
+    if first.taken_at is None or second.taken_at is None:
+        return first.taken_at is second.taken_at
+    return abs(first.taken_at - second.taken_at) <= SESSION
+
+
+def _same_place(first: Acquisition, second: Acquisition) -> bool:
+    apart_mm = math.dist(first.panel_centre_mm, second.panel_centre_mm)
+    return max(apart_mm, abs(first.sid_mm - second.sid_mm)) <= _SAME_PLACE_MM
+
+
+def _fits_on_panel(beam: Beam, facts: Acquisition) -> bool:
+    """Whether the rectangle about the open jaws and leaves, with its penumbra, lies on the panel."""
+    spans = {"x": [-math.inf, math.inf], "y": [-math.inf, math.inf]}
+
+    def narrow(axis: str, low: float, high: float) -> None:
+        spans[axis] = [max(spans[axis][0], low - 5), min(spans[axis][1], high + 5)]
+
+    for axis, jaws in (("x", beam.jaws_x_mm), ("y", beam.jaws_y_mm)):
+        if jaws is not None:
+            narrow(axis, jaws.min(), jaws.max())
+    for layer in beam.layers:
+        is_open = layer.bank2_mm > layer.bank1_mm
+        if is_open.any():
+            pairs = np.flatnonzero(is_open.any(axis=0))
+            narrow(layer.axis, layer.bank1_mm[is_open].min(), layer.bank2_mm[is_open].max())
+            narrow("y" if layer.axis == "x" else "x", *layer.boundaries_mm[[pairs[0], pairs[-1] + 1]])
+    if not np.isfinite(list(spans.values())).all():
+        return False
+    corners = np.array([complex(x, y) for x in spans["x"] for y in spans["y"]])
+    turned = corners[:, None] * np.exp(1j * np.radians(beam.collimator_deg)) - complex(*facts.panel_centre_mm)
+    half_pixel_mm = facts.panel.pixel_mm * facts.sad_mm / facts.sid_mm / 2
+    return bool(
+        np.abs(turned.real).max() <= half_pixel_mm * facts.panel.columns
+        and np.abs(turned.imag).max() <= half_pixel_mm * facts.panel.rows
+    )

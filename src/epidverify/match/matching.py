@@ -1,0 +1,153 @@
+"""Pairing images with beams. docs/dicom.md gives the rules."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
+from epidverify.core.errors import InputError
+from epidverify.core.image import StoredImage
+from epidverify.core.plan import Plan
+from epidverify.formats.discovery import Problem
+from epidverify.formats.options import entry_for
+from epidverify.match.by_content import ContentMatcher, Similarity
+from epidverify.match.by_header import match_by_header
+from epidverify.match.content import ContentSimilarity
+from epidverify.match.deliveries import Parts, Together, into_deliveries, order_is_unknown, positions_to_join
+from epidverify.match.ledger import Ledger, Slot, Suspect, name_of, same_patient, slots_of
+from epidverify.match.result import BeamImages, BeamMatch, Matching, PlanMatch
+
+
+def match_images(
+    plans: Sequence[Plan],
+    images: Sequence[StoredImage],
+    problems: Sequence[Problem] = (),
+    *,
+    similarity: Similarity | None = None,
+    pairings: Mapping[str, int] = MappingProxyType({}),
+    equal_in_order: bool = False,
+) -> Matching:
+    """Find each beam's deliveries.
+
+    `similarity` runs from 0 to 1, and is called only where headers leave a choice. A `ContentSimilarity`
+    can also tell when images without MU add up to one delivery. `pairings` gives beam numbers by file name.
+    `equal_in_order`, for commissioning, settles ties by the order of time.
+    """
+    paired = _paired_numbers([*map(name_of, images), *(problem.name for problem in problems)], pairings)
+    together = similarity.together if isinstance(similarity, ContentSimilarity) else None
+    ledger = Ledger()
+    undecided = {}
+    for image in images:
+        if candidates := match_by_header(image, plans, paired.get(name_of(image)), ledger):
+            undecided[image] = candidates
+    if similarity is None:
+        for image, candidates in undecided.items():
+            ledger.reject(image, "its header names no beam: pair it with its beam", candidates)
+    else:
+        matcher = ContentMatcher(ledger, similarity, together, equal_in_order)
+        matcher.match(undecided)
+        matcher.recheck_shared_numbers()
+    for problem in problems:
+        _suspect_problem(problem, plans, paired.get(problem.name), ledger)
+    return Matching(
+        tuple(PlanMatch(plan, _beam_matches(plan, plans, ledger, together)) for plan in plans),
+        tuple(ledger.unmatched),
+    )
+
+
+def _paired_numbers(names: list[str], pairings: Mapping[str, int]) -> dict[str, int]:
+    files = defaultdict(list)
+    for name in names:
+        files[entry_for(name, pairings)].append(name)
+    for entry in pairings:
+        if not files[entry]:
+            raise InputError(f"the pairing for {entry} names no image among the files: correct the name")
+        if len(files[entry]) > 1:
+            both = " and ".join(files[entry][:2])
+            raise InputError(f"the pairing for {entry} fits both {both}: add the folder to its name")
+    return {files[entry][0]: number for entry, number in pairings.items()}
+
+
+def _suspect_problem(problem: Problem, plans: Sequence[Plan], paired: int | None, ledger: Ledger) -> None:
+    """An unusable file counts against every beam that what is left of its header does not rule out."""
+    own = [plan for plan in plans if same_patient(problem.patient_id, plan)]
+    if not problem.may_be_delivery:
+        return
+    referenced = [plan for plan in own if problem.plan_uid in (None, plan.uid)]
+    number = problem.beam_number if paired is None else paired
+    for plan in referenced or (own if paired is not None else []):
+        slots = slots_of([plan])
+        if number in {beam.number for beam in plan.beams} | {beam.number for beam in plan.excluded}:
+            slots = [slot for slot in slots if slot.beam.number == number]
+        ledger.suspect(slots, Suspect(problem.name, problem.reason, problem.taken_at, blocks=True))
+
+
+def _beam_matches(
+    plan: Plan, plans: Sequence[Plan], ledger: Ledger, together: Together | None
+) -> tuple[BeamMatch, ...]:
+    for other in plans:
+        if other is not plan and other.uid == plan.uid and same_patient(other.patient.id, plan):
+            reason = (
+                f"{plan.source.name} and {other.source.name} differ but have the same UID, so the images "
+                "could be of either: give only the plan that was delivered"
+            )
+            return tuple(BeamMatch(beam, reason=reason) for beam in plan.beams)
+    return tuple(_beam_match(slot, ledger, together) for slot in slots_of([plan]))
+
+
+def _beam_match(slot: Slot, ledger: Ledger, together: Together | None) -> BeamMatch:
+    beam, claims, suspects = slot.beam, ledger.claims[slot], ledger.suspects[slot]
+    if not claims:
+        causes = [
+            f"{suspect.name}: {suspect.cause}" for suspect in sorted(suspects, key=lambda s: not s.blocks)
+        ]
+        reason = "no image of this beam was found: export its integrated image"
+        return BeamMatch(
+            beam, reason=f"no usable image: {causes[0]}" if causes else reason, notes=(*causes[1:],)
+        )
+    deliveries = into_deliveries(beam, [claim.image for claim in claims], together)
+    repeats = tuple(BeamImages((parts,)) for parts in deliveries)
+    joined = positions_to_join(beam, deliveries)
+    latest = BeamImages(tuple(joined))
+    earlier = [parts for parts in deliveries if parts not in joined]
+    judged = [claim for claim in claims if claim.image in latest.images]
+    # With several panel positions, a suspect may be a repeat of the oldest.
+    since = joined[0][-1].acquisition.taken_at
+    later = [s for s in suspects if since is None or s.taken_at is None or s.taken_at >= since]
+    reasons = [_may_be_later(suspect) for suspect in later if suspect.blocks]
+    reasons += [
+        f"{name_of(parts[-1])} and {name_of(chosen[-1])} both show this beam, and their ContentDate and "
+        "ContentTime do not say which is the later: remove one"
+        for parts in earlier
+        for chosen in joined
+        if order_is_unknown(chosen, parts)
+    ]
+    if reasons:
+        return BeamMatch(beam, reason=reasons[0], repeats=repeats, notes=tuple(reasons[1:]))
+    margins = [claim.margin for claim in judged if claim.margin is not None]
+    return BeamMatch(
+        beam,
+        latest,
+        earlier=tuple(BeamImages((parts,)) for parts in earlier),
+        repeats=repeats,
+        method="content" if margins else judged[-1].method,
+        margin=min(margins, default=None),
+        notes=(
+            *(claim.note for claim in judged if claim.note),
+            *_assembly_notes(joined),
+            *(f"{s.name}, an earlier file, was not used: {s.cause}" for s in suspects if s.blocks),
+        ),
+        doubts=(*(claim.doubt for claim in judged if claim.doubt), *map(_may_be_later, later)),
+    )
+
+
+def _may_be_later(suspect: Suspect) -> str:
+    return f"{suspect.name} may be the latest delivery of this beam: {suspect.cause}"
+
+
+def _assembly_notes(joined: list[Parts]) -> list[str]:
+    notes = [
+        f"the beam was interrupted: {' and '.join(map(name_of, parts))} were added"
+        for parts in joined
+        if len(parts) > 1
+    ]
+    return notes + ([f"images at {len(joined)} panel positions were joined"] if len(joined) > 1 else [])
