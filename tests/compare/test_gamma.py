@@ -1,5 +1,4 @@
 import numpy as np
-import pydicom
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,6 +9,7 @@ from epidverify.core.criteria import GammaCriteria
 from epidverify.core.errors import ComparisonError
 from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
+from epidverify.formats.dose import read_dose
 
 DEFAULT = GammaCriteria()
 GRID = Grid(-20, -15, 1.0, 0.8, 41, 37)
@@ -157,12 +157,6 @@ def test_nothing_to_compare_is_an_error(function, cause):
     for pair in (GOOD, UNUSABLE[cause]), (UNUSABLE[cause], GOOD):
         with pytest.raises(ComparisonError, match=cause):
             function(*pair, DEFAULT)
-
-
-def read_dose(path):
-    data = pydicom.dcmread(path, force=True)
-    dy, dx = map(float, data.PixelSpacing)
-    return Dose(Grid(0, 0, dx, dy, data.Columns, data.Rows), data.pixel_array)
 
 
 @pytest.mark.parametrize(("pixel", "expected"), [("1mm", 93.9), ("0_25mm", 97.1)])
