@@ -1,0 +1,83 @@
+"""The modulation complexity score: 1 for an open rectangle, and nearer 0 the more a beam is modulated.
+
+McNiven, Sharpe and Purdie, Med Phys 37:505 (2010), in the form of Masi et al., Med Phys 40:071718 (2013),
+which averages each factor over the two ends of a step and so equals McNiven's for step-and-shoot.
+As published, every leaf pair counts once, whatever its width.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from epidverify.core.arrays import Floats, Mask
+from epidverify.core.plan import Beam
+
+# Moving leaves cannot touch, so planning systems close them to 0.5 or 0.6 mm.
+CLOSED_GAP_MM = 0.65
+# Below this, differences in position are rounding in the plan file.
+ROUNDING_MM = 0.01
+
+
+def _openings(beam: Beam) -> tuple[Floats, Floats, Mask]:
+    """The two edges of each strip's opening at each control point, and whether the strip is open.
+
+    Strips lie between the leaf boundaries of all layers, so stacked layers act as one finer MLC.
+    """
+    edges_mm = np.unique(np.concatenate([layer.boundaries_mm for layer in beam.layers]).round(2))
+    centres_mm = (edges_mm[:-1] + edges_mm[1:]) / 2
+    shape = (len(beam.cumulative_mu), len(centres_mm))
+    low_mm, high_mm = np.full(shape, -np.inf), np.full(shape, np.inf)
+    for layer in beam.layers:
+        pair = np.searchsorted(layer.boundaries_mm, centres_mm) - 1
+        covered = (pair >= 0) & (pair < layer.pairs)
+        low_mm[:, covered] = np.maximum(low_mm[:, covered], layer.bank1_mm[:, pair[covered]])
+        high_mm[:, covered] = np.minimum(high_mm[:, covered], layer.bank2_mm[:, pair[covered]])
+    jaws_mm = (beam.jaws_x_mm, beam.jaws_y_mm)
+    along_mm, across_mm = jaws_mm if beam.layers[0].axis == "x" else jaws_mm[::-1]
+    if along_mm is not None:
+        low_mm, high_mm = np.maximum(low_mm, along_mm[:, :1]), np.minimum(high_mm, along_mm[:, 1:])
+    is_open = np.isfinite(low_mm) & (high_mm - low_mm > CLOSED_GAP_MM)
+    if across_mm is not None:
+        shown_mm = np.minimum(edges_mm[1:], across_mm[:, 1:]) - np.maximum(edges_mm[:-1], across_mm[:, :1])
+        is_open &= shown_mm > ROUNDING_MM
+    return low_mm, high_mm, is_open
+
+
+def _bank_variability(positions_mm: Floats) -> float:
+    """One bank's factor of the leaf sequence variability, from its open leaves in order."""
+    range_mm = np.ptp(positions_mm)
+    return 1.0 if range_mm <= ROUNDING_MM else float(1 - np.abs(np.diff(positions_mm)).mean() / range_mm)
+
+
+def modulation_complexity(beam: Beam) -> float | None:
+    """None for a beam that has no MLC, or whose leaves never open."""
+    if not beam.layers:
+        return None
+    low_mm, high_mm, is_open = _openings(beam)
+    delivers = beam.step_mu > 0
+    is_open &= (np.append(delivers, False) | np.append(False, delivers))[:, None]
+    if not is_open.any():
+        return None
+    widest_mm = np.where(is_open, high_mm, -np.inf).max(axis=0) - np.where(is_open, low_mm, np.inf).min(
+        axis=0
+    )
+    area = np.where(is_open, high_mm - low_mm, 0).sum(axis=1) / widest_mm[is_open.any(axis=0)].sum()
+    has_shape = is_open.any(axis=1).astype(float)
+    sequence = np.zeros(len(area))
+    for point in np.flatnonzero(has_shape):
+        leaves = is_open[point]
+        sequence[point] = _bank_variability(low_mm[point, leaves]) * _bank_variability(high_mm[point, leaves])
+    # A closed control point has no leaf sequence, so its step takes that of the other end.
+    step_sequence = (sequence[:-1] + sequence[1:]) / np.maximum(has_shape[:-1] + has_shape[1:], 1)
+    return float(np.average((area[:-1] + area[1:]) / 2 * step_sequence, weights=beam.step_mu))
+
+
+def plan_complexity(beams: Iterable[Beam]) -> float | None:
+    """The mean, weighted by MU, over the beams that have a score."""
+    scored = [
+        (score, beam.meterset_mu) for beam in beams if (score := modulation_complexity(beam)) is not None
+    ]
+    if not scored:
+        return None
+    scores, mu = zip(*scored, strict=True)
+    return float(np.average(scores, weights=mu))
