@@ -97,7 +97,7 @@ class PanelSize:
 
 PANELS = (
     # Dal Bosco et al. (2023) calibrate with 260 mm, which just covers the pixels.
-    PanelSize("iViewGT", 409.6, 409.6, 1570, 1630, fixed_sid_mm=1600, largest_square_mm=260),
+    PanelSize("iViewGT", 409.6, 409.6, 1570, 1610, fixed_sid_mm=1600, largest_square_mm=260),
     PanelSize("aS500", 401.4, 301.1),
     PanelSize("aS1000", 401.4, 301.1),
     PanelSize("aS1200", 399.8, 399.8),

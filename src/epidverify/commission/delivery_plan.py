@@ -36,8 +36,8 @@ def commissioning_beams(
             f"choose {' or '.join(maker.mlc.panels)}, or another template"
         )
     half_x_mm, half_y_mm = (min(mm, maker.mlc.reach_mm) for mm in panel.half_field_mm(template.sad_mm))
-    # Leaf tests take in every pair that the panel sees whole.
-    tall_mm = 10 * (min(half_y_mm, *(round(layer.boundaries_mm[-1]) for layer in template.layers)) // 10)
+    # Leaf tests take in every pair that the panel sees whole, but stop short of the MLC's sides.
+    tall_mm = 10 * (min(half_y_mm, round(template.layers[0].boundaries_mm[-1]) - 10) // 10)
     fastest = _FASTEST_FFF_MU_PER_MIN if template.quality.fff else _FASTEST_MU_PER_MIN
     # Faint images come first and large squares before small, so that no ghost lies in a field that minds.
     beams = [
@@ -100,7 +100,7 @@ def _sweeping_gaps(maker: FieldMaker, dose_rate_mu_per_min: float) -> Iterator[B
     centres_mm = np.linspace(-60, 60, 13)
     seconds = np.ptp(centres_mm) / (_SHARE_OF_TOP_SPEED * maker.mlc.speed_mm_per_s)
     mu = max(REFERENCE_MU, 10 * math.ceil(seconds * dose_rate_mu_per_min / 600))
-    for gap_mm, half_y_mm in zip(gaps_mm, (50.0, 30.0, 15.0), strict=True):
+    for gap_mm, half_y_mm in zip(gaps_mm, (35.0, 20.0, 10.0), strict=True):
         openings = [_slit(centre_mm, gap_mm, half_y_mm) for centre_mm in centres_mm]
         cumulative_mu = np.linspace(0, mu, len(openings)).tolist()
         yield maker.shaped(f"Gap {gap_mm}", openings, cumulative_mu, _centred(80, half_y_mm))

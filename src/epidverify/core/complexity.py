@@ -9,38 +9,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from epidverify.core.arrays import Floats, Mask
+from epidverify.core.arrays import Floats
+from epidverify.core.openings import ROUNDING_MM, strip_openings
 from epidverify.core.plan import Beam
-
-# Moving leaves cannot touch, so planning systems close them to 0.5 or 0.6 mm.
-CLOSED_GAP_MM = 0.65
-# Below this, differences in position are rounding in the plan file.
-ROUNDING_MM = 0.01
-
-
-def _openings(beam: Beam) -> tuple[Floats, Floats, Mask]:
-    """The two edges of each strip's opening at each control point, and whether the strip is open.
-
-    Strips lie between the leaf boundaries of all layers, so stacked layers act as one finer MLC.
-    """
-    edges_mm = np.unique(np.concatenate([layer.boundaries_mm for layer in beam.layers]).round(2))
-    centres_mm = (edges_mm[:-1] + edges_mm[1:]) / 2
-    shape = (len(beam.cumulative_mu), len(centres_mm))
-    low_mm, high_mm = np.full(shape, -np.inf), np.full(shape, np.inf)
-    for layer in beam.layers:
-        pair = np.searchsorted(layer.boundaries_mm, centres_mm) - 1
-        covered = (pair >= 0) & (pair < layer.pairs)
-        low_mm[:, covered] = np.maximum(low_mm[:, covered], layer.bank1_mm[:, pair[covered]])
-        high_mm[:, covered] = np.minimum(high_mm[:, covered], layer.bank2_mm[:, pair[covered]])
-    jaws_mm = (beam.jaws_x_mm, beam.jaws_y_mm)
-    along_mm, across_mm = jaws_mm if beam.layers[0].axis == "x" else jaws_mm[::-1]
-    if along_mm is not None:
-        low_mm, high_mm = np.maximum(low_mm, along_mm[:, :1]), np.minimum(high_mm, along_mm[:, 1:])
-    is_open = np.isfinite(low_mm) & (high_mm - low_mm > CLOSED_GAP_MM)
-    if across_mm is not None:
-        shown_mm = np.minimum(edges_mm[1:], across_mm[:, 1:]) - np.maximum(edges_mm[:-1], across_mm[:, :1])
-        is_open &= shown_mm > ROUNDING_MM
-    return low_mm, high_mm, is_open
 
 
 def _bank_variability(positions_mm: Floats) -> float:
@@ -53,7 +24,7 @@ def modulation_complexity(beam: Beam) -> float | None:
     """None for a beam that has no MLC, or whose leaves never open."""
     if not beam.layers:
         return None
-    low_mm, high_mm, is_open = _openings(beam)
+    _, low_mm, high_mm, is_open = strip_openings(beam)
     delivers = beam.step_mu > 0
     is_open &= (np.append(delivers, False) | np.append(False, delivers))[:, None]
     if not is_open.any():
