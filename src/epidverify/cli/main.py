@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from epidverify import __version__
+from epidverify.cli.simulate import simulate
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -22,3 +23,6 @@ def main(
     ] = False,
 ) -> None:
     """Check a radiotherapy delivery against its plan, from the linac's portal images."""
+
+
+app.command()(simulate)

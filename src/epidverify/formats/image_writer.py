@@ -1,14 +1,18 @@
-"""Writes simulated portal images as DICOM RT Images, with each vendor's own header and storage."""
+"""Writes simulated portal images, with each vendor's own header and storage, and their true doses."""
 
 from pathlib import Path
 
 import numpy as np
+from pydicom import dcmread
 from pydicom.dataset import Dataset
 from pydicom.uid import RTImageStorage, RTPlanStorage
 
 from epidverify.core.arrays import Floats
 from epidverify.core.image import Acquisition, PortalImage
-from epidverify.formats.plan_writer import angle_text, decimals, item, new_instance
+from epidverify.core.plan import Beam, Plan
+from epidverify.core.planes import Dose
+from epidverify.formats.dose_writer import write_dose
+from epidverify.formats.plan_writer import angle_text, decimals, derived_uid, item, new_instance
 
 _FULL_SCALE = 65535
 # Both vendors scale an image so that its field stays well below the top of the 16 bits.
@@ -143,4 +147,25 @@ def write_image(path: Path, image: PortalImage) -> None:
         store = _store_truebeam if acquisition.meterset_trusted else _store_c_series
         stored = store(dataset, acquisition, values)
     dataset.set_pixel_data(np.rint(stored).astype(np.uint16), "MONOCHROME2", 16, generate_instance_uid=False)
+    dataset.save_as(path, enforce_file_format=True)
+
+
+def write_true_dose(path: Path, dose: Dose, plan: Plan, beam: Beam, image: Acquisition) -> None:
+    """An RT Dose whose UIDs and time follow from its image's, so that a seed gives the same file again."""
+    write_dose(
+        path,
+        dose,
+        patient=plan.patient,
+        study_uid=plan.study_uid or derived_uid("study", image.uid),
+        plan_uid=plan.uid,
+        beam_number=beam.number,
+        fraction_group=beam.fraction_group,
+        comment="SIMULATED true dose in water, 50 mm deep, SSD 950 mm",
+    )
+    dataset = dcmread(path)
+    for keyword in ("SOPInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"):
+        setattr(dataset, keyword, derived_uid("true dose", keyword, image.uid))
+    dataset.ImageType = ["DERIVED", "SECONDARY", "DOSE", "SIMULATED"]
+    dataset.ContentDate = f"{image.taken_at:%Y%m%d}" if image.taken_at else ""
+    dataset.ContentTime = f"{image.taken_at:%H%M%S}" if image.taken_at else ""
     dataset.save_as(path, enforce_file_format=True)

@@ -1,0 +1,90 @@
+"""The `simulate` command: a virtual linac's plans, deliveries and beam data, as files."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from epidverify.core.errors import InputError
+from epidverify.core.plan import Plan
+from epidverify.core.progress import Progress, silent
+from epidverify.formats.plan import read_plan
+from epidverify.formats.plan_writer import write_plan
+from epidverify.simulate import files
+from epidverify.simulate.catalogue import LINACS, virtual_linac
+from epidverify.simulate.faults import Fault
+from epidverify.simulate.linac import VirtualLinac
+from epidverify.simulate.plans import make_plan, template_plan
+from epidverify.storage import staged_folder
+
+__all__ = ["LINACS", "Fault", "Simulated", "make_plan", "simulate", "virtual_linac"]
+
+_TEMPLATE = "template"
+
+
+@dataclass(frozen=True, eq=False)
+class Simulated:
+    """Where the files are; None for what was not written. `delivery` holds the plan and its images."""
+
+    plan: Plan | None
+    delivery: Path | None
+    truth: Path | None
+    array: Path | None
+    beam_data: Path | None
+    template: Path | None
+
+
+def _deliverable(plan: Plan | Path) -> Plan:
+    read = read_plan(plan) if isinstance(plan, Path) else plan
+    if not read.beams:
+        causes = "; ".join(f"beam {beam.number}: {beam.reason}" for beam in read.excluded)
+        raise InputError(f"{read.source.name}: it has no beam that can be delivered ({causes})")
+    return read
+
+
+def simulate(
+    linac: VirtualLinac,
+    out: Path,
+    plan: Plan | Path | None = None,
+    *,
+    faults: Sequence[Fault] = (),
+    seed: int = 0,
+    beam_data: bool = False,
+    template: bool = False,
+    progress: Progress = silent,
+) -> Simulated:
+    """Deliver a plan, measure beam data or write a template plan, each into its own folder under `out`.
+
+    Those folders must be new: images left by an earlier run would be mistaken for part of this delivery.
+    """
+    if seed < 0:
+        raise InputError(f"a delivery's seed is 0 or more, not {seed}")
+    read = None if plan is None else _deliverable(plan)
+    wanted = {
+        files.DELIVERY: read is not None,
+        files.TRUTH: read is not None,
+        files.ARRAY: read is not None and linac.has_array,
+        files.BEAM_DATA: beam_data,
+        _TEMPLATE: template,
+    }
+    folders = {name: out / name for name, is_wanted in wanted.items() if is_wanted}
+    with staged_folder(out) as stage:
+        if taken := [folder for folder in folders.values() if folder.exists()]:
+            raise InputError(f"{taken[0]}: it is there already: remove it, or choose another folder")
+        for name in folders:
+            (stage / name).mkdir()
+        if read is not None:
+            if isinstance(plan, Path):
+                shutil.copyfile(plan, stage / files.DELIVERY / "RP.dcm")
+            else:
+                write_plan(stage / files.DELIVERY / "RP.dcm", read)
+            progress("Delivering beams", 0, len(read.beams))
+            for done, delivery in enumerate(linac.deliver_plan(read, faults, seed), 1):
+                files.write_delivery(stage, linac, read, delivery)
+                progress("Delivering beams", done, len(read.beams))
+        if beam_data:
+            progress("Measuring beam data", 0, 1)
+            files.write_beam_data(stage, linac)
+        if template:
+            write_plan(stage / _TEMPLATE / "RP.dcm", template_plan(linac))
+    return Simulated(read, *map(folders.get, wanted))

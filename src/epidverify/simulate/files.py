@@ -1,0 +1,62 @@
+"""A virtual linac's work as files. Each kind has its own folder, so the truth is never taken for input."""
+
+import json
+from pathlib import Path
+
+from epidverify.core.plan import Plan
+from epidverify.formats.image_writer import write_image, write_true_dose
+from epidverify.formats.mcc_writer import write_array, write_profiles
+from epidverify.simulate import beam_data
+from epidverify.simulate.linac import Delivery, VirtualLinac
+from epidverify.simulate.parts import SAD_MM
+
+DELIVERY, TRUTH, ARRAY, BEAM_DATA = "delivery", "truth", "array", "beam-data"
+TRUTH_FORMAT = 1
+
+
+def _file(folder: Path, name: str) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / name
+
+
+def write_delivery(folder: Path, linac: VirtualLinac, plan: Plan, delivery: Delivery) -> Path:
+    """Write one beam's image, true dose and errors, and its array measurement if the linac has an array.
+
+    Returns the image's path.
+    """
+    beam, header = delivery.beam, delivery.image.acquisition
+    name, image = f"{beam.number:03d}", _file(folder / DELIVERY, f"RI.{beam.number:03d}.dcm")
+    write_image(image, delivery.image)
+    dose = beam_data.on_millimetre_grid(delivery.dose)
+    write_true_dose(_file(folder / TRUTH, f"RD.{name}.dcm"), dose, plan, beam, header)
+    truth = {
+        "format": TRUTH_FORMAT,
+        "linac": {"model": linac.model, "seed": linac.seed},
+        "plan_uid": plan.uid,
+        "beam": beam.number,
+        "image_uid": header.uid,
+        "planned_mu": beam.meterset_mu,
+        "delivered_mu": delivery.delivered_mu,
+        "errors": [fault.model_dump(exclude_none=True) for fault in delivery.faults],
+        "variation": {"output_percent": delivery.output_percent, "leaf_gap_mm": delivery.leaf_gap_mm},
+        "axis_on_panel_mm": delivery.axis_mm,
+    }
+    _file(folder / TRUTH, f"errors.{name}.json").write_text(json.dumps(truth, indent=2), encoding="utf-8")
+    if linac.has_array:
+        measured = beam_data.measure_with_array(linac, delivery.dose, int(header.uid[-9:]))
+        write_array(_file(folder / ARRAY, f"{name}.mcc"), measured)
+    return image
+
+
+def write_beam_data(folder: Path, linac: VirtualLinac) -> None:
+    """Tank scans for each quality, and one table of output factors with the reference doses."""
+    rows = ["quality,field_x_mm,field_y_mm,depth_mm,ssd_mm,output_factor,dose_gy,mu"]
+    set_up = f"{beam_data.DEPTH_MM},{SAD_MM - beam_data.DEPTH_MM:g}"
+    for quality in linac.qualities:
+        data = beam_data.measure_beam_data(linac, quality)
+        write_profiles(_file(folder / BEAM_DATA, f"profiles-{quality}.mcc"), data.profiles)
+        for field_mm, factor in data.output_factors.items():
+            is_reference = field_mm == beam_data.REFERENCE_MM
+            reference = f"{data.reference_gy:.4f},{beam_data.REFERENCE_MU:g}" if is_reference else ","
+            rows.append(f"{quality},{field_mm:g},{field_mm:g},{set_up},{factor:.4f},{reference}")
+    _file(folder / BEAM_DATA, "output-factors.csv").write_text("\n".join(rows) + "\n", encoding="utf-8")

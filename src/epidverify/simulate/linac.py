@@ -1,0 +1,237 @@
+"""A virtual linac: it delivers beams to its panel and to water."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import lru_cache
+
+import numpy as np
+
+from epidverify.core.arrays import Floats
+from epidverify.core.errors import InputError
+from epidverify.core.image import Acquisition, PortalImage
+from epidverify.core.plan import Beam, LeafLayer, Plan
+from epidverify.core.planes import Dose
+from epidverify.core.quality import BeamQuality
+from epidverify.core.source import SourceFile
+from epidverify.formats.plan_writer import derived_uid
+from epidverify.simulate.detector import Detector, on_axis
+from epidverify.simulate.faults import Fault, with_fault
+from epidverify.simulate.head import TreatmentHead
+from epidverify.simulate.panel import Imager, axis_position_mm, pixel_grid
+from epidverify.simulate.parts import FINE, SAD_MM, Collimator, Head, Panel
+
+DEPTHS_MM = (15, 50, 100, 200)
+_FIRST_DAY = datetime(2025, 1, 6, 8, 0)
+# From one delivery to the next. The first two were measured on a TrueBeam's repeated arcs.
+_OUTPUT_SD_PERCENT, _GAP_SD_MM, _LEAF_SD_MM = 0.14, 0.015, 0.015
+_LEAF_CALIBRATION_SD_MM = 0.04
+
+
+@dataclass(frozen=True, eq=False)
+class Delivery:
+    """One beam's image, and the truth behind it.
+
+    `dose` is what was really delivered, errors included: in water, 50 mm deep, through the isocentre.
+    `output_percent` and `leaf_gap_mm` are this delivery's random variation, apart from the faults.
+    `axis_mm` is where the beam's axis fell on the panel.
+    """
+
+    beam: Beam
+    image: PortalImage
+    dose: Dose
+    faults: tuple[Fault, ...]
+    delivered_mu: float
+    output_percent: float
+    leaf_gap_mm: float
+    axis_mm: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class VirtualLinac:
+    """Any beam from 4 to 20 MV can be delivered, with the leaf widths that its plan states.
+
+    `qualities` are those that the linac's own plans and beam data use.
+    """
+
+    model: str
+    seed: int
+    machine_name: str
+    qualities: tuple[BeamQuality, ...]
+    head: Head
+    collimator: Collimator
+    panel: Panel
+    has_array: bool = False
+
+    def open_field(
+        self, x_mm: float, y_mm: float | None = None, mu: float = 100.0, quality: BeamQuality | None = None
+    ) -> Beam:
+        """A centred rectangle, shaped by jaws where the linac has them, with the leaves drawn back."""
+        y_mm = x_mm if y_mm is None else y_mm
+        has_x_jaws = self.collimator.x_jaw_distance_mm is not None
+        boundaries_mm = np.array(self.collimator.boundaries_mm)
+        leaves_mm = np.full((2, len(boundaries_mm) - 1), 200.0 if has_x_jaws else x_mm / 2)
+        sides = np.array([[-0.5, 0.5]] * 2)
+        return Beam(
+            number=1,
+            name=f"Open {x_mm:g}x{y_mm:g}",
+            machine_name=self.machine_name,
+            quality=quality or self.qualities[0],
+            cumulative_mu=np.array([0.0, mu]),
+            gantry_deg=np.zeros(2),
+            collimator_deg=np.zeros(2),
+            jaws_x_mm=sides * x_mm if has_x_jaws else None,
+            jaws_y_mm=sides * y_mm,
+            layers=(LeafLayer("x", boundaries_mm, -leaves_mm, leaves_mm),),
+        )
+
+    def dose(self, beam: Beam, depth_mm: int = 50) -> Dose:
+        """The dose of a perfect delivery, in the plane through the isocentre, at one of DEPTHS_MM."""
+        if depth_mm not in DEPTHS_MM:
+            raise InputError(f"the virtual linac has no kernel for {depth_mm} mm, only for {DEPTHS_MM}")
+        quality = _quality(beam)
+        absorbed = _water(self, quality, depth_mm).absorbed(_head(self, quality).emit(beam))
+        return Dose(FINE, absorbed * _gy_per_unit(self, quality))
+
+    def deliver(self, beam: Beam, faults: Iterable[Fault] = (), seed: int = 0) -> Delivery:
+        """Deliver one beam. The seed and the beam's number set the noise and the variation."""
+        quality, faults = _quality(beam), tuple(f for f in faults if f.beam in (None, beam.number))
+        random = np.random.default_rng([self.seed, 3, seed, abs(beam.number)])
+        output_percent, gap_mm = random.normal(0, (_OUTPUT_SD_PERCENT, _GAP_SD_MM)).tolist()
+        actual = beam
+        for fault in faults:
+            actual = with_fault(actual, fault)
+        mu = actual.meterset_mu
+        percents = [output_percent, *(f.value or 0.0 for f in faults if f.kind == "output")]
+        actual = replace(
+            actual,
+            cumulative_mu=actual.cumulative_mu * np.prod(1 + np.array(percents) / 100),
+            layers=self._imprecise(actual.layers, gap_mm, random),
+        )
+        head = _head(self, quality)
+        incident = head.emit(actual)
+        dose = Dose(FINE, _water(self, quality, 50).absorbed(incident) * _gy_per_unit(self, quality))
+
+        gantry_deg = np.interp(
+            np.linspace(0, actual.meterset_mu, 200), actual.cumulative_mu, actual.gantry_deg
+        )
+        mean_mm = axis_position_mm(self.panel, gantry_deg).mean(axis=0)
+        if actual.is_arc:
+            incident = head.emit(
+                actual, lambda angles_deg: axis_position_mm(self.panel, angles_deg) - mean_mm
+            )
+        shifts_mm = [(f.value or 0.0, f.y or 0.0) for f in faults if f.kind == "shift"]
+        axis_mm = np.sum([mean_mm, *shifts_mm], axis=0)
+        signal = _imager(self, quality).read(incident, mu, axis_mm, random)
+        uid = derived_uid("image", self, seed, beam.number, faults, float(dose.gy.sum()))
+        image = PortalImage(self._header(beam, actual, mu, uid, seed), signal)
+        return Delivery(beam, image, dose, faults, mu, output_percent, gap_mm, tuple(axis_mm.tolist()))
+
+    def deliver_plan(self, plan: Plan, faults: Sequence[Fault] = (), seed: int = 0) -> Iterator[Delivery]:
+        """Deliver each beam in turn, two minutes apart, on a day that the seed sets."""
+        numbers = [beam.number for beam in plan.beams]
+        if unknown := [fault.beam for fault in faults if fault.beam not in (None, *numbers)]:
+            raise InputError(f"{plan.source.name}: no beam {unknown[0]} to put an error on, only {numbers}")
+        for index, beam in enumerate(plan.beams):
+            delivery = self.deliver(beam, faults, seed)
+            header = delivery.image.acquisition
+            header = replace(
+                header,
+                uid=derived_uid(header.uid, plan.uid),
+                patient=plan.patient,
+                study_uid=plan.study_uid,
+                plan_uid=None if self.panel.header == "iviewgt" else plan.uid,
+                taken_at=_day(seed) + timedelta(minutes=2 * index),
+            )
+            yield replace(delivery, image=replace(delivery.image, acquisition=header))
+
+    def _imprecise(
+        self, layers: tuple[LeafLayer, ...], gap_mm: float, random: np.random.Generator
+    ) -> tuple[LeafLayer, ...]:
+        calibration = np.random.default_rng([self.seed, 4])
+
+        def off_mm(pairs: int) -> Floats:
+            return calibration.normal(0, _LEAF_CALIBRATION_SD_MM, pairs) + random.normal(
+                0, _LEAF_SD_MM, pairs
+            )
+
+        return tuple(
+            replace(
+                layer,
+                bank1_mm=layer.bank1_mm - gap_mm / 2 + off_mm(layer.pairs),
+                bank2_mm=layer.bank2_mm + gap_mm / 2 + off_mm(layer.pairs),
+            )
+            for layer in layers
+        )
+
+    def _header(self, planned: Beam, actual: Beam, mu: float, uid: str, seed: int) -> Acquisition:
+        """A linac does not know its own miscalibrations, so jaws and collimator read as planned."""
+        sparse = Acquisition(
+            SourceFile(f"simulated beam {planned.number}"),
+            uid,
+            self.panel.type,
+            self.panel.sid_mm,
+            taken_at=_day(seed),
+            simulated=True,
+        )
+        if self.panel.header == "iviewgt":
+            return sparse
+
+        def last(jaws_mm: Floats | None) -> tuple[float, float] | None:
+            return None if jaws_mm is None else (float(jaws_mm[-1, 0]), float(jaws_mm[-1, 1]))
+
+        return replace(
+            sparse,
+            machine_name=self.machine_name,
+            quality=_quality(planned),
+            beam_number=planned.number,
+            meterset_mu=mu,
+            meterset_trusted=self.panel.header == "truebeam",
+            gantry_deg=float(actual.gantry_deg[-1] % 360),
+            collimator_deg=float(planned.collimator_deg[-1] % 360),
+            jaws_x_mm=last(planned.jaws_x_mm),
+            jaws_y_mm=last(planned.jaws_y_mm),
+        )
+
+
+def _day(seed: int) -> datetime:
+    return _FIRST_DAY + timedelta(days=seed % 3650)
+
+
+def _quality(beam: Beam) -> BeamQuality:
+    """A plan that does not say is delivered flattened."""
+    if not 4 <= beam.quality.energy_mv <= 20 or abs(beam.sad_mm - SAD_MM) > 0.5:
+        raise InputError(
+            f"beam {beam.number} is {beam.quality.energy_mv:g} MV with its isocentre at {beam.sad_mm:g} mm: "
+            f"the virtual linac delivers 4 to 20 MV at {SAD_MM:g} mm"
+        )
+    return BeamQuality(beam.quality.energy_mv, bool(beam.quality.fff))
+
+
+@lru_cache(maxsize=8)
+def _head(linac: VirtualLinac, quality: BeamQuality) -> TreatmentHead:
+    return TreatmentHead(linac.head, linac.collimator, quality, linac.seed)
+
+
+@lru_cache(maxsize=8)
+def _water(linac: VirtualLinac, quality: BeamQuality, depth_mm: int) -> Detector:
+    return Detector(f"water-{depth_mm}", _head(linac, quality).spectrum)
+
+
+@lru_cache(maxsize=8)
+def _gy_per_unit(linac: VirtualLinac, quality: BeamQuality) -> float:
+    square = _head(linac, quality).emit(linac.open_field(100, mu=1, quality=quality))
+    return linac.head.gy_per_mu / on_axis(_water(linac, quality, 50).absorbed(square))
+
+
+@lru_cache(maxsize=4)
+def _imager(linac: VirtualLinac, quality: BeamQuality) -> Imager:
+    head, box = _head(linac, quality), pixel_grid(linac.panel).box.grown(10)
+    flood = replace(
+        linac.open_field(100, mu=1, quality=quality),
+        jaws_x_mm=np.array([[box.x_min_mm, box.x_max_mm]] * 2),
+        jaws_y_mm=np.array([[box.y_min_mm, box.y_max_mm]] * 2),
+        layers=(),
+    )
+    square = linac.open_field(100, mu=1, quality=quality)
+    return Imager(linac.panel, head.spectrum, head.emit(flood), head.emit(square), linac.seed)
