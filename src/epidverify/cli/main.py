@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from epidverify import __version__
+from epidverify.cli.commissioning_plan import commissioning_plan
 from epidverify.cli.simulate import simulate
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -26,3 +27,4 @@ def main(
 
 
 app.command()(simulate)
+app.command()(commissioning_plan)

@@ -1,0 +1,45 @@
+"""The `commissioning-plan` command as a function."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from epidverify.commission.delivery_limits import placed_panel
+from epidverify.commission.delivery_plan import commissioning_beams, linac_minutes
+from epidverify.commission.delivery_sheet import instruction_sheet
+from epidverify.core.errors import InputError
+from epidverify.core.plan import Plan
+from epidverify.core.quality import BeamQuality
+from epidverify.formats.template_plan import read_template, write_from_template
+from epidverify.storage import staged_folder
+
+
+@dataclass(frozen=True)
+class CommissioningPlan:
+    plan: Plan
+    plan_path: Path
+    sheet_path: Path
+    minutes: float
+
+
+def write_commissioning_plan(
+    template: Path, out: Path, panel: str, sid_mm: float | None = None, quality: BeamQuality | None = None
+) -> CommissioningPlan:
+    """Write an RT Plan for the template's linac, and its sheet of instructions, into the folder `out`."""
+    placed = placed_panel(panel, sid_mm)
+    linac = read_template(template, quality)
+    rate = linac.dose_rate_mu_per_min
+    try:
+        beams = commissioning_beams(linac.beam, placed, rate)
+    except InputError as error:
+        raise InputError(f"{template}: {error}") from error
+    quality_name = str(linac.beam.quality).replace(" ", "")
+    plan_path, sheet_path = (out / f"commissioning-{quality_name}{suffix}" for suffix in (".dcm", ".txt"))
+    # Images refer to their plan by its UID, which a second run would not give again.
+    if existing := next((path for path in (plan_path, sheet_path) if path.exists()), None):
+        raise InputError(
+            f"{existing} exists, and may have been delivered: choose another folder, or delete it"
+        )
+    with staged_folder(out) as stage:
+        plan = write_from_template(stage / plan_path.name, linac, beams, f"EPID QA {quality_name}")
+        (stage / sheet_path.name).write_text(instruction_sheet(plan, placed, rate), encoding="utf-8")
+    return CommissioningPlan(plan, plan_path, sheet_path, linac_minutes(beams, rate))
