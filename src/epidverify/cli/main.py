@@ -7,6 +7,7 @@ import typer
 from epidverify import __version__
 from epidverify.cli.commissioning_plan import commissioning_plan
 from epidverify.cli.simulate import simulate
+from epidverify.cli.verify import verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -26,5 +27,6 @@ def main(
     """Check a radiotherapy delivery against its plan, from the linac's portal images."""
 
 
+app.command()(verify)
 app.command()(simulate)
 app.command()(commissioning_plan)

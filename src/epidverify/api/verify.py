@@ -1,0 +1,106 @@
+"""The `verify` command."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from epidverify.api.inputs import find_inputs
+from epidverify.core.criteria import GammaCriteria
+from epidverify.core.errors import InputError
+from epidverify.core.progress import Progress, silent
+from epidverify.formats.discovery import Inventory
+from epidverify.formats.options import NO_OPTIONS, ReadOptions, entry_for
+from epidverify.machine.folder import load_machine
+from epidverify.report.folder import ReportFolder
+from epidverify.verify.beam import Judge
+from epidverify.verify.bench import Bench
+from epidverify.verify.drift import References
+from epidverify.verify.plan import judge_plan
+from epidverify.verify.result import MachineUsed, PlanResult
+
+
+@dataclass(frozen=True)
+class VerifyOptions:
+    """`gamma` holds the fields of GammaCriteria that take the place of the machine's."""
+
+    read: ReadOptions = NO_OPTIONS
+    gamma: Mapping[str, float | bool] = field(default_factory=dict)
+    converter: str | None = None
+    pairings: Mapping[str, int] = field(default_factory=dict)
+    reference_images: Sequence[Path] = ()
+
+
+def verify(
+    paths: Sequence[Path],
+    machine: Path,
+    out: Path | None = None,
+    options: VerifyOptions | None = None,
+    progress: Progress = silent,
+) -> list[PlanResult]:
+    """One result for each plan under the paths, readable or not. With `out`, reports are written there.
+
+    Raises an EpidVerifyError where no plan can be judged at all.
+    """
+    options, folder = options or VerifyOptions(), ReportFolder(out) if out else None
+    try:
+        stored = load_machine(machine)
+        inventory, read = find_inputs(paths, options.read, progress)
+        unreadable = [problem for problem in inventory.problems if problem.kind == "plan"]
+        if not inventory.plans and not unreadable:
+            raise InputError(_why_no_plan(paths, inventory))
+        judge = _judge(Bench(stored.machine, read.quality, options.converter), options)
+    except BaseException:
+        if folder:
+            folder.set_aside_reports_from(paths)
+        raise
+    if folder:
+        folder.set_aside_reports_from([Path(problem.name) for problem in unreadable])
+        folder.reserve(inventory.plans)
+    if judge.references:
+        # An image scaled by its own ratio would always agree with its plan.
+        hashes = judge.references.hashes
+        others = tuple(image for image in inventory.images if image.acquisition.source.sha256 not in hashes)
+        inventory = replace(inventory, images=others)
+    progress("Matching images with beams", 0, 1)
+    matching = judge.bench.match(inventory, options.pairings)
+    used = MachineUsed(name=stored.machine.name, folder=stored.source.name, sha256=stored.source.sha256)
+    results = []
+    for match in matching.plans:
+        report = folder.start(match.plan) if folder else None
+        result = judge_plan(match, matching, inventory.problems, judge, report and report.draw, progress)
+        result = result.model_copy(update={"machine": used, "stated_by_user": tuple(_stated(read, result))})
+        if report:
+            progress("Writing reports", 0, 1)
+            result = report.finish(result)
+        results.append(result)
+    return results + [PlanResult.without_plan(str(problem)) for problem in unreadable]
+
+
+def _judge(bench: Bench, options: VerifyOptions) -> Judge:
+    own = bench.machine.criteria
+    gamma = GammaCriteria.model_validate({**own.gamma.model_dump(), **options.gamma})
+    references = None
+    if options.reference_images:
+        references = References(find_inputs(options.reference_images, options.read)[0], bench)
+    return Judge(bench, own.model_copy(update={"gamma": gamma}), references)
+
+
+def _why_no_plan(paths: Sequence[Path], inventory: Inventory) -> str:
+    if damaged := [problem for problem in inventory.problems if problem.kind == "unknown"]:
+        return f"no RT Plan could be read: {damaged[0]}"
+    return f"{', '.join(map(str, paths))}: there is no RT Plan: export the plan beside its images"
+
+
+def _stated(read: ReadOptions, result: PlanResult) -> Iterator[str]:
+    """What the user said that bears on the dose, for the record."""
+    if read.quality:
+        yield f"beam quality {read.quality}"
+    if read.scale_factor is not None:
+        yield f"scale factor {read.scale_factor:g} for images that have none"
+    for image in (image for beam in result.beams for image in beam.images):
+        if entry := entry_for(image.file, read.scale_factors):
+            yield f"scale factor {read.scale_factors[entry]:g} for {image.file}"
+    if read.inverted is not None:
+        yield f"MOSAIQ pixels {'fall' if read.inverted else 'rise'} with dose"
+    if read.unity_centre_pixel:
+        yield "beam axis at column {:g}, row {:g}".format(*read.unity_centre_pixel)

@@ -1,0 +1,90 @@
+"""The `verify` command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich import box
+from rich.table import Table
+
+from epidverify.cli import options as shared
+from epidverify.cli.common import out as console
+from epidverify.cli.common import shown_progress
+from epidverify.cli.output import errors_as, plain, print_json, say, verdict_text
+from epidverify.core.criteria import Verdict
+
+if TYPE_CHECKING:
+    from epidverify.verify.result import PlanResult
+
+
+def verify(
+    paths: shared.Paths,
+    machine: shared.MachineFolder,
+    out: Annotated[Path | None, typer.Option(help="A folder for the HTML, PDF and JSON reports.")] = None,
+    as_json: shared.AsJson = False,
+    converter: shared.ConverterName = None,
+    reference_image: Annotated[
+        list[Path] | None,
+        typer.Option(help="The day's open field, or a folder with it and its plan, to correct drift."),
+    ] = None,
+    criteria: shared.CriteriaText = None,
+    local: shared.Local = None,
+    threshold: shared.Threshold = None,
+    quality: shared.Quality = None,
+    setup_beam: shared.SetupBeams = None,
+    scale_factor: shared.ScaleFactor = None,
+    scale_factors: shared.ScaleFactors = None,
+    inverted: shared.Inverted = None,
+    unity_centre: shared.UnityCentre = None,
+    pairings: shared.Pairings = None,
+) -> None:
+    """Judge each plan from its portal images. Exit code: 0 pass, 1 review or fail, 3 not evaluated."""
+    gamma = shared.gamma_changes(criteria, local, threshold)
+    from epidverify.api import verify as api
+
+    with errors_as(as_json):
+        options = api.VerifyOptions(
+            read=shared.read_options(
+                quality, setup_beam, scale_factor, scale_factors, inverted, unity_centre
+            ),
+            gamma=gamma,
+            converter=converter,
+            pairings=shared.pairings_from(pairings),
+            reference_images=reference_image or (),
+        )
+        with shown_progress() as progress:
+            results = api.verify(paths, machine, out, options, progress)
+    for result in results:
+        (print_json if as_json else show_result)(result)
+    worst = Verdict.worst(result.verdict for result in results)
+    if len(results) > 1 and not as_json:
+        console.print(f"\nWorst of {len(results)} plans:", verdict_text(worst))
+    raise typer.Exit(worst.exit_code)
+
+
+def show_result(result: "PlanResult") -> None:
+    from epidverify.report import content
+
+    say()
+    say(content.title(result), "bold")
+    if result.criteria:
+        say(f"Gamma {result.criteria.gamma}")
+    if result.beams:
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for column in content.BEAM_COLUMNS:
+            table.add_column(column.title, justify="right" if column.numeric else "left", overflow="fold")
+        table.add_column("Verdict", no_wrap=True)
+        for beam in result.beams:
+            table.add_row(*map(plain, content.beam_cells(beam)), verdict_text(beam.verdict))
+        console.print(table)
+    for label in content.labels(result):
+        say(f"{label.name}: {label.text}")
+    for section in content.plan_lists(result):
+        say(f"{section.name}:")
+        for line in section.lines:
+            say(f"  - {line}")
+    for report in result.reports:
+        say(f"Wrote {report}")
+    console.print("Verdict:", verdict_text(result.verdict))
+    for reason in result.reasons:
+        say(f"  - {reason}")

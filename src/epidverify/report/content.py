@@ -1,0 +1,160 @@
+"""What a report says, worded once for the terminal, the HTML and the PDF."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from epidverify.core.criteria import Verdict
+from epidverify.verify.result import BeamResult, PlanResult
+from epidverify.verify.rules import rate_text
+
+FIGURE_CAPTION = (
+    "Seen from the source, with the gantry at the top. Both doses are in water, 50 mm deep, in the plane "
+    "through the isocentre. Dotted lines mark the profiles."
+)
+
+
+@dataclass(frozen=True)
+class Fact:
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    lines: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    numeric: bool = True
+
+
+BEAM_COLUMNS = (
+    Column("Beam", numeric=False),
+    Column("MU"),
+    Column("Pass %"),
+    Column("Mean γ"),
+    Column("Coverage %"),
+    Column("Dose ratio"),
+)
+
+
+def verdict_name(verdict: Verdict) -> str:
+    return verdict.value.replace("_", " ").upper()
+
+
+def title(result: PlanResult) -> str:
+    if (plan := result.plan) is None:
+        return "A plan that could not be read"
+    name = " ".join(plan.patient_name.replace("^", " ").split())
+    patient = f"{name} ({plan.patient_id})" if name and plan.patient_id else name or plan.patient_id
+    return f"Plan {plan.label or plan.uid}" + (f" for {patient}" if patient else "")
+
+
+def subtitle(result: PlanResult) -> str:
+    days = sorted({f"{i.taken_at:%Y-%m-%d}" for beam in result.beams for i in beam.images if i.taken_at})
+    parts = [
+        f"Portal dose verification on {result.machine.name}" if result.machine else "",
+        f"delivered {', '.join(days)}" if days else "",
+        f"verified {result.verified_at:%Y-%m-%d %H:%M}",
+    ]
+    return " · ".join(filter(None, parts))
+
+
+def tally(result: PlanResult) -> str:
+    counts = Counter(beam.verdict for beam in result.beams)
+    parts = [f"{counts[verdict]} {verdict_name(verdict).lower()}" for verdict in Verdict if counts[verdict]]
+    total = len(result.beams)
+    return f"{total} treatment beam{'' if total == 1 else 's'}" + (f": {', '.join(parts)}." if parts else ".")
+
+
+def criteria_text(result: PlanResult) -> str:
+    if (criteria := result.criteria) is None:
+        return ""
+    return (
+        f"Gamma {criteria.gamma}. A beam needs {criteria.pass_percent:g} % to pass, and fails under "
+        f"{criteria.fail_below_percent:g} %. The dose ratio is measured over predicted."
+    )
+
+
+def labels(result: PlanResult) -> list[Fact]:
+    """What a reader must know before trusting the numbers."""
+    found = []
+    if result.simulated:
+        found.append(Fact("Simulated images", "This result says nothing about a real delivery."))
+    if result.machine_criteria and result.criteria:
+        used, own = result.criteria.gamma, result.machine_criteria.gamma
+        found.append(Fact("Changed criteria", f"Judged at {used}, where the machine has {own}."))
+    for drift in dict.fromkeys(beam.drift for beam in result.beams if beam.drift):
+        text = (
+            f"Measured dose was multiplied by {drift.factor:.4f}, as {drift.reference.file} read "
+            f"{drift.percent:+.2f} %. A change in the linac's output is removed with it."
+        )
+        found.append(Fact("Drift corrected", text))
+    names = {b.planned_machine_name for b in result.beams} | {
+        i.machine_name for b in result.beams for i in b.images
+    }
+    if result.machine and (others := sorted(names - {"", result.machine.name})):
+        text = f"The files name {', '.join(others)}, and the machine used is {result.machine.name}."
+        found.append(Fact("Machine names differ", text))
+    if result.dose_is_nominal:
+        text = "No measured reference dose was commissioned. Ratios and gamma do not depend on it."
+        found.append(Fact("Nominal Gy", text))
+    return found
+
+
+def beam_cells(beam: BeamResult) -> tuple[str, ...]:
+    """One cell for each of BEAM_COLUMNS."""
+    return (
+        f"{beam.number} {beam.name}".strip(),
+        "–" if beam.planned_mu is None else f"{beam.planned_mu:.1f}",
+        "–" if beam.pass_rate_percent is None else rate_text(beam.pass_rate_percent),
+        "–" if beam.mean_gamma is None else f"{beam.mean_gamma:.2f}",
+        "–" if beam.coverage_percent is None else rate_text(beam.coverage_percent),
+        "–" if beam.dose_ratio is None else f"{beam.dose_ratio:.3f}",
+    )
+
+
+def plan_lists(result: PlanResult) -> list[Listing]:
+    findings = [
+        f"beam {b.number}: {f.text}" for b in result.beams for f in b.findings if not f.past_tolerance
+    ]
+    notes = [f"beam {beam.number}: {note}" for beam in result.beams for note in _notes(beam)]
+    return _filled(
+        Listing("Findings within tolerance", tuple(findings)),
+        Listing("Notes", tuple(notes)),
+        Listing("Skipped beams", tuple(f"{b.number} {b.name}: {b.reason}" for b in result.skipped_beams)),
+        Listing("Files not used", tuple(f"{file.file}: {file.reason}" for file in result.unused_files)),
+    )
+
+
+def beam_title(beam: BeamResult) -> str:
+    return f"Beam {beam.number}" + (f": {beam.name}" if beam.name else "")
+
+
+def beam_summary(beam: BeamResult) -> str:
+    """For a beam that was evaluated."""
+    _, _, rate, mean, coverage, ratio = beam_cells(beam)
+    return (
+        f"{rate} % of {beam.points:,} points pass. Mean γ {mean}, maximum {beam.max_gamma:.2f}, "
+        f"{beam.above_1_5_percent:.1f} % above 1.5. Coverage {coverage} %. Dose ratio {ratio}."
+    )
+
+
+def beam_lists(beam: BeamResult) -> list[Listing]:
+    """Findings are numbered as their marks on the difference map are."""
+    findings = tuple(f"({index}) {finding.text}" for index, finding in enumerate(beam.findings, 1))
+    return _filled(Listing("Findings", findings), Listing("Notes", _notes(beam)))
+
+
+def _notes(beam: BeamResult) -> tuple[str, ...]:
+    if not beam.earlier_images:
+        return beam.notes
+    earlier = ", ".join(image.file for image in beam.earlier_images)
+    return (*beam.notes, f"only the latest delivery counts; earlier, and not judged: {earlier}")
+
+
+def _filled(*listings: Listing) -> list[Listing]:
+    return [listing for listing in listings if listing.lines]

@@ -1,0 +1,51 @@
+"""What every report shares: the HTML frame, and figures as pictures inside it.
+
+A template extends `base.html`, sets the blocks `title` and `content`, and embeds a picture with
+`<img src="{{ png | data_uri }}">`.
+"""
+
+import base64
+from io import BytesIO
+from typing import TYPE_CHECKING
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from epidverify import __version__
+from epidverify.report.text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+DISCLAIMER = "Not a certified medical device. It checks the delivery, not the dose in the patient."
+
+
+def render(template: str, **values: object) -> str:
+    """One self-contained page. Every value is escaped."""
+    environment = Environment(
+        loader=PackageLoader("epidverify.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters["data_uri"] = _data_uri
+    return environment.get_template(template).render(version=__version__, disclaimer=DISCLAIMER, **values)
+
+
+def _data_uri(png: bytes) -> str:
+    from markupsafe import Markup
+
+    return Markup("data:image/png;base64," + base64.b64encode(png).decode())
+
+
+def png_of(figure: "Figure", dpi: int = 170) -> bytes:
+    """Give users' text to the figure with `parse_math=False`, or a $ in it starts a formula."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from PIL import Image
+
+    figure.set_dpi(dpi)
+    pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
+    picture = BytesIO()
+    Image.frombytes("RGBA", size, pixels).convert("RGB").save(picture, "PNG", compress_level=4)
+    return picture.getvalue()

@@ -1,0 +1,105 @@
+"""A machine set up to give the two doses of a beam, on the same points."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from epidverify.convert.choice import converter_for
+from epidverify.core.errors import MachineError
+from epidverify.core.grid import Grid
+from epidverify.core.image import Acquisition, StoredImage
+from epidverify.core.plan import Beam, Plan
+from epidverify.core.planes import Dose
+from epidverify.core.quality import BeamQuality
+from epidverify.formats.discovery import Inventory
+from epidverify.machine.machine import Machine
+from epidverify.match import ContentSimilarity, Matching, match_images
+from epidverify.match.ledger import same_patient
+from epidverify.predict.dose import MARGIN_MM, field_grid, predict_dose
+from epidverify.predict.fluence import field_box
+from epidverify.verify.result import ImageFile, JudgedImage, ModelUsed
+
+_MATCHING_SPACING_MM = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """`dose` is in the gantry frame: the panel's offset has been taken out."""
+
+    dose: Dose
+    image: JudgedImage
+    converter: str
+
+
+@dataclass(frozen=True)
+class Bench:
+    """`quality` and `converter` are the user's choices, if any."""
+
+    machine: Machine
+    quality: BeamQuality | None = None
+    converter: str | None = None
+
+    def quality_of(self, beam: Beam | None, images: Sequence[StoredImage] = ()) -> BeamQuality:
+        stated = [beam.quality if beam else None, *(image.acquisition.quality for image in images)]
+        # In a plan of several energies, the user's word is about the beams of its own.
+        energies = {quality.energy_mv for quality in stated if quality}
+        applies = self.quality is not None and energies <= {self.quality.energy_mv}
+        return self.machine.quality_for(*stated, self.quality if applies else None)
+
+    def model_used(self, quality: BeamQuality) -> ModelUsed:
+        model = self.machine.qualities[str(quality)]
+        return ModelUsed(
+            quality=str(quality),
+            sha256=model.sha256,
+            commissioned_at=model.commissioned_at,
+            rests_on=model.beam.rests_on,
+            dose_is_nominal=model.beam.dose_is_nominal,
+            simulated=model.calibration is not None and model.calibration.simulated,
+        )
+
+    def measure(self, image: StoredImage, quality: BeamQuality, beam: Beam | None) -> Measurement:
+        """The beam gives the gantry angles for the panel's offset. The converter never sees it."""
+        facts = image.acquisition
+        converter = converter_for(self.machine, quality, facts, self.converter)
+        conversion = converter.convert(image.load())
+        x_mm, y_mm = self.machine.calibration(quality, facts).offset.during(beam, facts)
+        record = JudgedImage(
+            **image_file(facts).model_dump(),
+            machine_name=facts.machine_name,
+            simulated=facts.simulated,
+            distance_mm=facts.sid_mm,
+            panel_offset_mm=(x_mm, y_mm),
+            repaired_pixels=conversion.repaired_pixels,
+            masked_pixels=conversion.masked_pixels,
+        )
+        return Measurement(conversion.dose.shifted(-x_mm, -y_mm), record, converter.name)
+
+    def predict(self, beam: Beam, quality: BeamQuality, measured: Grid) -> Dose:
+        """On the measured points, and beyond them as far as the field reaches, so that coverage is honest."""
+        grid, _ = measured.extended_to(field_box(beam).grown(MARGIN_MM))
+        return predict_dose(beam, self.machine.beam_model(quality, beam), grid)
+
+    def match(self, inventory: Inventory, pairings: Mapping[str, int]) -> Matching:
+        def predicted(beam: Beam) -> Dose:
+            model = self.machine.beam_model(self.quality_of(beam), beam)
+            return predict_dose(beam, model, field_grid(beam, _MATCHING_SPACING_MM))
+
+        def measured(image: StoredImage) -> Dose:
+            return self.measure(image, self._likely_quality(image, inventory.plans), None).dose
+
+        similarity = ContentSimilarity(predicted, measured)
+        return match_images(
+            inventory.plans, inventory.images, inventory.problems, similarity=similarity, pairings=pairings
+        )
+
+    def _likely_quality(self, image: StoredImage, plans: Sequence[Plan]) -> BeamQuality:
+        """Good enough to recognise an image that states none. It is judged with its own beam's."""
+        for plan in plans:
+            for beam in plan.beams if same_patient(image.acquisition.patient.id, plan) else ():
+                with suppress(MachineError):
+                    return self.quality_of(beam, [image])
+        return self.quality_of(None, [image])
+
+
+def image_file(facts: Acquisition) -> ImageFile:
+    return ImageFile(file=facts.source.name, sha256=facts.source.sha256, taken_at=facts.taken_at)

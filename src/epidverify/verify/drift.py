@@ -1,0 +1,121 @@
+"""The panel's drift since commissioning, from the day's image of an open field."""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+import numpy as np
+
+from epidverify.compare.statistics import compare
+from epidverify.core.criteria import GammaCriteria
+from epidverify.core.delivery import open_field
+from epidverify.core.errors import InputError, MachineError
+from epidverify.core.image import StoredImage
+from epidverify.core.plan import Beam
+from epidverify.core.quality import BeamQuality
+from epidverify.formats.discovery import Inventory
+from epidverify.verify.bench import Bench, image_file
+from epidverify.verify.header import check_headers
+from epidverify.verify.result import Drift
+from epidverify.verify.rules import rate_text
+
+MOST_DRIFT_PERCENT = 3.0
+MOST_AGE = timedelta(hours=24)
+_SMALLEST_FIELD_MM2 = 40.0**2
+
+
+@dataclass(frozen=True)
+class _Reference:
+    """`beam` is None for an image that came without a plan."""
+
+    image: StoredImage
+    beam: Beam | None
+
+
+class References:
+    """The reference images that the user gave. Each is measured once, when a beam first needs it."""
+
+    def __init__(self, inventory: Inventory, bench: Bench) -> None:
+        if unusable := [p for p in inventory.problems if p.may_be_delivery or p.kind == "plan"]:
+            raise InputError(f"the reference cannot be used: {unusable[0]}")
+        if not inventory.images:
+            raise InputError("--reference-image names no portal image: give the day's image of an open field")
+        planned = {
+            image: match.beam
+            for plan in bench.match(inventory, {}).plans
+            for match in plan.beams
+            for delivery in match.repeats
+            for image in delivery.images
+        }
+        self._bench = bench
+        self._references = [_Reference(image, planned.get(image)) for image in inventory.images]
+        self._drifts: dict[tuple[_Reference, BeamQuality], Drift] = {}
+
+    @property
+    def hashes(self) -> set[str]:
+        return {reference.image.acquisition.source.sha256 for reference in self._references}
+
+    def drift_for(self, delivery: StoredImage, quality: BeamQuality) -> Drift:
+        """From the reference of that quality which is nearest in time."""
+        when, ages = delivery.acquisition.taken_at, {}
+        for reference in self._references:
+            taken_at = reference.image.acquisition.taken_at
+            if when and taken_at and self._bench.quality_of(reference.beam, [reference.image]) == quality:
+                ages[reference] = abs(taken_at - when)
+        if not ages or min(ages.values()) > MOST_AGE:
+            raise InputError(
+                f"no reference image of {quality} is dated within 24 hours of "
+                f"{delivery.acquisition.source.name}: give that day's, or leave out --reference-image"
+            )
+        key = (min(ages, key=ages.__getitem__), quality)
+        if key not in self._drifts:
+            self._drifts[key] = self._measured_drift(*key)
+        return self._drifts[key]
+
+    def _measured_drift(self, reference: _Reference, quality: BeamQuality) -> Drift:
+        facts = reference.image.acquisition
+        name, beam = facts.source.name, reference.beam or _field_in_header(reference.image, quality)
+        if differences := check_headers(beam, [[facts]], self._bench.machine.criteria.tolerances).objections:
+            raise InputError(
+                f"{name}: not delivered as planned, so it is no reference: {differences[0].reason}"
+            )
+        measured = self._bench.measure(reference.image, quality, reference.beam).dose
+        predicted = self._bench.predict(beam, quality, measured.grid)
+        area_mm2 = (predicted.gy > predicted.gy.max() / 2).sum() * predicted.grid.dx_mm * predicted.grid.dy_mm
+        if _is_modulated(beam) or area_mm2 < _SMALLEST_FIELD_MM2:
+            raise InputError(f"{name}: a reference must be a still, open field of at least 40 × 40 mm")
+        ratio = compare(predicted, measured, GammaCriteria()).statistics.dose_ratio
+        if ratio is None or ratio <= 0:
+            raise InputError(f"{name}: the reference shows no dose in its field: give an open field's image")
+        shape = compare(predicted, replace(measured, gy=measured.gy / ratio), GammaCriteria())
+        if shape.statistics.pass_rate_percent < 95 or shape.unplanned:
+            raise InputError(
+                f"{name}: the reference does not have the shape of its open field "
+                f"({rate_text(shape.statistics.pass_rate_percent)} % of points pass once it is scaled): "
+                "give an image of an open field or, if it is one, commission again"
+            )
+        percent = 100 * (ratio - 1)
+        if abs(percent) > MOST_DRIFT_PERCENT:
+            raise MachineError(
+                f"{name}: the reference reads {percent:+.2f} % from its prediction, and drift is corrected "
+                f"up to {MOST_DRIFT_PERCENT:g} %: check the linac's output and, if the panel was "
+                "recalibrated or replaced, commission again"
+            )
+        return Drift(reference=image_file(facts), percent=percent, factor=1 / ratio)
+
+
+def _field_in_header(image: StoredImage, quality: BeamQuality) -> Beam:
+    facts = image.acquisition
+    if not (facts.jaws_x_mm and facts.jaws_y_mm and facts.meterset_trusted and (facts.meterset_mu or 0) > 0):
+        raise InputError(
+            f"{facts.source.name}: its header has no trustworthy jaws and MU, and no plan beside it has its "
+            "beam: give --reference-image a folder with the image and its plan"
+        )
+    return open_field(
+        quality, facts.jaws_x_mm, facts.jaws_y_mm, facts.meterset_mu or 0, facts.collimator_deg or 0
+    )
+
+
+def _is_modulated(beam: Beam) -> bool:
+    leaves = [bank for layer in beam.layers for bank in (layer.bank1_mm, layer.bank2_mm)]
+    tracks = [*leaves, beam.jaws_x_mm, beam.jaws_y_mm]
+    return any(np.ptp(track, axis=0).max() > 0.1 for track in tracks if track is not None)

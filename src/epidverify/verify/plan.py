@@ -1,0 +1,116 @@
+"""Judging a plan: its worst beam, and what the files around it add."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from epidverify.core.complexity import plan_complexity
+from epidverify.core.criteria import Verdict
+from epidverify.core.image import Acquisition
+from epidverify.core.plan import Plan
+from epidverify.core.progress import Progress, silent
+from epidverify.formats.discovery import Problem
+from epidverify.match import Matching, PlanMatch
+from epidverify.match.ledger import same_patient
+from epidverify.verify.beam import Judge, judge_beam
+from epidverify.verify.maps import BeamMaps
+from epidverify.verify.result import BeamResult, PlanFile, PlanResult, SkippedBeam, UnusedFile
+from epidverify.verify.rules import Objection, decide
+
+# Called as each beam is judged, so that no planes need be kept.
+ShowBeam = Callable[[BeamResult, BeamMaps], None]
+# A setup beam's image takes no more than this.
+_IMAGING_MU = 50.0
+
+
+def judge_plan(
+    match: PlanMatch,
+    matching: Matching,
+    problems: Sequence[Problem],
+    judge: Judge,
+    show: ShowBeam | None = None,
+    progress: Progress = silent,
+) -> PlanResult:
+    plan = match.plan
+    beams = [
+        BeamResult(number=beam.number, name=beam.name, verdict=Verdict.NOT_EVALUATED, reasons=(beam.reason,))
+        for beam in plan.excluded
+        if not beam.skipped
+    ]
+    for done, beam_match in enumerate(match.beams):
+        progress("Verifying beams", done, len(match.beams))
+        result, maps = judge_beam(beam_match, judge)
+        if show and maps:
+            show(result, maps)
+        beams.append(result)
+    beams.sort(key=lambda beam: beam.number)
+    verdict, reasons = decide([*_of_beams(beams), *_of_extra_images(plan, matching, beams)])
+    machine_criteria = judge.bench.machine.criteria
+    return PlanResult(
+        verdict=verdict,
+        reasons=reasons,
+        beams=tuple(beams),
+        skipped_beams=tuple(
+            SkippedBeam(number=beam.number, name=beam.name, reason=beam.reason)
+            for beam in plan.excluded
+            if beam.skipped
+        ),
+        unused_files=tuple(_unused_files(plan, matching, problems)),
+        plan=plan_file(plan),
+        criteria=judge.criteria,
+        machine_criteria=None if judge.criteria == machine_criteria else machine_criteria,
+        dose_is_nominal=any(beam.model.dose_is_nominal for beam in beams if beam.model),
+        simulated=any(image.acquisition.simulated for beam in match.beams for image in beam.images),
+    )
+
+
+def plan_file(plan: Plan) -> PlanFile:
+    return PlanFile(
+        file=plan.source.name,
+        sha256=plan.source.sha256,
+        uid=plan.uid,
+        label=plan.label,
+        patient_id=plan.patient.id,
+        patient_name=plan.patient.name,
+        modulation_complexity=plan_complexity(plan.beams),
+    )
+
+
+def _of_beams(beams: Sequence[BeamResult]) -> Iterator[Objection]:
+    if not beams:
+        yield Objection(Verdict.NOT_EVALUATED, "the plan has no treatment beam, so nothing was verified")
+    for beam in beams:
+        if beam.verdict != Verdict.PASS:
+            for reason in beam.reasons or (beam.verdict.value,):
+                yield Objection(beam.verdict, f"beam {beam.number}: {reason}")
+
+
+def _of_extra_images(plan: Plan, matching: Matching, beams: Sequence[BeamResult]) -> Iterator[Objection]:
+    """An image that may be of this plan, yet is of none of its beams, may show a beam that nobody planned."""
+    explained = " ".join(reason for beam in beams for reason in beam.reasons)
+    for unmatched in matching.unmatched:
+        facts = unmatched.image.acquisition
+        if _may_be_unplanned(facts, plan) and facts.source.name not in explained:
+            yield Objection(
+                Verdict.REVIEW,
+                f"{facts.source.name} may be of this plan, but was matched to no beam: {unmatched.reason}",
+            )
+
+
+def _may_be_unplanned(facts: Acquisition, plan: Plan) -> bool:
+    for beam in plan.excluded:
+        if beam.number == facts.beam_number and (not beam.skipped or (facts.meterset_mu or 0) <= _IMAGING_MU):
+            return False
+    return facts.plan_uid == plan.uid if facts.plan_uid else same_patient(facts.patient.id, plan)
+
+
+def _unused_files(plan: Plan, matching: Matching, problems: Sequence[Problem]) -> Iterator[UnusedFile]:
+    """Another patient's file is left to that patient's result, if there is one, and their ID is not shown."""
+    files = [
+        (u.image.acquisition.source.name, u.image.acquisition.patient.id, u.reason)
+        for u in matching.unmatched
+    ]
+    files += [(problem.name, problem.patient_id or "", problem.reason) for problem in problems]
+    for name, patient_id, reason in files:
+        if same_patient(patient_id, plan):
+            yield UnusedFile(file=name, reason=reason)
+        elif not any(same_patient(patient_id, other.plan) for other in matching.plans):
+            yield UnusedFile(file=name, reason="it is of another patient")

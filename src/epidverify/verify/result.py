@@ -1,0 +1,164 @@
+"""What a verification found, and all that it rests on. docs/result.md describes the fields."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from epidverify import __version__
+from epidverify.core.criteria import Criteria, Record, Verdict
+
+FindingKind = Literal[
+    "output",
+    "leaf_gap",
+    "bank",
+    "leaf",
+    "stuck_leaf",
+    "jaw",
+    "collimator",
+    "shift",
+    "dropped_segment",
+    "incomplete",
+    "unplanned_dose",
+]
+
+
+class Estimate(Record):
+    """Delivered minus planned."""
+
+    value: float
+    sigma: float
+
+
+class Finding(Record):
+    """`text` says it in plain words. `place_mm` is marked on the difference map."""
+
+    kind: FindingKind
+    value: float
+    sigma: float | None
+    unit: str
+    text: str
+    past_tolerance: bool
+    leaf_pair: int | None = None
+    bank: str | None = None
+    place_mm: tuple[float, float] | None = None
+
+
+class ImageFile(Record):
+    file: str
+    sha256: str
+    taken_at: datetime | None
+
+
+class JudgedImage(ImageFile):
+    """The image's dose was moved by minus `panel_offset_mm`."""
+
+    machine_name: str
+    simulated: bool
+    distance_mm: float
+    panel_offset_mm: tuple[float, float]
+    repaired_pixels: int
+    masked_pixels: int
+
+
+class Drift(Record):
+    """The reference image read `percent` above its prediction, and the dose was multiplied by `factor`."""
+
+    reference: ImageFile
+    percent: float
+    factor: float
+
+
+class ModelUsed(Record):
+    quality: str
+    sha256: str
+    commissioned_at: datetime
+    rests_on: str
+    dose_is_nominal: bool
+    simulated: bool
+
+
+class BeamResult(Record):
+    """The statistics are None for a beam that was not evaluated."""
+
+    number: int
+    name: str
+    verdict: Verdict
+    reasons: tuple[str, ...]
+    converter: str | None = None
+    pass_rate_percent: float | None = None
+    mean_gamma: float | None = None
+    max_gamma: float | None = None
+    above_1_5_percent: float | None = None
+    points: int | None = None
+    coverage_percent: float | None = None
+    dose_ratio: float | None = None
+    fit: dict[str, Estimate] = Field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    notes: tuple[str, ...] = ()
+    planned_mu: float | None = None
+    planned_machine_name: str = ""
+    modulation_complexity: float | None = None
+    predicted_max_gy: float | None = None
+    header_checked: tuple[str, ...] = ()
+    model: ModelUsed | None = None
+    match_method: Literal["header", "content", "user"] | None = None
+    match_margin: float | None = None
+    images: tuple[JudgedImage, ...] = ()
+    earlier_images: tuple[ImageFile, ...] = ()
+    drift: Drift | None = None
+
+
+class SkippedBeam(Record):
+    number: int
+    name: str
+    reason: str
+
+
+class UnusedFile(Record):
+    file: str
+    reason: str
+
+
+class PlanFile(Record):
+    file: str
+    sha256: str
+    uid: str
+    label: str
+    patient_id: str
+    patient_name: str
+    modulation_complexity: float | None
+
+
+class MachineUsed(Record):
+    name: str
+    folder: str
+    sha256: str
+
+
+class PlanResult(Record):
+    """`plan` is None where the input held no readable plan.
+
+    `machine_criteria` is present only where the user's criteria took its place.
+    """
+
+    format_version: Literal[1] = 1
+    verdict: Verdict
+    reasons: tuple[str, ...]
+    beams: tuple[BeamResult, ...] = ()
+    skipped_beams: tuple[SkippedBeam, ...] = ()
+    unused_files: tuple[UnusedFile, ...] = ()
+    plan: PlanFile | None = None
+    machine: MachineUsed | None = None
+    criteria: Criteria | None = None
+    machine_criteria: Criteria | None = None
+    stated_by_user: tuple[str, ...] = ()
+    dose_is_nominal: bool = False
+    simulated: bool = False
+    software_version: str = __version__
+    verified_at: datetime = Field(default_factory=lambda: datetime.now().astimezone().replace(microsecond=0))
+    reports: tuple[str, ...] = ()
+
+    @classmethod
+    def without_plan(cls, reason: str) -> "PlanResult":
+        return cls(verdict=Verdict.NOT_EVALUATED, reasons=(reason,))
