@@ -90,7 +90,11 @@ class FieldMaker:
         if "y" not in self.mlc.jaws:
             # No jaw hides the ends of closed leaves, so they meet at the rim of the beam.
             return np.where(is_open, [low_mm, high_mm], -self.mlc.reach_mm)
-        # Closed pairs meet in line with the nearest opening, which needs no interdigitation and no span.
+        # Closed pairs meet in line with the nearest opening, which needs no interdigitation.
         nearest = np.clip(np.arange(layer.pairs), *np.flatnonzero(is_open)[[0, -1]])
-        middle_mm, half_gap_mm = (low_mm[nearest] + high_mm[nearest]) / 2, self.mlc.min_gap_mm / 2
+        low_mm, high_mm = low_mm[nearest], high_mm[nearest]
+        if (high_mm - low_mm).max() / 2 > self.mlc.span_mm:
+            # They cannot get that far ahead of their bank, and stay open behind the jaws.
+            return np.array([low_mm, high_mm])
+        middle_mm, half_gap_mm = (low_mm + high_mm) / 2, self.mlc.min_gap_mm / 2
         return np.where(is_open, [low_mm, high_mm], [middle_mm - half_gap_mm, middle_mm + half_gap_mm])
