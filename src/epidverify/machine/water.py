@@ -6,6 +6,7 @@ the corrigendum of 2011.
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from pydantic import Field
@@ -13,6 +14,7 @@ from pydantic import Field
 from epidverify.core.arrays import Floats
 from epidverify.core.criteria import Record
 
+_NEUTRAL_DEPTH_MM = 50.0
 # Polynomials in TPR20,10, lowest power first. Lengths are in cm.
 _COEFFICIENTS = {
     "A1": (0.0128018, -0.0577391, 0.1790839, -0.2467955, 0.1328192, -0.0194684),
@@ -35,6 +37,11 @@ _COEFFICIENTS = {
 }
 
 
+@lru_cache(maxsize=16)
+def _values(tpr_20_10: float) -> dict[str, float]:
+    return {name: float(np.polynomial.polynomial.polyval(tpr_20_10, c)) for name, c in _COEFFICIENTS.items()}
+
+
 @dataclass(frozen=True)
 class WaterKernel:
     """Each weight is the integral of its term over the plane."""
@@ -50,30 +57,43 @@ class WaterKernel:
 
 
 class WaterModel(Record):
-    """The scales are 1 for the published kernel; measured beam data adjusts them."""
+    """The scales are 1 for the published kernel; measured beam data adjusts them.
+
+    The three rates do nothing at 50 mm, and serve to compare the model with data from other depths:
+    attenuation beyond the kernel's own, the same 150 mm off axis where the beam is softer, and the
+    growth of the scatter's weight.
+    """
 
     tpr_20_10: float = Field(ge=0.55, le=0.82)
     primary_range_scale: float = Field(default=1.0, gt=0)
     scatter_weight_scale: float = Field(default=1.0, ge=0)
     scatter_range_scale: float = Field(default=1.0, gt=0)
+    attenuation_per_m: float = Field(default=0.0, ge=-3, le=3)
+    off_axis_attenuation_per_m: float = Field(default=0.0, ge=-3, le=3)
+    scatter_growth_per_m: float = Field(default=0.0, ge=-5, le=5)
+
+    def off_axis_factor(self, radius_mm: Floats, depth_mm: float) -> Floats:
+        """What the softer beam off axis has lost at this depth, relative to 50 mm."""
+        softer = (np.hypot(radius_mm, 50) - 50) / (math.hypot(150, 50) - 50)
+        return np.exp(-self.off_axis_attenuation_per_m * (depth_mm - _NEUTRAL_DEPTH_MM) / 1000 * softer)
 
     def kernel(self, depth_mm: float, magnification: float = 1.0) -> WaterKernel:
         """The kernel at a depth, for a plane this many times as far from the source as the isocentre."""
-        value = {
-            name: float(np.polynomial.polynomial.polyval(self.tpr_20_10, coefficients))
-            for name, coefficients in _COEFFICIENTS.items()
-        }
+        value = _values(self.tpr_20_10)
         depth_cm = depth_mm / 10
 
         def at_depth(letter: str) -> float:
-            size, build_up, slope, curve, surface = (value[f"{letter}{index}"] for index in range(1, 6))
+            height, build_up, slope, curve, surface = (value[f"{letter}{index}"] for index in range(1, 6))
             built_up = 1 - math.exp(build_up * math.hypot(depth_cm, surface))
-            return size * built_up * math.exp(slope * depth_cm + curve * depth_cm**2)
+            return height * built_up * math.exp(slope * depth_cm + curve * depth_cm**2)
 
         per_mm = magnification / 10
+        deeper_m = (depth_mm - _NEUTRAL_DEPTH_MM) / 1000
+        size = math.exp(-self.attenuation_per_m * deeper_m) / value["A1"]
+        scatter_scale = self.scatter_weight_scale * math.exp(self.scatter_growth_per_m * deeper_m)
         return WaterKernel(
-            primary_weight=at_depth("A") / value["A1"],
+            primary_weight=at_depth("A") * size,
             primary_per_mm=(value["a2"] + value["a1"] * depth_cm) * per_mm / self.primary_range_scale,
-            scatter_weight=at_depth("B") / value["A1"] * self.scatter_weight_scale,
+            scatter_weight=at_depth("B") * size * scatter_scale,
             scatter_per_mm=at_depth("b") * per_mm / self.scatter_range_scale,
         )

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from epidverify.core.delivery import open_field
 from epidverify.core.filtering import convolve
 from epidverify.core.grid import Grid
 from epidverify.core.plan import Beam
-from epidverify.core.planes import Dose
+from epidverify.core.planes import Dose, Fluence
 from epidverify.core.quality import BeamQuality
 from epidverify.machine.beam import DEPTH_MM, BeamModel
 from epidverify.predict.fluence import field_box, predict_fluence
@@ -39,10 +41,18 @@ def predict_dose(
     """Dose on a grid that is scaled to the isocentre; by default 1 mm around the field."""
     grid = grid or field_grid(beam)
     whole, wanted = grid.extended_to(field_box(beam).grown(MARGIN_MM))
-    magnification = phantom.magnification(beam.sad_mm)
-    kernel = model.water.kernel(phantom.depth_mm, magnification)
-    spread = convolve(predict_fluence(beam, model, whole).mu, whole, kernel)
-    return Dose(grid, spread[wanted] * (model.gy_per_fluence_mu / magnification**2))
+    dose = dose_from_fluence(predict_fluence(beam, model, whole), model, phantom, beam.sad_mm)
+    return Dose(grid, dose.gy[wanted])
+
+
+def dose_from_fluence(fluence: Fluence, model: BeamModel, phantom: Phantom, sad_mm: float) -> Dose:
+    grid, mu = fluence.grid, fluence.mu
+    if phantom.depth_mm != DEPTH_MM:
+        radius_mm = np.sqrt(grid.x_mm**2 + grid.y_mm[:, None] ** 2, dtype=np.float32)
+        mu = mu * model.water.off_axis_factor(radius_mm, phantom.depth_mm)
+    magnification = phantom.magnification(sad_mm)
+    spread = convolve(mu, grid, model.water.kernel(phantom.depth_mm, magnification))
+    return Dose(grid, spread * (model.gy_per_fluence_mu / magnification**2))
 
 
 def axis_dose_gy(beam: Beam, model: BeamModel, phantom: Phantom = ISOCENTRE_PLANE) -> float:

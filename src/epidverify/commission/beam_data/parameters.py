@@ -1,0 +1,99 @@
+"""What beam data may change in a model, and how far it is expected to."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator
+
+from epidverify.commission.beam_data.comparison import USUAL_RADIUS_MM
+from epidverify.core.arrays import Floats
+from epidverify.machine.beam import BeamModel
+
+DETECTOR = "detector_radius_mm"
+_KNOTS_MM = np.array([0.0, 15, 30, 50, 75, 100, 130, 160, 190, 215, 235, 250, 270])
+_RADII_MM = np.arange(0.0, 281, 5)
+# How much the off-axis curve may differ from its prior from one knot to the next. The last three
+# are in the shadow of the primary collimator.
+_KNOT_SIGMAS = np.array([0.008, 0.01, 0.015, 0.02, 0.02, 0.025, 0.025, 0.03, 0.04, 0.1, 0.4, 0.6])
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """`key` is its place in machine.toml, and `sigma` the spread expected between linacs."""
+
+    key: str
+    sigma: float
+    low: float
+    high: float
+
+
+PARAMETERS = (
+    Parameter("water.tpr_20_10", 0.01, 0.58, 0.81),
+    Parameter("water.primary_range_scale", 0.15, 0.4, 2.5),
+    Parameter("water.scatter_weight_scale", 0.1, 0.4, 2.0),
+    Parameter("water.scatter_range_scale", 0.15, 0.4, 2.5),
+    Parameter("water.attenuation_per_m", 0.2, -2, 2),
+    Parameter("water.off_axis_attenuation_per_m", 0.15, -1, 2),
+    Parameter("water.scatter_growth_per_m", 0.6, -4, 4),
+    Parameter("source_sigma_mm", 0.25, 0.2, 3),
+    Parameter("jaws_x.blur_mm", 0.25, 0.1, 3),
+    Parameter("jaws_y.blur_mm", 0.25, 0.1, 3),
+    Parameter("jaws_x.offset_mm", 0.3, -2, 2),
+    Parameter("jaws_y.offset_mm", 0.3, -2, 2),
+    Parameter("leaves.gap_mm", 0.2, -2, 2.5),
+    Parameter("head_scatter.narrow_weight", 0.012, 0, 0.2),
+    Parameter("head_scatter.narrow_sigma_mm", 2.0, 2, 16),
+    Parameter("head_scatter.broad_weight", 0.015, 0, 0.2),
+    Parameter("head_scatter.broad_sigma_mm", 4.0, 12, 50),
+    Parameter("head_scatter.monitor_backscatter", 0.008, -0.02, 0.06),
+    Parameter(DETECTOR, 1.0, 0.3, 5),
+)
+
+
+class Space:
+    """Models as points whose coordinates count the prior's sigmas: the parameters, then the knots."""
+
+    def __init__(self, prior: BeamModel, parameters: list[Parameter]) -> None:
+        self.prior, self.parameters = prior, parameters
+        self.sigmas = np.array([parameter.sigma for parameter in parameters])
+        self.start = np.array([value_of(prior, parameter.key) for parameter in parameters])
+        self.size = len(parameters) + len(_KNOT_SIGMAS)
+
+    @property
+    def bounds(self) -> tuple[Floats, Floats]:
+        low, high = (np.array([(p.low, p.high) for p in self.parameters]).T - self.start) / self.sigmas
+        free = np.full(len(_KNOT_SIGMAS), 20.0)
+        return np.r_[np.minimum(low, -1e-6), -free], np.r_[np.maximum(high, 1e-6), free]
+
+    def values(self, point: Floats) -> dict[str, float]:
+        values = self.start + self.sigmas * point[: len(self.parameters)]
+        return {p.key: round(float(value), 5) + 0.0 for p, value in zip(self.parameters, values, strict=True)}
+
+    def at(self, point: Floats) -> tuple[BeamModel, float]:
+        """The model, and the radius of detectors that the files do not name."""
+        settings, values = self.prior.model_dump(), self.values(point)
+        radius_mm = values.pop(DETECTOR, USUAL_RADIUS_MM)
+        for key, value in values.items():
+            group, _, name = key.rpartition(".")
+            (settings[group] if group else settings)[name] = value
+        logs = np.r_[0, np.cumsum(point[len(self.parameters) :] * _KNOT_SIGMAS)]
+        # Mirrored, so that the curve is level on the axis.
+        smooth = PchipInterpolator(np.r_[-_KNOTS_MM[:0:-1], _KNOTS_MM], np.r_[logs[:0:-1], logs])
+        curve = self.prior.off_axis.at(_RADII_MM) * np.exp(smooth(np.minimum(_RADII_MM, _KNOTS_MM[-1])))
+        settings["off_axis"] = {"radii_mm": _RADII_MM.tolist(), "values": curve.clip(1e-3).round(5).tolist()}
+        return BeamModel.model_validate(settings), radius_mm
+
+    def off_axis_reach_mm(self, remaining: Floats) -> float:
+        """How far out the data fix the off-axis curve, from the share of each prior's spread that remains."""
+        fixed = np.flatnonzero(remaining[len(self.parameters) :] < 0.7)
+        return float(_KNOTS_MM[fixed[-1] + 1]) if len(fixed) else 0.0
+
+
+def value_of(model: BeamModel, key: str) -> float:
+    if key == DETECTOR:
+        return USUAL_RADIUS_MM
+    value: Any = model
+    for name in key.split("."):
+        value = getattr(value, name)
+    return float(value)

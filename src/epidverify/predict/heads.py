@@ -1,0 +1,95 @@
+"""The treatment heads that a plan's MLC can show, with typical collimators for each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from epidverify.core.delivery import open_field
+from epidverify.core.plan import Beam, LeafLayer
+from epidverify.core.quality import BeamQuality
+from epidverify.machine.beam import JawModel, LeafModel
+
+
+@dataclass(frozen=True)
+class Head:
+    """`leaves_set` names the sides of an open field that leaves shape, because no jaw does."""
+
+    name: str
+    maker: Literal["Elekta", "Varian"]
+    jaws_x: JawModel
+    jaws_y: JawModel
+    leaves: LeafModel
+    leaves_set: Literal["", "x", "xy"] = ""
+
+
+def _jaw(source_distance_mm: float, blur_mm: float, transmission: float = 0.002) -> JawModel:
+    return JawModel(source_distance_mm=source_distance_mm, blur_mm=blur_mm, transmission=transmission)
+
+
+def _leaves(
+    distance_mm: float, gap_mm: float, tip_mm: float, transmission: float, **more: float
+) -> LeafModel:
+    usual = {"tip_fraction": 0.25, "tongue_groove_mm": 0.4, "interleaf_mm": 0.004, "scatter": 0.002}
+    own = {"source_distance_mm": distance_mm, "gap_mm": gap_mm, "tip_length_mm": tip_mm}
+    return LeafModel.model_validate(usual | own | {"transmission": transmission} | more)
+
+
+_VARIAN_JAWS = (_jaw(406, 0.6), _jaw(319, 0.8))
+MILLENNIUM = Head("Millennium", "Varian", *_VARIAN_JAWS, _leaves(510, 0.6, 1.4, 0.013, interleaf_mm=0.008))
+HD120 = Head("HD120", "Varian", *_VARIAN_JAWS, _leaves(510, -0.07, 1.2, 0.009, beside_transmission=1.0))
+UNKNOWN = Head("unrecognised MLC", "Varian", *_VARIAN_JAWS, _leaves(510, 0.0, 1.2, 0.013))
+NO_MLC = Head("no MLC", "Varian", *_VARIAN_JAWS, UNKNOWN.leaves)
+M3 = Head("m3", "Varian", *_VARIAN_JAWS, _leaves(560, 0.0, 0.8, 0.015, interleaf_mm=0.01))
+# An Agility has no X jaws, and a Halcyon has no jaws at all: those that plans list stand in for the leaves.
+AGILITY = Head(
+    "Agility",
+    "Elekta",
+    _jaw(349, 0.6, 0.004),
+    _jaw(470, 0.8),
+    _leaves(349, -0.3, 1.2, 0.004, interleaf_mm=0.002, scatter=0.001),
+    leaves_set="x",
+)
+HALCYON = Head(
+    "Halcyon",
+    "Varian",
+    _jaw(390, 0.4),
+    _jaw(390, 0.4),
+    _leaves(390, -0.4, 1.0, 0.004, scatter=0.001),
+    leaves_set="xy",
+)
+ELEKTA_40 = Head(
+    "40-pair Elekta", "Elekta", _jaw(410, 0.6, 0.11), _jaw(470, 0.8), _leaves(336, 0.0, 1.4, 0.012), "x"
+)
+
+
+def head_of(layers: Sequence[LeafLayer]) -> Head:
+    if len(layers) != 1:
+        return {(): NO_MLC, (28, 29): HALCYON}.get(tuple(sorted(layer.pairs for layer in layers)), UNKNOWN)
+    by_pairs_and_span = {
+        (80, 400): AGILITY,
+        (60, 400): MILLENNIUM,
+        (60, 220): HD120,
+        (40, 400): ELEKTA_40,
+        (26, 102): M3,
+    }
+    return by_pairs_and_span.get((layers[0].pairs, round(np.ptp(layers[0].boundaries_mm))), UNKNOWN)
+
+
+def shaped_open_field(quality: BeamQuality, x_mm: float, y_mm: float, layers: Sequence[LeafLayer]) -> Beam:
+    """One MU in a centred rectangle, shaped as this head shapes it for beam data."""
+    head = head_of(layers)
+    beam = open_field(quality, (-x_mm / 2, x_mm / 2), (-y_mm / 2, y_mm / 2), mu=1)
+    if not head.leaves_set or layers[0].axis != "x":
+        return beam
+    shaped = []
+    for layer in layers:
+        # Where a jaw sets the other side, the leaves behind it stay open.
+        reach_mm = y_mm / 2 - 0.01 if head.leaves_set == "xy" else np.inf
+        is_open = (layer.boundaries_mm[1:] > -reach_mm) & (layer.boundaries_mm[:-1] < reach_mm)
+        banks = (np.where(is_open, side * x_mm / 2, -400.0) for side in (-1, 1))
+        shaped.append(LeafLayer("x", layer.boundaries_mm, *(np.tile(bank, (2, 1)) for bank in banks)))
+    if head is HALCYON:
+        beam = open_field(quality, (-140, 140), (-140, 140), mu=1)
+    return replace(beam, layers=tuple(shaped), jaws_x_mm=None if head is AGILITY else beam.jaws_x_mm)

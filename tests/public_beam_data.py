@@ -1,0 +1,104 @@
+"""The public beam data, split once into what the generic models are fitted to and what is held out.
+
+The tests, tools/fit_generic_models.py and benchmarks/beam_data.py all take the split from here.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pydicom
+
+from epidverify.core.plan import LeafLayer
+from epidverify.core.quality import BeamQuality
+from epidverify.core.source import SourceFile
+from epidverify.formats.beam_data import BeamData, OpenField, Outputs, find_beam_data
+from epidverify.formats.beam_data.open_doses import open_field_of
+from epidverify.formats.discovery import discover
+from epidverify.formats.plan import read_plan
+
+AGILITY_OUTPUTS_FITTED_MM = (10, 30, 50, 100, 200, 400)
+MONACO_FITTED_MM = (30, 100, 300)
+VARIAN_HELD_OUT_MM = (20, 150, 250)
+HALCYON_HELD_OUT_MM = (40, 80, 200)
+
+
+def layers(*boundaries):
+    return tuple(LeafLayer("x", mm, *np.zeros((2, 2, len(mm) - 1))) for mm in boundaries)
+
+
+AGILITY = layers(np.arange(-200, 201, 5))
+MILLENNIUM = layers(np.r_[-200:-100:10, -100:100:5, 100:201:10])
+HD120 = layers(np.r_[-110:-40:5, -40:40:2.5, 40:111:5])
+HALCYON = layers(np.arange(-140, 141, 10), np.arange(-145, 146, 10))
+
+
+def scans(data, quality, *names):
+    paths = [data / "beam-data" / name for name in names]
+    return find_beam_data(paths, discover(paths), BeamQuality.parse(quality))
+
+
+def joined(*parts):
+    return BeamData(tuple(item for part in parts for item in getattr(part, "measurements", [part])))
+
+
+def split(data, held_out_mm):
+    """The scans that are fitted, and those that are held out."""
+    return [
+        BeamData(tuple(scan for scan in data.measurements if (scan.field.x_mm in held_out_mm) == held_out))
+        for held_out in (False, True)
+    ]
+
+
+def only(series, sizes_mm):
+    kept = [index for index, field in enumerate(series.fields) if field.y_mm in sizes_mm]
+    return replace(series, fields=tuple(series.fields[index] for index in kept), factors=series.factors[kept])
+
+
+def _series(name, quality, depth_mm, by_field, absolute=False):
+    fields = sorted(by_field, key=lambda field: (field.y_mm != 100, field.y_mm))
+    values = np.array([by_field[field] for field in fields])
+    setup = (SourceFile(name), BeamQuality.parse(quality), 1000 - depth_mm, depth_mm)
+    return Outputs(*setup, tuple(fields), values / values[0], values[0] if absolute else None, absolute)
+
+
+def agility_outputs(data):
+    table = np.loadtxt(data / "beam-data/agility-6x/of.dat")
+    return _series("of.dat", "6x", 100, {OpenField(mm, mm): factor for mm, factor in table})
+
+
+def agility_outputs_at_50_mm(data):
+    """Output factors times tissue-phantom ratios, which are smooth only to 1 %."""
+    table, series = np.loadtxt(data / "beam-data/agility-6x/tpr.dat"), agility_outputs(data)
+    ratios = np.interp([field.x_mm for field in series.fields], table[0, 1:], table[table[:, 0] == 50][0, 1:])
+    by_field = dict(zip(series.fields, series.factors * ratios, strict=True))
+    return replace(_series("of.dat × tpr.dat", "6x", 50, by_field), calculated=True)
+
+
+def agility_radial_fluence(data):
+    return np.loadtxt(data / "beam-data/agility-6x/primflu.dat").T
+
+
+def monaco_outputs(data, quality):
+    """The plan's own ten beams of one quality, with Monaco's dose 100 mm deep."""
+    path = data / "beam-data/agility-monaco-open-fields.dcm"
+    groups = pydicom.dcmread(path, force=True).FractionGroupSequence
+    gy = {b.ReferencedBeamNumber: float(b.BeamDose) for group in groups for b in group.ReferencedBeamSequence}
+    wanted = BeamQuality.parse(quality)
+    by_field = {
+        open_field_of(beam): gy[beam.number] / beam.meterset_mu
+        for beam in read_plan(path).beams
+        if beam.quality.energy_mv == wanted.energy_mv and ("FFF" in beam.name) == wanted.fff
+    }
+    return _series(path.name, quality, 100, by_field, absolute=True)
+
+
+def agility_scans(data):
+    return scans(data, "6x", "agility-6x")
+
+
+def varian_scans(data):
+    return split(scans(data, "6x", "varian-6x/profiles.asc", "varian-6x/depth-doses.asc"), VARIAN_HELD_OUT_MM)
+
+
+def halcyon_scans(data):
+    return split(scans(data, "6fff", "halcyon-6fff"), HALCYON_HELD_OUT_MM)
