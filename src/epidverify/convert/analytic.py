@@ -49,7 +49,7 @@ class AnalyticConverter:
     def convert(self, image: PortalImage) -> Conversion:
         acquisition, pixels = image.acquisition, image.signal.grid
         cleaned = clean(image)
-        signal = cleaned.rebinned(SPACING_MM)
+        signal = cleaned.rebinned(SPACING_MM, self.panel.rotation_deg)
         grid, kernel = signal.grid, self.panel.kernel(acquisition)
         per_signal = 1 / self.panel.response(grid, acquisition, pixels)
         spread = signal.values * per_signal

@@ -10,7 +10,7 @@ from epidverify.core.errors import InputError
 from epidverify.core.grid import Grid
 from epidverify.core.image import PortalImage
 from epidverify.core.planes import Signal
-from epidverify.core.resample import area_average
+from epidverify.core.resample import area_average, rotation_matrix, sample_mapped
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,12 @@ class CleanImage:
     repaired_pixels: int
     masked_pixels: int
 
-    def rebinned(self, spacing_mm: float, blur_mm: float = 0.0) -> Signal:
-        """On square pixels that lie wholly on the panel."""
+    def rebinned(self, spacing_mm: float, rotation_deg: float, blur_mm: float = 0.0) -> Signal:
+        """On square pixels that lie wholly on the panel, with a small turn of the picture undone."""
         own = self.signal.grid
         grid = Grid.covering(own.box.grown(-1.5 * spacing_mm), spacing_mm)
-        values = area_average(self.signal.values, own, grid, blur_mm)
+        upright = sample_mapped(self.signal.values, own, rotation_matrix(rotation_deg), own)
+        values = area_average(upright, own, grid, blur_mm)
         if blur_mm:
             values /= area_average(np.ones(own.shape, np.float32), own, grid, blur_mm)
         if self.signal.masked is None:
@@ -44,7 +45,7 @@ def clean(image: PortalImage) -> CleanImage:
     return CleanImage(
         signal=Signal(signal.grid, signal.values - offsets.astype(np.float32), signal.masked),
         peak=peak,
-        band_range=float(offsets.max()),
+        band_range=float(np.ptp(offsets)),
         repaired_pixels=repair.repaired_pixels,
         masked_pixels=0 if signal.masked is None else int(signal.masked.sum()),
     )

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import sparse, special
 
-from epidverify.core.arrays import Floats
+from epidverify.core.arrays import Floats, read_only
+from epidverify.core.compiled import compiled
 from epidverify.core.grid import Grid
 
 
@@ -58,3 +59,33 @@ def _interpolation(from_mm: Floats, to_mm: Floats) -> sparse.csr_array:
 def interpolate(values: Floats, grid: Grid, onto: Grid) -> Floats:
     """Bilinear values at the new pixel centres. Beyond `grid` its outermost values continue."""
     return apply_separably(_interpolation(grid.y_mm, onto.y_mm), values, _interpolation(grid.x_mm, onto.x_mm))
+
+
+def rotation_matrix(angle_deg: float) -> Floats:
+    """Turns a point counter-clockwise about the beam axis."""
+    angle = np.radians(angle_deg)
+    return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+
+
+def sample_mapped(values: Floats, grid: Grid, matrix: Floats, onto: Grid) -> Floats:
+    """Like `interpolate`, but each new pixel takes the value at `matrix @ (x, y)`."""
+    to_pixels = matrix / [[grid.dx_mm], [grid.dy_mm]]
+    origin = np.array([grid.x0_mm / grid.dx_mm, grid.y0_mm / grid.dy_mm])
+    return _sampled(read_only(values, np.float32), to_pixels, origin, onto.x_mm, onto.y_mm)
+
+
+@compiled
+def _sampled(values: Floats, to_pixels: Floats, origin: Floats, x_mm: Floats, y_mm: Floats) -> Floats:
+    last_row, last_column = values.shape[0] - 1, values.shape[1] - 1
+    sampled = np.empty((len(y_mm), len(x_mm)), np.float32)
+    for iy in range(len(y_mm)):
+        for ix in range(len(x_mm)):
+            u = min(max(to_pixels[0, 0] * x_mm[ix] + to_pixels[0, 1] * y_mm[iy] - origin[0], 0), last_column)
+            v = min(max(to_pixels[1, 0] * x_mm[ix] + to_pixels[1, 1] * y_mm[iy] - origin[1], 0), last_row)
+            left, row = int(u), int(v)
+            right, next_row = min(left + 1, last_column), min(row + 1, last_row)
+            u, v = u - left, v - row
+            lower = (1 - u) * values[row, left] + u * values[row, right]
+            upper = (1 - u) * values[next_row, left] + u * values[next_row, right]
+            sampled[iy, ix] = (1 - v) * lower + v * upper
+    return sampled

@@ -22,11 +22,15 @@ class JawModel(Record):
 class LeafModel(Record):
     """The MLC. The lists by pair are empty or hold one value for each pair of the first layer.
 
+    The X2 bank transmits `bank_difference` more than the mean and X1 as much less. At r mm off axis, where
+    the beam is softer and the path longer, transmission is divided by 1 + `transmission_falloff` (r / 100)².
     An edge lies half of `gap_mm` behind its planned place, and `offset_mm` toward +x. Behind the edge,
     `tip_fraction` of the beam dies away over `tip_length_mm`. `interleaf_mm` is the open width that
     would leak as much as one boundary does, and `tongue_groove_mm` the half-width of the zone that two
     neighbours share. `scatter` is the share of the blocked beam that the leaves scatter forward, and
-    `beside_transmission` what passes beyond the outermost leaves where the jaws let it.
+    `beside_transmission` what passes `beside_margin_mm` beyond the outermost leaves, where the jaws let it.
+    `cross_offset_mm` moves all boundaries toward the higher pairs, and a pair's extra leakage is that of its
+    boundary on that side.
     """
 
     source_distance_mm: float = Field(gt=150)
@@ -35,10 +39,15 @@ class LeafModel(Record):
     tip_fraction: float = Field(ge=0, le=1)
     tip_length_mm: float = Field(gt=0)
     transmission: float = Field(ge=0, lt=0.2)
+    bank_difference: float = Field(default=0.0, gt=-0.5, lt=0.5)
+    transmission_falloff: float = Field(default=0.0, ge=0)
     interleaf_mm: float = Field(default=0.0, ge=0)
     tongue_groove_mm: float = Field(ge=0, lt=1.2)
     scatter: float = Field(default=0.0, ge=0)
     beside_transmission: float = Field(default=0.002, ge=0, le=1.5)
+    beside_margin_mm: float = Field(default=0.0, ge=0)
+    cross_offset_mm: float = 0.0
+    interleaf_extra_by_pair_mm: tuple[float, ...] = ()
     transmission_factor_by_pair: tuple[float, ...] = ()
     extra_gap_by_pair_mm: tuple[float, ...] = ()
 
@@ -46,6 +55,7 @@ class LeafModel(Record):
 class HeadScatterModel(Record):
     """Two Gaussian sources at the flattening filter. Their sigmas are measured there.
 
+    Scatter is aimed forward: at r mm off axis it is divided by 1 + `falloff` (r / 100)².
     `monitor_backscatter` is the output lost to the monitor chamber when the jaws close from 400 mm to 0.
     """
 
@@ -54,6 +64,7 @@ class HeadScatterModel(Record):
     narrow_sigma_mm: float = Field(gt=0)
     broad_weight: float = Field(ge=0)
     broad_sigma_mm: float = Field(gt=0)
+    falloff: float = Field(default=0.0, ge=0)
     monitor_backscatter: float = Field(default=0.0, gt=-0.1, lt=0.1)
 
 

@@ -1,11 +1,12 @@
 """Tabulated functions of the distance from an axis."""
 
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
 from pydantic import PositiveFloat, model_validator
 
-from epidverify.core.arrays import Floats
+from epidverify.core.arrays import Floats, read_only
 from epidverify.core.criteria import Record
 from epidverify.core.grid import Grid
 
@@ -26,4 +27,9 @@ class RadialCurve(Record):
         return np.interp(radius_mm, self.radii_mm, self.values)
 
     def on(self, grid: Grid) -> Floats:
-        return self.at(np.sqrt(grid.y_mm[:, None] ** 2 + grid.x_mm**2)).astype(np.float32)
+        return _on_grid(self, grid)
+
+
+@lru_cache(maxsize=8)
+def _on_grid(curve: RadialCurve, grid: Grid) -> Floats:
+    return read_only(curve.at(np.sqrt(grid.y_mm[:, None] ** 2 + grid.x_mm**2)), np.float32)

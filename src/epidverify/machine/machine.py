@@ -82,7 +82,8 @@ class Machine(Record):
             if key != str(BeamQuality.parse(key)):
                 raise ValueError(f"write the quality '{key}' as {BeamQuality.parse(key)}")
             leaves = model.beam.leaves
-            if {len(leaves.transmission_factor_by_pair), len(leaves.extra_gap_by_pair_mm)} - {0, pairs}:
+            lists = leaves.transmission_factor_by_pair, leaves.extra_gap_by_pair_mm
+            if set(map(len, (*lists, leaves.interleaf_extra_by_pair_mm))) - {0, pairs}:
                 raise ValueError(f"{key}: a list by leaf pair must be empty or hold {pairs} values")
         return self
 

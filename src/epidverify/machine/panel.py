@@ -31,19 +31,22 @@ class PanelKernel:
 class PanelModel(Record):
     """Lengths are measured on the panel.
 
-    `signal_per_mu` holds at the isocentre's distance. `flood` and `tilt_per_100_mm` are the response fixed
-    to the panel, about its centre. `softening` is the over-response 150 mm off axis at the isocentre,
-    which stays with the beam when the panel moves. `arm_backscatter` is the extra signal at the
-    panel's gantry edge from the support arm, for a beam that covers it.
+    `signal_per_mu` holds at the isocentre's distance. The response fixed to the panel, about its centre, is
+    the expected `flood` times the fitted `flood_correction` and `tilt_per_100_mm`. `softening` is the
+    over-response 150 mm off axis at the isocentre, which stays with the beam when the panel moves.
+    `arm_backscatter` is the extra signal at the panel's gantry edge from the support arm, for a beam that
+    covers it. Fields appear turned counter-clockwise by `rotation_deg`.
     """
 
     signal_per_mu: float = Field(gt=0)
     kernel_sigmas_mm: tuple[Annotated[float, Field(gt=0)], ...]
     kernel_weights: tuple[Annotated[float, Field(ge=0)], ...]
     flood: RadialCurve
+    flood_correction: RadialCurve = RadialCurve()
     tilt_per_100_mm: tuple[float, float] = (0.0, 0.0)
     softening: float = Field(ge=0, lt=0.5)
     arm_backscatter: float = Field(default=0.0, gt=-0.3, lt=0.3)
+    rotation_deg: float = Field(default=0.0, ge=-1, le=1)
     flood_distance_mm: float = Field(gt=0)
 
     @model_validator(mode="after")
@@ -68,7 +71,8 @@ class PanelModel(Record):
         moved = self._softened(np.sqrt(grid.x_mm**2 + grid.y_mm[:, None] ** 2)) / self._softened(
             on_panel_mm * acquisition.sad_mm / self.flood_distance_mm
         )
-        response = self.signal_per_mu / magnification**2 * self.flood.at(on_panel_mm) * tilt * moved
+        flood = self.flood.at(on_panel_mm) * self.flood_correction.at(on_panel_mm) * tilt
+        response = self.signal_per_mu / magnification**2 * flood * moved
         return np.asarray(response.astype(np.float32))
 
     def _softened(self, radius_mm: Floats) -> Floats:

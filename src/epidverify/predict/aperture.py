@@ -42,7 +42,9 @@ class Aperture:
         pairs.append((edges(beam.jaws_y_mm, model.jaws_y), model.jaws_y))
         transposed = any(layer.axis == "y" for layer in beam.layers)
         (along_mm, along), (cross_mm, cross) = pairs[::-1] if transposed else pairs
-        return cls(beam.step_mu, along_mm, cross_mm, beam.layers, along, cross, model.leaves, transposed)
+        moved_mm = model.leaves.cross_offset_mm
+        layers = tuple(replace(layer, boundaries_mm=layer.boundaries_mm + moved_mm) for layer in beam.layers)
+        return cls(beam.step_mu, along_mm, cross_mm, layers, along, cross, model.leaves, transposed)
 
     def during(self, first_step: int, stop_step: int) -> "Aperture":
         points = slice(first_step, stop_step + 1)
@@ -77,29 +79,35 @@ class Strips:
 
 
 def transmitted(aperture: Aperture, pixel_mm: float, shared_zones: bool = True) -> Strips:
-    """Integrate the aperture. Without `shared_zones`, tongue and groove and leakage are left out."""
+    """Integrate the aperture. Without `shared_zones` there is no tongue and groove, and leakage is even."""
     leaves = aperture.leaves
     zone_mm = leaves.tongue_groove_mm if shared_zones else 0.0
     y_edges_mm = _strip_edges(aperture, zone_mm)
     y_mm = (y_edges_mm[:-1] + y_edges_mm[1:]) / 2
     openings = [aperture.along_jaws_mm[None]]
     devices = [np.zeros(len(y_mm), np.int64)]
-    transmissions = [np.full(len(y_mm), aperture.along_jaw.transmission)]
+    transmissions = [np.full((len(y_mm), 2), aperture.along_jaw.transmission)]
     for index, layer in enumerate(aperture.layers):
-        factors, extra_mm = _by_pair(leaves, layer, is_first=index == 0)
+        factors, extra_mm, leaks_mm = _by_pair(leaves, layer, is_first=index == 0)
         half_gap_mm = (leaves.gap_mm + extra_mm) / 2
         banks = np.stack([layer.bank1_mm - half_gap_mm, layer.bank2_mm + half_gap_mm], axis=-1)
         below, above = (np.searchsorted(layer.boundaries_mm, y_mm + side) - 1 for side in (-zone_mm, zone_mm))
         shared = below != above
         for pair, acts in ((below, True), (above, shared)):
             acts = acts & (pair >= 0) & (pair < layer.pairs)
-            through = leaves.transmission * factors[np.clip(pair, 0, layer.pairs - 1)]
-            if zone_mm > 0:
-                # Each of two neighbours gives half of the thickness there.
-                leaking = np.minimum(through + leaves.interleaf_mm / (2 * zone_mm), 1)
-                through = np.where(shared, np.sqrt(leaking), through)
+            pair = np.clip(pair, 0, layer.pairs - 1)
+            through = leaves.transmission * factors[pair]
+            if zone_mm == 0:
+                through += leaves.interleaf_mm / np.diff(layer.boundaries_mm)[pair]
+            else:
+                leak_mm = leaves.interleaf_mm + leaks_mm[np.clip(below, 0, layer.pairs - 1)]
+                through += shared * leak_mm / (2 * zone_mm)
+            by_bank = np.clip(
+                np.outer(through, [1 - leaves.bank_difference, 1 + leaves.bank_difference]), 0, 1
+            )
             devices.append(np.where(acts, pair + sum(map(len, openings)), -1))
-            transmissions.append(through)
+            # Where two neighbours share a zone, each gives half of the thickness.
+            transmissions.append(np.where(shared[:, None], np.sqrt(by_bank), by_bank))
         openings.append(banks.transpose(1, 0, 2) + leaves.offset_mm)
     acting_first = np.argsort(np.column_stack(devices) < 0, axis=1, kind="stable")
     pixels = round(2 * REACH_MM / pixel_mm)
@@ -107,7 +115,7 @@ def transmitted(aperture: Aperture, pixel_mm: float, shared_zones: bool = True) 
         np.array(aperture.step_mu),
         np.ascontiguousarray((np.concatenate(openings) + REACH_MM) / pixel_mm),
         np.take_along_axis(np.column_stack(devices), acting_first, axis=1),
-        np.take_along_axis(np.column_stack(transmissions), acting_first, axis=1),
+        np.take_along_axis(np.stack(transmissions, axis=1), acting_first[:, :, None], axis=1),
         y_mm / pixel_mm,
         aperture.cross_jaws_mm / pixel_mm,
         max(aperture.cross_jaw.blur_mm, 1e-6) / pixel_mm,
@@ -119,21 +127,28 @@ def transmitted(aperture: Aperture, pixel_mm: float, shared_zones: bool = True) 
     )
     if aperture.layers:
         span_mm = aperture.layers[0].boundaries_mm[[0, -1]]
-        mu[(y_mm < span_mm[0]) | (y_mm > span_mm[1])] *= leaves.beside_transmission
+        beside_mm = np.maximum(span_mm[0] - y_mm, y_mm - span_mm[1])
+        passes = np.where(beside_mm > leaves.beside_margin_mm, leaves.beside_transmission, 0)
+        mu[beside_mm > 0] *= passes[beside_mm > 0, None]
     return Strips(np.linspace(-REACH_MM, REACH_MM, pixels + 1), y_edges_mm, mu)
 
 
-def _by_pair(leaves: LeafModel, layer: LeafLayer, is_first: bool) -> tuple[Floats, Floats]:
-    def fitted(values: tuple[float, ...], neutral: float) -> Floats:
-        return np.array(values) if is_first and values else np.full(layer.pairs, neutral)
-
-    return fitted(leaves.transmission_factor_by_pair, 1.0), fitted(leaves.extra_gap_by_pair_mm, 0.0)
+def _by_pair(leaves: LeafModel, layer: LeafLayer, is_first: bool) -> list[Floats]:
+    return [
+        np.array(values) if is_first and values else np.full(layer.pairs, neutral)
+        for values, neutral in (
+            (leaves.transmission_factor_by_pair, 1.0),
+            (leaves.extra_gap_by_pair_mm, 0.0),
+            (leaves.interleaf_extra_by_pair_mm, 0.0),
+        )
+    ]
 
 
 def _strip_edges(aperture: Aperture, zone_mm: float) -> Floats:
     edges: list[Floats] = [np.array([-REACH_MM, REACH_MM])]
     for layer in aperture.layers:
         edges += [layer.boundaries_mm - zone_mm, layer.boundaries_mm + zone_mm]
+        edges.append(layer.boundaries_mm[[0, -1]] + aperture.leaves.beside_margin_mm * np.array([-1, 1]))
     blur_mm = aperture.cross_jaw.blur_mm
     for jaw_mm in aperture.cross_jaws_mm.T:
         low, high = jaw_mm.min(), jaw_mm.max()

@@ -8,12 +8,11 @@ from itertools import pairwise
 import numpy as np
 
 from epidverify.core.arrays import Floats
-from epidverify.core.compiled import compiled
 from epidverify.core.delivery import at_moments
 from epidverify.core.grid import Box, Grid
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Fluence
-from epidverify.core.resample import interpolate, rebinning
+from epidverify.core.resample import interpolate, rebinning, rotation_matrix, sample_mapped
 from epidverify.machine.beam import BeamModel
 from epidverify.predict.aperture import REACH_MM, Aperture, transmitted
 from epidverify.predict.head_scatter import SCATTER_GRID, scattered_mu
@@ -24,16 +23,25 @@ _COLLIMATOR_STEP_DEG = 1.0
 
 def predict_fluence(beam: Beam, model: BeamModel, grid: Grid, blur_mm: float = 0.0) -> Fluence:
     """The mean fluence over each pixel, after a further Gaussian blur of `blur_mm`."""
+    mu = primary_fluence(beam, model, grid, blur_mm).mu + scattered_fluence(beam, model, grid).mu
+    return Fluence(grid, np.maximum(mu, 0))
+
+
+def primary_fluence(beam: Beam, model: BeamModel, grid: Grid, blur_mm: float = 0.0) -> Fluence:
+    """What comes straight from the target."""
     sigma_mm = math.hypot(model.source_sigma_mm, blur_mm)
-    primary = np.zeros(grid.shape, np.float32)
-    scatter = np.zeros_like(primary)
-    for aperture, angle_deg in _steady_collimator_parts(beam, model):
-        aperture = _with_monitor_backscatter(aperture, model)
-        frame = _Frame(angle_deg, aperture.transposed)
+    mu = np.zeros(grid.shape, np.float32)
+    for aperture, frame in _steady_collimator_parts(beam, model):
         own_grid, own_sigma_mm = frame.working_grid(grid, sigma_mm)
-        primary += frame.place(_primary_mu(aperture, own_grid, own_sigma_mm), own_grid, grid)
-        scatter += frame.place(scattered_mu(aperture, model.head_scatter, beam.sad_mm), SCATTER_GRID, grid)
-    return Fluence(grid, np.maximum(primary * model.off_axis.on(grid) + scatter, 0))
+        mu += frame.place(_primary_mu(aperture, own_grid, own_sigma_mm), own_grid, grid)
+    return Fluence(grid, mu * model.off_axis.on(grid))
+
+
+def scattered_fluence(beam: Beam, model: BeamModel, grid: Grid) -> Fluence:
+    mu = np.zeros(grid.shape, np.float32)
+    for aperture, frame in _steady_collimator_parts(beam, model):
+        mu += frame.place(scattered_mu(aperture, model, beam.sad_mm), SCATTER_GRID, grid)
+    return Fluence(grid, mu)
 
 
 def field_box(beam: Beam) -> Box:
@@ -65,21 +73,20 @@ def _with_monitor_backscatter(aperture: Aperture, model: BeamModel) -> Aperture:
     return replace(aperture, step_mu=aperture.step_mu * (1 - lost))
 
 
-def _steady_collimator_parts(beam: Beam, model: BeamModel) -> Iterator[tuple[Aperture, float]]:
+def _steady_collimator_parts(beam: Beam, model: BeamModel) -> Iterator[tuple[Aperture, "_Frame"]]:
     turns_deg = np.abs(np.diff(beam.collimator_deg))
-    if turns_deg.sum() < 0.01:
-        yield Aperture.of(beam, model), float(beam.collimator_deg[0])
-        return
-    pieces = np.where(beam.step_mu > 0, np.ceil(turns_deg / _COLLIMATOR_STEP_DEG), 1).clip(1).astype(int)
-    moments = [step + piece / count for step, count in enumerate(pieces) for piece in range(count)]
-    beam = at_moments(beam, np.array([*moments, len(pieces)]))
-    aperture = Aperture.of(beam, model)
+    if turns_deg.any():
+        pieces = np.where(beam.step_mu > 0, np.ceil(turns_deg / _COLLIMATOR_STEP_DEG), 1).clip(1).astype(int)
+        moments = [step + piece / count for step, count in enumerate(pieces) for piece in range(count)]
+        beam = at_moments(beam, np.array([*moments, len(pieces)]))
+    aperture = _with_monitor_backscatter(Aperture.of(beam, model), model)
     angles_deg = (beam.collimator_deg[:-1] + beam.collimator_deg[1:]) / 2
-    changes = np.flatnonzero(np.diff(np.floor(angles_deg / _COLLIMATOR_STEP_DEG))) + 1
-    for first, stop in pairwise([0, *changes, len(angles_deg)]):
+    turned = np.floor(np.abs(angles_deg - beam.collimator_deg[0]) / _COLLIMATOR_STEP_DEG)
+    for first, stop in pairwise([0, *(np.flatnonzero(np.diff(turned)) + 1), len(angles_deg)]):
         part = aperture.during(first, stop)
         if part.step_mu.any():
-            yield part, float(np.average(angles_deg[first:stop], weights=part.step_mu))
+            angle_deg = float(np.average(angles_deg[first:stop], weights=part.step_mu))
+            yield part, _Frame(angle_deg, part.transposed)
 
 
 class _Frame:
@@ -89,8 +96,7 @@ class _Frame:
         right_angles = round(collimator_deg / 90)
         # This close to a right angle, no point of a field moves by more than 0.02 mm.
         self.is_aligned = abs(collimator_deg - 90 * right_angles) < 0.005
-        angle = math.radians(collimator_deg)
-        matrix = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
+        matrix = rotation_matrix(-collimator_deg)
         matrix = matrix.round() if self.is_aligned else matrix
         self.matrix = matrix[::-1].copy() if transposed else matrix
 
@@ -115,23 +121,4 @@ class _Frame:
             values = values if turned == own_grid else interpolate(values, own_grid, turned)
             values = values[:: int(self.matrix[1].sum()), :: int(self.matrix[0].sum())]
             return values if self.matrix[0, 0] else values.T
-        to_pixels = self.matrix / [[own_grid.dx_mm], [own_grid.dy_mm]]
-        origin = np.array([own_grid.x0_mm / own_grid.dx_mm, own_grid.y0_mm / own_grid.dy_mm])
-        return _sample(np.ascontiguousarray(values, np.float32), to_pixels, origin, grid.x_mm, grid.y_mm)
-
-
-@compiled
-def _sample(values: Floats, to_pixels: Floats, origin: Floats, x_mm: Floats, y_mm: Floats) -> Floats:
-    rows, columns = values.shape
-    sampled = np.zeros((len(y_mm), len(x_mm)), np.float32)
-    for iy in range(len(y_mm)):
-        for ix in range(len(x_mm)):
-            u = to_pixels[0, 0] * x_mm[ix] + to_pixels[0, 1] * y_mm[iy] - origin[0]
-            v = to_pixels[1, 0] * x_mm[ix] + to_pixels[1, 1] * y_mm[iy] - origin[1]
-            if -1e-6 <= u <= columns - 1 + 1e-6 and -1e-6 <= v <= rows - 1 + 1e-6:
-                column, row = min(int(u), columns - 2), min(int(v), rows - 2)
-                u, v = u - column, v - row
-                lower = (1 - u) * values[row, column] + u * values[row, column + 1]
-                upper = (1 - u) * values[row + 1, column] + u * values[row + 1, column + 1]
-                sampled[iy, ix] = (1 - v) * lower + v * upper
-    return sampled
+        return sample_mapped(values, own_grid, self.matrix, grid)

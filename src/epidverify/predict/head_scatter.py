@@ -12,7 +12,7 @@ from scipy import special
 from epidverify.core.arrays import Floats
 from epidverify.core.grid import Grid
 from epidverify.core.resample import rebinning
-from epidverify.machine.beam import HeadScatterModel, JawModel
+from epidverify.machine.beam import BeamModel, JawModel
 from epidverify.predict.aperture import REACH_MM, Aperture, transmitted
 
 _PIXEL_MM = 4.0
@@ -21,8 +21,9 @@ _LEAF_SCATTER_SIGMA_MM = 70.0
 _MOST_JAW_SETTINGS = 8
 
 
-def scattered_mu(aperture: Aperture, model: HeadScatterModel, sad_mm: float) -> Floats:
+def scattered_mu(aperture: Aperture, beam_model: BeamModel, sad_mm: float) -> Floats:
     """Scatter from the head and the leaves, on SCATTER_GRID in the aperture's frame."""
+    model = beam_model.head_scatter
     total = np.zeros(SCATTER_GRID.shape, np.float32)
     blocked = np.zeros_like(total)
     edges_mm = SCATTER_GRID.x_edges_mm
@@ -43,6 +44,14 @@ def scattered_mu(aperture: Aperture, model: HeadScatterModel, sad_mm: float) -> 
             total += weight * (cross @ past_leaves @ along.T)
         lit_x, lit_y = (np.diff(np.clip(edges_mm, *jaws)) / _PIXEL_MM for jaws in (along_mm, cross_mm))
         blocked += np.outer(lit_y, lit_x) * (part.step_mu.sum() - past_leaves)
+    off_axis = (SCATTER_GRID.x_mm**2 + SCATTER_GRID.y_mm[:, None] ** 2) / 100**2
+    total /= 1 + model.falloff * off_axis
+    if aperture.layers:
+        # The fall-off of transmission is as smooth as scatter, so it is taken off here, on the coarse grid.
+        leaves, width_mm = aperture.leaves, np.diff(aperture.layers[0].boundaries_mm).mean()
+        through = (leaves.transmission + leaves.interleaf_mm / width_mm) ** len(aperture.layers)
+        lost = 1 - 1 / (1 + leaves.transmission_falloff * off_axis)
+        total -= through * lost * blocked * beam_model.off_axis.on(SCATTER_GRID)
     spread = np.diff(special.ndtr((edges_mm - SCATTER_GRID.x_mm[:, None]) / _LEAF_SCATTER_SIGMA_MM))
     return np.asarray(total + aperture.leaves.scatter * (spread @ blocked @ spread.T).astype(np.float32))
 

@@ -1,5 +1,7 @@
 """The signal that a fluence should leave on the panel."""
 
+from dataclasses import replace
+
 from epidverify.core.arrays import Floats
 from epidverify.core.filtering import convolve
 from epidverify.core.grid import Grid
@@ -29,6 +31,7 @@ def predict_signal(
     offset_mm: tuple[float, float] = (0.0, 0.0),
 ) -> Signal:
     """The image on the pixels `panel`, where the field appears `offset_mm` from its true place."""
+    beam = replace(beam, collimator_deg=beam.collimator_deg + panel_model.rotation_deg)
     fluence = predict_fluence(beam, beam_model, panel.shifted(-offset_mm[0], -offset_mm[1]))
     spread = spread_in_panel(Fluence(panel, fluence.mu), panel_model, acquisition, panel)
     return Signal(panel, spread * panel_model.response(panel, acquisition, panel))

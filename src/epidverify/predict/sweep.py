@@ -100,7 +100,7 @@ def sweep_strips(
 
     `openings[device, control point]` is the interval that a device leaves open. Device 0 is the jaw pair
     along the strips; the others are leaf pairs. Each strip lists its devices, padded with −1, and what
-    each transmits. `cross_jaws[control point]` is the opening across the strips.
+    each transmits on either side. `cross_jaws[control point]` is the opening across the strips.
     """
     strips, most = strip_devices.shape
     result = np.empty((strips, pixels), np.float32)
@@ -111,7 +111,7 @@ def sweep_strips(
         curvature[:] = 0.0
         devices = int((strip_devices[strip] >= 0).sum())
         transmissions, y = strip_transmissions[strip], strip_y[strip]
-        blocked = transmissions[:devices].prod()
+        blocked = transmissions[:devices, 0].prod()
         level = 0.0
         for step in range(len(step_mu)):
             if step_mu[step] == 0:
@@ -140,13 +140,16 @@ def sweep_strips(
                 for edge in range(2 * devices):
                     middle[edge] = start[edge] + now * (end[edge] - start[edge])
                 for edge in range(2 * devices):
-                    jump = mu * (1 - transmissions[edge // 2]) * (1 - 2 * (edge % 2))
+                    jump = mu * (1 - transmissions[edge // 2, edge % 2]) * (1 - 2 * (edge % 2))
                     for other in range(devices):
                         if other != edge // 2:
-                            # Equal positions are ordered by device, so that the jumps always sum to zero.
+                            # Equal positions are ordered by device, so that no jump is lost or doubled.
                             here = middle[edge] + (1e-9 if other < edge // 2 else -1e-9)
-                            inside = int(here > middle[2 * other]) - int(here > middle[2 * other + 1])
-                            jump *= transmissions[other] + (1 - transmissions[other]) * inside
+                            jump *= (
+                                transmissions[other, 0]
+                                + (1 - transmissions[other, 0]) * (here > middle[2 * other])
+                                - (1 - transmissions[other, 1]) * (here > middle[2 * other + 1])
+                            )
                     half_path = abs(end[edge] - start[edge]) * (late - early) / 2
                     kind = _JAW if edge < 2 else _BANK1 + edge % 2
                     if kind == _JAW:

@@ -1,0 +1,35 @@
+"""Which leaf pair each point lies behind.
+
+Pairs far enough apart hardly touch each other's pixels. So one prediction can try a change on every
+fourth pair at once, and this map then tells the changes apart.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from epidverify.core.arrays import Floats
+from epidverify.core.plan import Beam
+
+COMB_PITCH = 4
+
+
+def comb(pairs: int, tooth: int) -> NDArray[np.intp]:
+    """The pairs, counted from 0, that the prediction numbered `tooth` changes."""
+    return np.arange(tooth, pairs, COMB_PITCH)
+
+
+def collimator_frame_mm(beam: Beam, x_mm: Floats, y_mm: Floats) -> tuple[Floats, Floats]:
+    angle = np.radians(
+        np.average((beam.collimator_deg[:-1] + beam.collimator_deg[1:]), weights=beam.step_mu) / 2
+    )
+    return x_mm * np.cos(angle) + y_mm * np.sin(angle), y_mm * np.cos(angle) - x_mm * np.sin(angle)
+
+
+def nearest_pair(
+    beam: Beam, pairs: NDArray[np.intp], x_mm: Floats, y_mm: Floats, layer_index: int = 0
+) -> NDArray[np.intp]:
+    """For each point of the gantry frame, the nearest of these pairs."""
+    layer = beam.layers[layer_index]
+    across_mm = collimator_frame_mm(beam, x_mm, y_mm)[1 if layer.axis == "x" else 0]
+    centres_mm = (layer.boundaries_mm[pairs] + layer.boundaries_mm[pairs + 1]) / 2
+    return pairs[np.searchsorted((centres_mm[:-1] + centres_mm[1:]) / 2, across_mm)]
