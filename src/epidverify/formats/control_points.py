@@ -87,6 +87,8 @@ def _unwrapped(points: list[Dataset], shares: Floats, angle: str, direction: str
     sense = ""
     for index, turn in enumerate(turns):
         sense = text(points[index], direction) or sense
+        if not sense and abs(turn) > _SHORT_TURN_DEG:
+            raise missing(direction, "the way round")
         # Nearly a full turn between two of many control points is a stale direction, not a motion.
         if sense in ("CW", "CC") and abs(turn) > (1e-3 if len(points) == 2 else _SHORT_TURN_DEG):
             turns[index] = turn % 360 if sense == rising else -(-turn % 360)
@@ -132,11 +134,17 @@ def _banks(track: Floats, device: str) -> tuple[Floats, Floats]:
     return np.minimum(low, middle), np.maximum(high, middle)
 
 
+def declared_devices(beam: Dataset) -> dict[str, Dataset]:
+    declared = _by_device(beam, "BeamLimitingDeviceSequence")
+    if set(declared) < {"X", "Y"}:
+        raise Unusable("it has neither an MLC nor two pairs of jaws: only linac beams are supported")
+    return declared
+
+
 def apertures(
-    beam: Dataset, points: list[Dataset], shares: Floats
+    declared: dict[str, Dataset], points: list[Dataset], shares: Floats
 ) -> tuple[dict[str, Floats], tuple[LeafLayer, ...]]:
     """The jaws by axis, "X" or "Y", and the layers of leaves."""
-    declared = _by_device(beam, "BeamLimitingDeviceSequence")
     positions = [_by_device(point, "BeamLimitingDevicePositionSequence") for point in points]
     if undeclared := {device for point in positions for device in point} - set(declared):
         raise Unusable(f"{named('BeamLimitingDeviceSequence')} lacks {min(undeclared)}: {EXPORT_AGAIN}")
@@ -160,6 +168,4 @@ def apertures(
             layers.append(LeafLayer(_LEAF_AXES[device], boundaries, *_banks(track, device)))
         else:
             jaws[device] = np.hstack(_banks(track, device))
-    if not layers and len(jaws) < 2:
-        raise Unusable("it has neither an MLC nor two pairs of jaws, so its field is unknown")
     return jaws, tuple(layers)

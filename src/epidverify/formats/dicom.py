@@ -22,7 +22,7 @@ from epidverify.core.arrays import Floats
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.core.plan import Patient
 from epidverify.core.source import SourceFile
-from epidverify.formats import limits
+from epidverify.formats import jpeg, limits
 from epidverify.formats.files import HEAD_BYTES, InputFile
 
 Kind = Literal["plan", "image", "dose", "unknown"]
@@ -35,6 +35,7 @@ _KIND_OF_CLASS: dict[str, Kind] = {
 }
 _KIND_OF_MODALITY: dict[str, Kind] = {"RTPLAN": "plan", "RTIMAGE": "image", "RTDOSE": "dose"}
 _TITLES = {"plan": "an RT Plan", "image": "an RT Image", "dose": "an RT Dose"}
+_JPEG = (uid.JPEGLossless, uid.JPEGLosslessSV1)
 _MODALITY = 0x00080060
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 EXPORT_AGAIN = "export it again"
@@ -222,7 +223,7 @@ def check_pixels(dataset: Dataset, side_limit: int, frames: int = 1) -> tuple[in
     if syntax in uid.UncompressedTransferSyntaxes:
         if len(dataset.PixelData) - rows * columns * frames * bits // 8 not in (0, 1):
             raise Unusable(f"the pixels do not fill {frames} × {rows} × {columns} exactly: {EXPORT_AGAIN}")
-    elif syntax not in (uid.JPEGLossless, uid.JPEGLosslessSV1, uid.RLELossless):
+    elif syntax not in (*_JPEG, uid.RLELossless):
         raise Unusable(f"the pixels are stored as {syntax.name}, which is not read: export it uncompressed")
     elif not get_decoder(syntax).is_available:
         raise Unusable(
@@ -234,4 +235,4 @@ def check_pixels(dataset: Dataset, side_limit: int, frames: int = 1) -> tuple[in
 
 
 def stored_pixels(dataset: Dataset) -> NDArray[Any]:
-    return dataset.pixel_array
+    return jpeg.decode(dataset) if dataset.file_meta.TransferSyntaxUID in _JPEG else dataset.pixel_array

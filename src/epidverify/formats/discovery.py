@@ -222,5 +222,5 @@ def _check_scale_table(images: list[StoredImage], options: ReadOptions) -> None:
     for entry, names in named.items():
         if len(names) > 1:
             raise InputError(
-                f"the scale factor for {entry} fits both {names[0]} and {names[1]}: add the folder to its name"
+                f"the scale factor for {entry} fits both {names[0]} and {names[1]}: add its folder"
             )

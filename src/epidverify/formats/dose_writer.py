@@ -16,8 +16,8 @@ from epidverify.core.errors import InputError
 from epidverify.core.plan import Patient
 from epidverify.core.planes import Dose
 
-# Below 2³¹, for readers that take 32-bit pixels as signed.
-_TOP_LEVEL = 2_000_000_000
+# Steps of 0.0015 % of the maximum are ample, and dciodvfy cannot check 32-bit pixels.
+_TOP_LEVEL = 65535
 _EMPTY = (
     "AccessionNumber",
     "OperatorsName",
@@ -97,8 +97,8 @@ def _add_plane(dataset: Dataset, dose: Dose) -> None:
     dataset.PixelSpacing = written(grid.dy_mm, grid.dx_mm)
     dataset.Rows, dataset.Columns = grid.shape
     dataset.SamplesPerPixel, dataset.PhotometricInterpretation = 1, "MONOCHROME2"
-    dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit, dataset.PixelRepresentation = 32, 32, 31, 0
-    dataset.PixelData = np.rint(gy[::-1] / float(scaling)).astype("<u4").tobytes()
+    dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit, dataset.PixelRepresentation = 16, 16, 15, 0
+    dataset.PixelData = np.rint(gy[::-1] / float(scaling)).astype("<u2").tobytes()
 
 
 def _reference(plan_uid: str, beam_number: int | None, fraction_group: int) -> Dataset:

@@ -30,7 +30,7 @@ def placement_of(dataset: Dataset, origin: Origin, shape: tuple[int, int], optio
     sid_mm, sad_mm = distances_mm(dataset)
     row_pitch, column_pitch = within(dataset, "ImagePlanePixelSpacing", "the pixels' size", 0.05, 10, 2)
     first_pixel = numbers(dataset, "RTImagePosition", 2)
-    along_row, along_column = _directions(dataset, first_pixel)
+    along_row, along_column = _directions(dataset)
     steps = np.array([along_row * column_pitch, along_column * row_pitch])
     middle = (np.array(shape[::-1]) - 1) / 2
     turn = _receptor_turn(dataset)
@@ -38,6 +38,9 @@ def placement_of(dataset: Dataset, origin: Origin, shape: tuple[int, int], optio
         centre = turn @ ((middle - _unity_centre(options, shape)) @ steps)
     else:
         centre = np.zeros(2) if first_pixel is None else first_pixel + middle @ steps
+        # The usual orientation is assumed only where the first pixel's position bears it out.
+        if not text(dataset, "RTImageOrientation") and np.abs(centre).max() > 1.5 * np.abs(steps).max():
+            raise missing("RTImageOrientation", "the direction of the rows")
         centre = turn @ centre + _translation(dataset, origin, sad_mm - sid_mm)
     if np.abs(centre).max() > _OFF_AXIS_MM:
         raise Unusable(f"its tags put the panel {np.abs(centre).max():.0f} mm off the axis: {EXPORT_AGAIN}")
@@ -45,12 +48,10 @@ def placement_of(dataset: Dataset, origin: Origin, shape: tuple[int, int], optio
     return place(centre * scale, turn @ steps[0] * scale, turn @ steps[1] * scale, shape)
 
 
-def _directions(dataset: Dataset, first_pixel: Floats | None) -> tuple[Floats, Floats]:
+def _directions(dataset: Dataset) -> tuple[Floats, Floats]:
     """Unit vectors along a row and down a column, in the receptor's frame."""
     cosines = numbers(dataset, "RTImageOrientation", 6)
     if cosines is None:
-        if first_pixel is not None and not first_pixel[0] < 0 < first_pixel[1]:
-            raise missing("RTImageOrientation", "the direction of the rows")
         return np.array([1.0, 0.0]), np.array([0.0, -1.0])
     if {axis_of(cosines[:3]), axis_of(cosines[3:])} != {0, 1}:
         raise Unusable(

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from pydicom.dataset import Dataset
 
 from epidverify.core.plan import Beam, ExcludedBeam, Plan
@@ -146,6 +145,7 @@ def _beam(
     _check_radiation(item)
     points = tracks.control_points(item)
     _check_accessories(item, points)
+    devices = tracks.declared_devices(item)
     if mu <= 0:
         raise Unusable(
             f"it has no MU in {named('BeamMeterset')}: export the calculated plan or, "
@@ -154,7 +154,7 @@ def _beam(
     if mu - min(metersets) > 1e-4 * mu:
         raise Unusable("its fraction groups give it different MU: export one fraction group at a time")
     shares = tracks.delivered_shares(item, points)
-    jaws, layers = tracks.apertures(item, points, shares)
+    jaws, layers = tracks.apertures(devices, points, shares)
     stated_sad = number(item, "SourceAxisDistance") is not None
     beam = Beam(
         number=beam_number,
@@ -172,14 +172,22 @@ def _beam(
         fractions=prescriptions[0].fractions if len(prescriptions) == 1 else None,
     )
     if text(item, "BeamType") == "DYNAMIC" and _lost_its_motion(beam, points):
-        raise Unusable(f"it is typed DYNAMIC, but its last control point has no positions: {EXPORT_AGAIN}")
+        raise Unusable(f"it is typed DYNAMIC, but its last control point lacks what moves: {EXPORT_AGAIN}")
     return beam
 
 
 def _lost_its_motion(beam: Beam, points: list[Dataset]) -> bool:
     """A sweep of two control points looks like a static field once the second loses its positions."""
-    turns = beam.is_arc or np.ptp(beam.collimator_deg) > 0
-    return len(points) == 2 and not turns and not items(points[1], "BeamLimitingDevicePositionSequence")
+    if len(points) > 2:
+        return False
+    if text(points[0], "BeamLimitingDeviceRotationDirection") in ("CW", "CC"):
+        return number(points[1], "BeamLimitingDeviceAngle") is None
+    first, last = (items(point, "BeamLimitingDevicePositionSequence") for point in points)
+    banks = [bank for layer in beam.layers for bank in (layer.bank1_mm, layer.bank2_mm)]
+    parts = [beam.gantry_deg, beam.collimator_deg, beam.jaws_x_mm, beam.jaws_y_mm, *banks]
+    return len(last) < len(first) and not any(
+        part is not None and (part[0] != part[1]).any() for part in parts
+    )
 
 
 def _check_radiation(item: Dataset) -> None:

@@ -47,7 +47,7 @@ class ContentMatcher:
         self._doubt_look_alikes(scores)
 
     def recheck_shared_numbers(self) -> None:
-        """Where two images claim one beam and another has none, content may move one, though not to a pass."""
+        """If two images claim one beam and another has none, content may move one, but not to a pass."""
         for slot, claims in list(self.ledger.claims.items()):
             for claim in list(claims):
                 bare = [other for other in slots_of([slot.plan]) if not self.ledger.claims.get(other)]

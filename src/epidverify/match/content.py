@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import binary_dilation
 
-from epidverify.core.arrays import Floats
+from epidverify.core.arrays import Floats, Mask
 from epidverify.core.errors import EpidVerifyError
 from epidverify.core.grid import Grid
 from epidverify.core.image import StoredImage
@@ -15,9 +16,11 @@ from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
 from epidverify.core.resample import area_average
 
-# A thumbnail is 70 kB. Shifts of one pixel, with the blur, absorb a panel that is 3 mm off.
+# A thumbnail is 100 kB. Shifts of one pixel, with the blur, absorb a panel that is 3 mm off.
 _GRID = Grid.centred(198.0, 3.0)
 _BLUR_MM = 2.5
+_LIT_SHARE = 0.05
+_WHOLE_SHIFTS = np.array([rows * _GRID.nx + columns for rows, columns in product((-1, 0, 1), repeat=2)])
 _SHIFTS = np.array(list(product(np.linspace(-1, 1, 9), repeat=2)))
 _TENTS = np.maximum(0, 1 - np.abs(_SHIFTS[:, :, None] - np.array([-1, 0, 1])))
 # For each shift, in quarters of a pixel, the bilinear weights of the nine whole shifts.
@@ -26,8 +29,11 @@ _WEIGHTS = (_TENTS[:, 0, :, None] * _TENTS[:, 1, None, :]).reshape(-1, 9)
 
 @dataclass(frozen=True, eq=False)
 class _Thumbnail:
+    """`lit` marks the dose and its surroundings. The rest, mostly the panel's background, is left out."""
+
     values: Floats
-    known: Floats
+    known: Mask
+    lit: Mask
 
 
 def similarity(predicted: Dose, measured: Dose, absolute: bool = True) -> float:
@@ -36,7 +42,7 @@ def similarity(predicted: Dose, measured: Dose, absolute: bool = True) -> float:
     With `absolute`, a dose 5 % off scores 0.95, which tells apart beams that differ only in MU. Without it
     only the shape counts, as it must before the panel's scale is known.
     """
-    return _score(_predicted_thumbnail(predicted), _measured_thumbnail(measured), absolute)
+    return _score(_thumbnail_of(predicted), _thumbnail_of(measured), absolute)
 
 
 class ContentSimilarity:
@@ -46,7 +52,7 @@ class ContentSimilarity:
         self, predict: Callable[[Beam], Dose], measure: Callable[[StoredImage], Dose], absolute: bool = True
     ) -> None:
         self._predict, self._measure, self._absolute = predict, measure, absolute
-        self._beams: dict[Beam, Floats] = {}
+        self._beams: dict[Beam, _Thumbnail] = {}
         self._images: dict[StoredImage, _Thumbnail | str] = {}
 
     def __call__(self, beam: Beam, image: StoredImage) -> float:
@@ -56,16 +62,14 @@ class ContentSimilarity:
         """The similarity of the images' sum."""
         parts = [self._thumbnail(image) for image in images]
         if beam not in self._beams:
-            self._beams[beam] = _predicted_thumbnail(self._predict(beam))
-        total = _Thumbnail(
-            np.sum([p.values for p in parts], axis=0), np.min([p.known for p in parts], axis=0)
-        )
+            self._beams[beam] = _thumbnail_of(self._predict(beam))
+        total = reduce(lambda a, b: _Thumbnail(a.values + b.values, a.known & b.known, a.lit | b.lit), parts)
         return _score(self._beams[beam], total, self._absolute)
 
     def _thumbnail(self, image: StoredImage) -> _Thumbnail:
         if image not in self._images:
             try:
-                self._images[image] = _measured_thumbnail(self._measure(image))
+                self._images[image] = _thumbnail_of(self._measure(image))
             except EpidVerifyError as error:
                 # The error itself would keep the image's pixels alive.
                 self._images[image] = str(error)
@@ -75,21 +79,17 @@ class ContentSimilarity:
         return found
 
 
-def _predicted_thumbnail(dose: Dose) -> Floats:
-    return np.pad(area_average(dose.gy, dose.grid, _GRID, _BLUR_MM), 1)
-
-
-def _measured_thumbnail(dose: Dose) -> _Thumbnail:
+def _thumbnail_of(dose: Dose) -> _Thumbnail:
     seen = np.ones_like(dose.gy) if dose.masked is None else (~dose.masked).astype(np.float32)
     share = area_average(seen, dose.grid, _GRID, _BLUR_MM)
     values = area_average(dose.gy * seen, dose.grid, _GRID, _BLUR_MM) / np.maximum(share, 0.5)
-    return _Thumbnail(values, share > 0.8)
+    return _Thumbnail(values, share > 0.8, binary_dilation(values > _LIT_SHARE * values.max(), iterations=2))
 
 
-def _score(padded: Floats, measured: _Thumbnail, absolute: bool) -> float:
-    known = measured.known.astype(bool)
-    shifted = sliding_window_view(padded, _GRID.shape)[:, :, known].reshape(9, -1).astype(float)
-    values = measured.values[known].astype(float)
+def _score(predicted: _Thumbnail, measured: _Thumbnail, absolute: bool) -> float:
+    counted = np.flatnonzero(measured.known & (measured.lit | predicted.lit))
+    shifted = predicted.values.take(counted + _WHOLE_SHIFTS[:, None], mode="clip").astype(float)
+    values = measured.values.take(counted).astype(float)
     pp = ((_WEIGHTS @ (shifted @ shifted.T)) * _WEIGHTS).sum(axis=1)
     pm, mm = _WEIGHTS @ (shifted @ values), float(values @ values)
     if mm == 0 or pp.min() <= 0:

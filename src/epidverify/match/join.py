@@ -56,7 +56,8 @@ def _depth_mm(panel: Grid, grid: Grid) -> Floats:
     box = panel.box
     along_x = np.minimum(grid.x_mm - box.x_min_mm, box.x_max_mm - grid.x_mm)
     along_y = np.minimum(grid.y_mm - box.y_min_mm, box.y_max_mm - grid.y_mm)
-    return np.minimum(along_y[:, None], along_x)
+    depth: Floats = np.minimum(along_y[:, None], along_x)
+    return depth
 
 
 def _on_grid(dose: Dose, grid: Grid) -> tuple[Floats, Mask]:

@@ -34,7 +34,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class Suspect:
-    """A file that was not given to a beam, yet may record it. If it is the later, it `blocks` or is a doubt."""
+    """A file not given to a beam that it may record. If it is the later, it `blocks` or is a doubt."""
 
     name: str
     cause: str
