@@ -8,18 +8,30 @@ from dataclasses import replace
 import numpy as np
 import pydicom
 
+from epidverify.commission.beam_data import compare
+from epidverify.commission.beam_data.comparison import USUAL_RADIUS_MM
+from epidverify.compare.gamma import gamma
+from epidverify.core.criteria import GammaCriteria
+from epidverify.core.grid import Grid
 from epidverify.core.plan import LeafLayer
+from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
+from epidverify.core.resample import interpolate
 from epidverify.core.source import SourceFile
 from epidverify.formats.beam_data import BeamData, OpenField, Outputs, find_beam_data
 from epidverify.formats.beam_data.open_doses import open_field_of
 from epidverify.formats.discovery import discover
+from epidverify.formats.dose import Cut, read_dose
 from epidverify.formats.plan import read_plan
+from epidverify.predict.dose import Phantom, predict_dose, with_reference_dose
+from epidverify.predict.generic import generic_model
 
 AGILITY_OUTPUTS_FITTED_MM = (10, 30, 50, 100, 200, 400)
 MONACO_FITTED_MM = (30, 100, 300)
 VARIAN_HELD_OUT_MM = (20, 150, 250)
 HALCYON_HELD_OUT_MM = (40, 80, 200)
+# The file names no detector. This is what tools/fit_generic_models.py finds from the fitted scans.
+HALCYON_DETECTOR_RADIUS_MM = 3.3
 
 
 def layers(*boundaries):
@@ -102,3 +114,33 @@ def varian_scans(data):
 
 def halcyon_scans(data):
     return split(scans(data, "6fff", "halcyon-6fff"), HALCYON_HELD_OUT_MM)
+
+
+def generic_against(measured, quality, mlc, radius_mm=USUAL_RADIUS_MM):
+    quality = BeamQuality.parse(quality)
+    return compare(joined(measured), generic_model(quality, mlc), quality, mlc, radius_mm)
+
+
+def monaco_percent(data, quality):
+    """The generic model's dose against Monaco's, by field size, given only that of the 100 mm field."""
+    outputs = generic_against(monaco_outputs(data, quality), quality, AGILITY).outputs
+    scale = outputs[0].measured / outputs[0].modelled
+    return {o.series.fields[o.index].y_mm: 100 * (scale * o.modelled / o.measured - 1) for o in outputs}
+
+
+def eclipse_pass_percent(data, quality, depth_mm=50.0):
+    """2 %/2 mm in Eclipse's phantom, whose surface is at the isocentre, given only the central dose."""
+    folder, phantom = data / "doses/eclipse-phantom", Phantom(depth_mm, 1000)
+    beam = next(b for b in read_plan(folder / "RP.dcm").beams if b.quality == BeamQuality.parse(quality))
+    first = pydicom.dcmread(folder / "RP.dcm", force=True).BeamSequence[0].ControlPointSequence[0]
+    eclipse = read_dose(folder / f"RD.{quality}.dcm", Cut("y", first.IsocenterPosition[1] + depth_mm))
+    central_gy = float(interpolate(eclipse.gy, eclipse.grid, Grid(0, 0, 1, 1, 1, 1))[0, 0])
+    model = with_reference_dose(
+        generic_model(beam.quality, beam.layers), central_gy / beam.meterset_mu, phantom
+    )
+    predicted = predict_dose(beam, model, Grid.centred(110, 1.0), phantom)
+    in_phantom = Dose(
+        Grid.centred(110 * phantom.magnification(1000) - 1e-6, phantom.magnification(1000)), predicted.gy
+    )
+    found = gamma(eclipse, in_phantom, GammaCriteria(dose_percent=2, distance_mm=2))
+    return 100 * float((found.values[found.over_threshold] <= 1).mean())

@@ -29,6 +29,8 @@ import public_beam_data as public
 RADII_MM = np.arange(0.0, 281, 5)
 # Where one linac's jaws stand says nothing of another's.
 HELD = ("jaws_x.offset_mm", "jaws_y.offset_mm")
+# The Agility's scans reach only 50 mm off axis, and Elekta shields the monitor chamber from backscatter.
+HELD_ON_AGILITY = (*HELD, "off_axis", "head_scatter.monitor_backscatter")
 
 
 def typical_model(quality, layers, off_axis):
@@ -42,10 +44,12 @@ def typical_model(quality, layers, off_axis):
         jaws_y=head.jaws_y,
         leaves=head.leaves,
         head_scatter=HeadScatterModel(
+            source_distance_mm=150 if head.maker == "Elekta" else 110,
             narrow_weight=narrow,
             narrow_sigma_mm=8,
             broad_weight=broad,
             broad_sigma_mm=22,
+            falloff=0.1,
             monitor_backscatter=0.02 if head.name == "Millennium" else 0.005,
         ),
         water=WaterModel(tpr_20_10=generic.typical_tpr(quality, head), off_axis_attenuation_per_m=0.2),
@@ -113,7 +117,9 @@ def main(data):
             if derived
             else typical_model(quality, layers, off_axis)
         )
-        fit = fit_beam_data(measured, quality, prior, layers, held=HELD)
+        fit = fit_beam_data(
+            measured, quality, prior, layers, held=HELD_ON_AGILITY if head.name == "Agility" else HELD
+        )
         rests_on = (
             f"a generic {head.name} {name} model, fitted to public data ({described}), with typical leaves"
         )

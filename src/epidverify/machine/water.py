@@ -75,7 +75,8 @@ class WaterModel(Record):
     def off_axis_factor(self, radius_mm: Floats, depth_mm: float) -> Floats:
         """What the softer beam off axis has lost at this depth, relative to 50 mm."""
         softer = (np.hypot(radius_mm, 50) - 50) / (math.hypot(150, 50) - 50)
-        return np.exp(-self.off_axis_attenuation_per_m * (depth_mm - _NEUTRAL_DEPTH_MM) / 1000 * softer)
+        deeper_m = (depth_mm - _NEUTRAL_DEPTH_MM) / 1000
+        return np.asarray(np.exp(-self.off_axis_attenuation_per_m * deeper_m * softer))
 
     def kernel(self, depth_mm: float, magnification: float = 1.0) -> WaterKernel:
         """The kernel at a depth, for a plane this many times as far from the source as the isocentre."""

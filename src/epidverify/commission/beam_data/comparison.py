@@ -15,8 +15,7 @@ from epidverify.machine.beam import DEPTH_MM, BeamModel
 FIELD_PERCENT, PENUMBRA_MM, TAIL_PERCENT = 2.0, 2.0, 3.0
 DEPTH_DOSE_PERCENT = 2.0
 OUTPUT_PERCENT = 1.0
-# Under 30 mm, detectors themselves disagree by more than 1 %.
-SMALL_FIELD_MM, SMALL_OUTPUT_PERCENT = 30.0, 3.0
+SMALL_OUTPUT_PERCENT = 3.0
 USUAL_RADIUS_MM = 2.0
 # Where the dose is steeper than this, 2 mm is worth more than 2 %.
 _PENUMBRA_PER_MM = FIELD_PERCENT / 100 / PENUMBRA_MM
@@ -85,8 +84,7 @@ class OutputComparison:
     @property
     def passed(self) -> bool:
         field = self.series.fields[self.index]
-        small = min(field.x_mm, field.y_mm) < SMALL_FIELD_MM
-        return abs(self.percent) <= (SMALL_OUTPUT_PERCENT if small else OUTPUT_PERCENT)
+        return abs(self.percent) <= (SMALL_OUTPUT_PERCENT if field.is_small else OUTPUT_PERCENT)
 
     def __str__(self) -> str:
         return f"{self.series.fields[self.index]} output, {self.series.depth_mm:g} mm deep"

@@ -22,6 +22,7 @@ from epidverify.predict.heads import head_of
 
 _ROUNDS, _STEPS_IN_ROUND = 2, 4
 _SLOPE_STEP = 0.2
+_PENUMBRA_MM = 8.0
 # Past this many sigmas a point loses weight, so that one wrong curve does not spoil the others.
 _OUTLIER_SIGMAS = 4.0
 _FIXED_SHARE = 0.7
@@ -79,7 +80,9 @@ def fit_beam_data(
     if not data:
         raise InputError(f"there is no beam data for {quality}")
     chosen = chosen_for_fit(data)
-    space = Space(prior, [p for p in PARAMETERS if p.key not in held and _can_act(p, chosen, layers)])
+    free = [p for p in PARAMETERS if p.key not in held and _can_act(p, chosen, layers)]
+    reach_mm = 0.0 if "off_axis" in held else max(map(_reach_mm, chosen.every(Profile)), default=0.0)
+    space = Space(prior, free, reach_mm)
     task = f"Fitting {quality} beam data"
     point, remaining = _solve(space, chosen, quality, layers, lambda _, *steps: progress(task, *steps))
     model, radius_mm = space.at(point)
@@ -91,9 +94,15 @@ def fit_beam_data(
     )
     comparisons = compare(data, model, quality, layers, radius_mm)
     progress(task, _ROUNDS * space.size, _ROUNDS * space.size)
-    return BeamDataFit(
-        quality, model, comparisons, values, space.off_axis_reach_mm(remaining), chosen, radius_mm
-    )
+    return BeamDataFit(quality, model, comparisons, values, reach_mm, chosen, radius_mm)
+
+
+def _reach_mm(profile: Profile) -> float:
+    """How far off axis a scan stays clear of the penumbra, at the isocentre."""
+    x_mm, y_mm = profile.field.x_mm / 2 - _PENUMBRA_MM, profile.field.y_mm / 2 - _PENUMBRA_MM
+    clear_mm = {"x": x_mm, "y": y_mm, "diagonal": min(x_mm, y_mm) * 2**0.5}[profile.direction]
+    scanned_mm = np.abs(profile.position_mm).max() * 1000 / (profile.ssd_mm + profile.depth_mm)
+    return float(np.clip(clear_mm, 0, scanned_mm))
 
 
 def _can_act(parameter: Parameter, data: BeamData, layers: Sequence[LeafLayer]) -> bool:
@@ -101,7 +110,7 @@ def _can_act(parameter: Parameter, data: BeamData, layers: Sequence[LeafLayer]) 
     profiles, by_leaves = data.every(Profile), head_of(layers).leaves_set
     crossed = {profile.direction for profile in profiles}
     if parameter.key == DETECTOR:
-        return any(profile.detector_radius_mm is None for profile in profiles)
+        return any(not (scan.detector_radius_mm or scan.field.is_small) for scan in profiles)
     if parameter.key.startswith("jaws_"):
         axis = parameter.key[5]
         return axis in crossed and axis not in by_leaves

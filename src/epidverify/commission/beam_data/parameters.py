@@ -46,6 +46,7 @@ PARAMETERS = (
     Parameter("head_scatter.narrow_sigma_mm", 2.0, 2, 16),
     Parameter("head_scatter.broad_weight", 0.015, 0, 0.2),
     Parameter("head_scatter.broad_sigma_mm", 4.0, 12, 50),
+    Parameter("head_scatter.falloff", 0.15, 0, 2),
     Parameter("head_scatter.monitor_backscatter", 0.008, -0.02, 0.06),
     Parameter(DETECTOR, 1.0, 0.3, 5),
 )
@@ -54,16 +55,18 @@ PARAMETERS = (
 class Space:
     """Models as points whose coordinates count the prior's sigmas: the parameters, then the knots."""
 
-    def __init__(self, prior: BeamModel, parameters: list[Parameter]) -> None:
+    def __init__(self, prior: BeamModel, parameters: list[Parameter], off_axis_reach_mm: float) -> None:
         self.prior, self.parameters = prior, parameters
         self.sigmas = np.array([parameter.sigma for parameter in parameters])
         self.start = np.array([value_of(prior, parameter.key) for parameter in parameters])
-        self.size = len(parameters) + len(_KNOT_SIGMAS)
+        # Beyond the scans, the curve keeps the prior's shape.
+        self.knots = int((_KNOTS_MM[:-1] + 0.6 * np.diff(_KNOTS_MM) <= off_axis_reach_mm).sum())
+        self.size = len(parameters) + self.knots
 
     @property
     def bounds(self) -> tuple[Floats, Floats]:
         low, high = (np.array([(p.low, p.high) for p in self.parameters]).T - self.start) / self.sigmas
-        free = np.full(len(_KNOT_SIGMAS), 20.0)
+        free = np.full(self.knots, 20.0)
         return np.r_[np.minimum(low, -1e-6), -free], np.r_[np.maximum(high, 1e-6), free]
 
     def values(self, point: Floats) -> dict[str, float]:
@@ -77,17 +80,13 @@ class Space:
         for key, value in values.items():
             group, _, name = key.rpartition(".")
             (settings[group] if group else settings)[name] = value
-        logs = np.r_[0, np.cumsum(point[len(self.parameters) :] * _KNOT_SIGMAS)]
+        steps = np.pad(point[len(self.parameters) :], (0, len(_KNOT_SIGMAS) - self.knots))
+        logs = np.r_[0, np.cumsum(steps * _KNOT_SIGMAS)]
         # Mirrored, so that the curve is level on the axis.
         smooth = PchipInterpolator(np.r_[-_KNOTS_MM[:0:-1], _KNOTS_MM], np.r_[logs[:0:-1], logs])
         curve = self.prior.off_axis.at(_RADII_MM) * np.exp(smooth(np.minimum(_RADII_MM, _KNOTS_MM[-1])))
         settings["off_axis"] = {"radii_mm": _RADII_MM.tolist(), "values": curve.clip(1e-3).round(5).tolist()}
         return BeamModel.model_validate(settings), radius_mm
-
-    def off_axis_reach_mm(self, remaining: Floats) -> float:
-        """How far out the data fix the off-axis curve, from the share of each prior's spread that remains."""
-        fixed = np.flatnonzero(remaining[len(self.parameters) :] < 0.7)
-        return float(_KNOTS_MM[fixed[-1] + 1]) if len(fixed) else 0.0
 
 
 def value_of(model: BeamModel, key: str) -> float:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from epidverify.commission.beam_data.comparison import SMALL_FIELD_MM, depth_dose, output_gy_per_mu
+from epidverify.commission.beam_data.comparison import depth_dose, output_gy_per_mu
 from epidverify.commission.beam_data.tank import Tank, normalised
 from epidverify.core.arrays import Floats
 from epidverify.formats.beam_data import BeamData, DepthDose, OpenField, Outputs, Profile
@@ -17,8 +17,9 @@ _MOST_SCANNED_FIELDS, _MOST_DEPTH_DOSES, _MOST_OUTPUTS, _MOST_SERIES = 6, 4, 12,
 _PROFILE_DEPTHS_MM = (DEPTH_MM, 100.0, 250.0)
 _DEPTH_DOSE_MM = np.array([DEPTH_MM, 100, 200, 300])
 _DEPTH_DOSE_SIGMAS = np.array([0.0015, 0.003, 0.005])
-_DOSE_SIGMA, _EDGE_SIGMA_MM = 0.004, 0.3
-_OUTPUT_SIGMA, _SMALL_OUTPUT_SIGMA, _CALCULATED_SIGMA = 0.0015, 0.008, 0.004
+_DOSE_SIGMA, _EDGE_SIGMA_MM = 0.004, 0.2
+_CENTRE_SIGMA_MM, _WIDTH_SIGMA_MM, _SCALE_SIGMA = 0.7, 0.2, 0.003
+_OUTPUT_SIGMA, _SMALL_OUTPUT_SIGMA, _CALCULATED_SIGMA = 0.001, 0.008, 0.004
 # Neighbouring points share their errors, so a profile counts as one reading for this length.
 _INDEPENDENT_MM, _INDEPENDENT_EDGE_MM = 25.0, 4.0
 
@@ -47,37 +48,51 @@ def _spread(fields: Iterable[OpenField], most: int) -> list[OpenField]:
     return [ordered[round(index)] for index in np.linspace(0, len(ordered) - 1, min(most, len(ordered)))]
 
 
+class _ProfileResiduals:
+    """Each scan may be a little off centre, and its field a little wide or narrow, at a small cost."""
+
+    def __init__(self, profile: Profile, tank: Tank) -> None:
+        self.profile, self.measured, position_mm = profile, normalised(profile), profile.position_mm
+        line_mm, line = tank.line(profile)
+        slope = np.interp(position_mm, line_mm, np.gradient(line, line_mm))
+        # The model matters at 50 mm. Electrons from the head, which it lacks, reach the shallowest scans.
+        off_depth = 1 + abs(profile.depth_mm - DEPTH_MM) / 150 + (profile.depth_mm < 35)
+        self.sigma = np.hypot(_DOSE_SIGMA, _EDGE_SIGMA_MM * slope) * off_depth
+        counts = np.gradient(position_mm) / np.where(
+            np.abs(slope) > 0.01, _INDEPENDENT_EDGE_MM, _INDEPENDENT_MM
+        )
+        width_mm = np.sign(position_mm) * _WIDTH_SIGMA_MM + position_mm * _SCALE_SIGMA
+        self.moves = np.column_stack([slope * _CENTRE_SIGMA_MM, slope * width_mm]) / self.sigma[:, None]
+        weighted = self.moves.T * counts
+        self.best_moves = np.linalg.solve(weighted @ self.moves + np.eye(2), weighted)
+        self.counts = np.r_[counts, 1, 1]
+
+    def __call__(self, tank: Tank) -> Floats:
+        misfit = (np.interp(self.profile.position_mm, *tank.line(self.profile)) - self.measured) / self.sigma
+        moved = self.best_moves @ misfit
+        return np.concatenate([misfit - self.moves @ moved, moved])
+
+
 class Residuals:
     """Model minus data in units of its expected error, and how many readings each value counts as."""
 
     def __init__(self, data: BeamData, tank: Tank) -> None:
         self.data = data
-        self._profiles = [(p, normalised(p), *_errors(p, tank)) for p in data.every(Profile)]
-        counts = [counts for *_, counts in self._profiles]
+        self._profiles = [_ProfileResiduals(profile, tank) for profile in data.every(Profile)]
+        counts = [profile.counts for profile in self._profiles]
         self.counts = np.concatenate([*counts, np.ones(len(self(tank)) - sum(map(len, counts)))])
 
     def __call__(self, tank: Tank) -> Floats:
-        parts: list[Floats] = [np.zeros(0)]
-        for profile, measured, sigma, _ in self._profiles:
-            parts.append((np.interp(profile.position_mm, *tank.line(profile)) - measured) / sigma)
+        parts = [np.zeros(0), *(profile(tank) for profile in self._profiles)]
         for scan in self.data.every(DepthDose):
             curves = depth_dose(tank, scan, _DEPTH_DOSE_MM)
             ratios = (curves.modelled / curves.measured)[1:]
             parts.append((ratios - 1) / _DEPTH_DOSE_SIGMAS[: len(ratios)])
         for series in self.data.every(Outputs):
             modelled = output_gy_per_mu(tank, series)
-            small = np.array([min(field.x_mm, field.y_mm) < SMALL_FIELD_MM for field in series.fields])
+            small = np.array([field.is_small for field in series.fields])
             usual = _CALCULATED_SIGMA if series.calculated else _OUTPUT_SIGMA
             parts.append(
                 (modelled / modelled[0] / series.factors - 1) / np.where(small, _SMALL_OUTPUT_SIGMA, usual)
             )
         return np.concatenate(parts)
-
-
-def _errors(profile: Profile, tank: Tank) -> tuple[Floats, Floats]:
-    line_mm, line = tank.line(profile)
-    edge_error = _EDGE_SIGMA_MM * np.interp(profile.position_mm, line_mm, np.abs(np.gradient(line, line_mm)))
-    length_mm = np.where(edge_error > _DOSE_SIGMA, _INDEPENDENT_EDGE_MM, _INDEPENDENT_MM)
-    # The model matters at 50 mm. Electrons from the head, which it lacks, reach the shallowest scans.
-    off_depth = 1 + abs(profile.depth_mm - DEPTH_MM) / 150 + (profile.depth_mm < 35)
-    return np.hypot(_DOSE_SIGMA, edge_error) * off_depth, np.gradient(profile.position_mm) / length_mm

@@ -22,6 +22,7 @@ from epidverify.predict.heads import shaped_open_field
 View = Literal["x", "y", "diagonal", "axis"]
 # A cylindrical chamber blurs a profile like a Gaussian of about this share of its radius.
 _SIGMA_PER_RADIUS = 0.75
+_SMALL_RADIUS_MM = 1.0
 _LINE_STEP_MM = 0.25
 _FARTHEST_MM = 290.0
 
@@ -81,7 +82,8 @@ class Tank:
         position_mm = np.arange(-steps, steps + 1) * _LINE_STEP_MM
         pixels = position_mm / pixel_mm + len(along) // 2
         values = ndimage.map_coordinates(along.astype(float), [pixels], order=3, mode="nearest")
-        radius_mm = profile.detector_radius_mm or self.unknown_radius_mm
+        assumed_mm = _SMALL_RADIUS_MM if profile.field.is_small else self.unknown_radius_mm
+        radius_mm = profile.detector_radius_mm or assumed_mm
         # The pixel's own width has done part of the blurring.
         sigma_mm = math.sqrt(max((_SIGMA_PER_RADIUS * radius_mm) ** 2 - pixel_mm**2 / 12, 1e-4))
         values = ndimage.gaussian_filter1d(values, sigma_mm / _LINE_STEP_MM, mode="nearest")

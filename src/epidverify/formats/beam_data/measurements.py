@@ -46,6 +46,11 @@ class OpenField:
         """The side of the equivalent square."""
         return 2 * self.x_mm * self.y_mm / (self.x_mm + self.y_mm)
 
+    @property
+    def is_small(self) -> bool:
+        """Under 30 mm, clinics change to small detectors, and detectors disagree by more than 1 %."""
+        return min(self.x_mm, self.y_mm) < 30
+
     def __str__(self) -> str:
         return f"{self.x_mm:g}×{self.y_mm:g} mm"
 
