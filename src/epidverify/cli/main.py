@@ -5,7 +5,11 @@ from typing import Annotated
 import typer
 
 from epidverify import __version__
+from epidverify.cli.commission import commission
 from epidverify.cli.commissioning_plan import commissioning_plan
+from epidverify.cli.doses import convert, predict
+from epidverify.cli.gamma import gamma
+from epidverify.cli.inspect import inspect
 from epidverify.cli.simulate import simulate
 from epidverify.cli.verify import verify
 
@@ -27,6 +31,11 @@ def main(
     """Check a radiotherapy delivery against its plan, from the linac's portal images."""
 
 
+app.command()(commission)
 app.command()(verify)
+app.command()(inspect)
+app.command()(predict)
+app.command()(convert)
+app.command()(gamma)
 app.command()(simulate)
 app.command()(commissioning_plan)

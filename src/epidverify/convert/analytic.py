@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from epidverify.convert.cleaning import clean
+from epidverify.convert.cleaning import CleanImage, clean
 from epidverify.convert.converter import Conversion
 from epidverify.core.arrays import Floats
 from epidverify.core.filtering import convolve
 from epidverify.core.grid import Grid
-from epidverify.core.image import PortalImage
+from epidverify.core.image import Acquisition, PortalImage
 from epidverify.core.planes import Dose
 from epidverify.core.resample import area_average, interpolate
 from epidverify.machine.arm import arm_scatter
@@ -47,8 +47,12 @@ class AnalyticConverter:
     name: str = "analytic"
 
     def convert(self, image: PortalImage) -> Conversion:
-        acquisition, pixels = image.acquisition, image.signal.grid
         cleaned = clean(image)
+        dose = self.dose_of(cleaned, image.acquisition)
+        return Conversion(dose, cleaned.repaired_pixels, cleaned.masked_pixels)
+
+    def dose_of(self, cleaned: CleanImage, acquisition: Acquisition) -> Dose:
+        pixels = cleaned.signal.grid
         signal = cleaned.rebinned(SPACING_MM, self.panel.rotation_deg)
         grid, kernel = signal.grid, self.panel.kernel(acquisition)
         per_signal = 1 / self.panel.response(grid, acquisition, pixels)
@@ -62,7 +66,7 @@ class AnalyticConverter:
         spread -= _common_offset(spread, per_signal, grid, kernel, cleaned.band_range) * per_signal
         exchange = _Exchange(kernel, self.beam.water.kernel(DEPTH_MM))
         gy = _filtered(spread, grid, exchange) * self.beam.gy_per_fluence_mu
-        return Conversion(Dose(grid, gy, signal.masked), cleaned.repaired_pixels, cleaned.masked_pixels)
+        return Dose(grid, gy, signal.masked)
 
 
 def _filtered(spread: Floats, grid: Grid, kernel: _Exchange | _Inverse) -> Floats:

@@ -44,6 +44,7 @@ class LeafModel(Record):
     interleaf_mm: float = Field(default=0.0, ge=0)
     tongue_groove_mm: float = Field(ge=0, lt=1.2)
     scatter: float = Field(default=0.0, ge=0)
+    scatter_sigma_mm: float = Field(default=70.0, gt=0)
     beside_transmission: float = Field(default=0.002, ge=0, le=1.5)
     beside_margin_mm: float = Field(default=0.0, ge=0)
     cross_offset_mm: float = 0.0

@@ -2,7 +2,7 @@
 
 import hashlib
 from datetime import datetime
-from typing import Literal, Self
+from typing import Final, Literal, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -10,13 +10,13 @@ from pydantic import model_validator
 from epidverify.core.criteria import Criteria, Record
 from epidverify.core.errors import MachineError
 from epidverify.core.image import Acquisition, PanelType
-from epidverify.core.plan import Beam
+from epidverify.core.plan import Beam, LeafLayer
 from epidverify.core.quality import BeamQuality
 from epidverify.machine.beam import BeamModel
 from epidverify.machine.offset import PanelOffset
 from epidverify.machine.panel import PanelModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 1
 DISTANCE_TOLERANCE_MM = 20.0
 
 
@@ -30,6 +30,11 @@ class Mlc(Record):
             return None
         boundaries = tuple(tuple(layer.boundaries_mm.tolist()) for layer in beam.layers)
         return cls(axis=beam.layers[0].axis, boundaries_mm=boundaries)
+
+    def closed_layers(self) -> tuple[LeafLayer, ...]:
+        return tuple(
+            LeafLayer(self.axis, np.array(mm), *np.zeros((2, 2, len(mm) - 1))) for mm in self.boundaries_mm
+        )
 
     def is_like(self, other: "Mlc") -> bool:
         if self.axis != other.axis or str(self) != str(other):

@@ -17,7 +17,6 @@ from epidverify.predict.aperture import REACH_MM, Aperture, transmitted
 
 _PIXEL_MM = 4.0
 SCATTER_GRID = Grid(_PIXEL_MM / 2 - REACH_MM, _PIXEL_MM / 2 - REACH_MM, _PIXEL_MM, _PIXEL_MM, 128, 128)
-_LEAF_SCATTER_SIGMA_MM = 70.0
 _MOST_JAW_SETTINGS = 8
 
 
@@ -52,7 +51,7 @@ def scattered_mu(aperture: Aperture, beam_model: BeamModel, sad_mm: float) -> Fl
         through = (leaves.transmission + leaves.interleaf_mm / width_mm) ** len(aperture.layers)
         lost = 1 - 1 / (1 + leaves.transmission_falloff * off_axis)
         total -= through * lost * blocked * beam_model.off_axis.on(SCATTER_GRID)
-    spread = np.diff(special.ndtr((edges_mm - SCATTER_GRID.x_mm[:, None]) / _LEAF_SCATTER_SIGMA_MM))
+    spread = np.diff(special.ndtr((edges_mm - SCATTER_GRID.x_mm[:, None]) / aperture.leaves.scatter_sigma_mm))
     return np.asarray(total + aperture.leaves.scatter * (spread @ blocked @ spread.T).astype(np.float32))
 
 

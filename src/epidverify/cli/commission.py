@@ -1,0 +1,83 @@
+"""The `commission` command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich import box
+from rich.table import Table
+
+from epidverify.cli import options as shared
+from epidverify.cli.common import clear_errors, shown_progress
+from epidverify.cli.common import out as console
+from epidverify.cli.output import plain, say
+
+if TYPE_CHECKING:
+    from epidverify.commission.images.fit import ImageFit
+
+_REFERENCE = "Measured reference dose"
+
+
+def commission(
+    paths: shared.Paths,
+    out: Annotated[Path, typer.Option(help="The machine folder to create, or to add a quality to.")],
+    reference_dose: Annotated[
+        float | None,
+        typer.Option(help="Gy for 100 MU on the axis of the 100 mm square.", rich_help_panel=_REFERENCE),
+    ] = None,
+    reference_depth: Annotated[
+        float, typer.Option(min=10, max=250, help="Its depth in mm.", rich_help_panel=_REFERENCE)
+    ] = 50.0,
+    reference_ssd: Annotated[
+        float | None,
+        typer.Option(
+            min=700, max=1200, help="Its SSD in mm (default: at the isocentre).", rich_help_panel=_REFERENCE
+        ),
+    ] = None,
+    quality: shared.Quality = None,
+    scale_factor: shared.ScaleFactor = None,
+    scale_factors: shared.ScaleFactors = None,
+    inverted: shared.Inverted = None,
+    unity_centre: shared.UnityCentre = None,
+    pairings: shared.Pairings = None,
+) -> None:
+    """Fit a machine from open fields, and from plans with their images."""
+    from epidverify.api import commission as api
+    from epidverify.predict.dose import Phantom
+
+    with clear_errors():
+        options = api.CommissionOptions(
+            read=shared.read_options(quality, None, scale_factor, scale_factors, inverted, unity_centre),
+            pairings=shared.pairings_from(pairings),
+            reference_gy=reference_dose,
+            phantom=Phantom(reference_depth, reference_ssd),
+        )
+        with shown_progress() as progress:
+            done = api.commission(paths, out, options, progress)
+    for fitted_quality, fit in done.image_fits.items():
+        say(f"{done.machine.name}, {fitted_quality}", "bold")
+        _show_fit(fit)
+    for unused in done.unused:
+        say(f"Not used: {unused.file}: {unused.reason}")
+    for path in (out, *done.reports):
+        say(f"Wrote {path}")
+
+
+def _show_fit(fit: "ImageFit") -> None:
+    table = Table("Image", "Pass %", "Mean γ", "Dose ratio", box=box.SIMPLE_HEAD, pad_edge=False)
+    for image in fit.images:
+        statistics = image.statistics
+        ratio = "" if statistics.dose_ratio is None else f"{statistics.dose_ratio:.3f}"
+        cells = (Path(image.file).name, f"{statistics.pass_rate_percent:.1f}", f"{statistics.mean_gamma:.2f}")
+        table.add_row(*map(plain, (*cells, ratio)))
+    console.print(table)
+    for image in fit.images:
+        if image.misfit:
+            say(f"{'Fits poorly' if image.used else 'Does not fit, left out'}: {image.file}: {image.misfit}")
+    for check in fit.checks:
+        value = "" if check.value is None else f", {check.value:.2f} {check.unit} (limit {check.limit:g})"
+        say(f"Panel {check.name}: {check.status}{value}")
+    if fit.calibration.simulated:
+        say("The images are simulated.")
+    if fit.beam.dose_is_nominal:
+        say("Gy are nominal until you give --reference-dose.")

@@ -1,0 +1,1 @@
+"""Fitting the leaves, the panel and its offset to portal images."""

@@ -1,0 +1,77 @@
+"""How well a fitted machine reproduces one commissioning image, judged as `verify` would judge it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from epidverify.commission.images.forward import found_offset_mm
+from epidverify.commission.images.pairing import Pair
+from epidverify.commission.images.parameters import Models
+from epidverify.commission.panel_checks import PanelObservation
+from epidverify.compare.statistics import GammaStatistics, compare
+from epidverify.convert.analytic import AnalyticConverter
+from epidverify.convert.cleaning import CleanImage
+from epidverify.core.arrays import Floats
+from epidverify.core.criteria import Criteria
+from epidverify.core.grid import Grid
+from epidverify.core.planes import Dose
+from epidverify.core.resample import interpolate
+from epidverify.predict.dose import predict_dose, reference_gy_per_mu
+
+_CRITERIA = Criteria()
+# Below this share of the open beam's dose an image is mostly leakage, which is never modelled as closely.
+_FAINT_SHARE = 0.06
+_FAINT_FAIL_BELOW_PERCENT = 40.0
+_KEPT_SPACING_MM = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """`misfit` says what is wrong, if anything. `seen` is None for an image that was left out of the fit."""
+
+    file: str
+    beam_name: str
+    statistics: GammaStatistics
+    misfit: str | None
+    cannot_be_right: bool
+    difference_percent: Floats
+    grid: Grid
+    seen: PanelObservation | None
+
+    @property
+    def used(self) -> bool:
+        return self.seen is not None
+
+
+def assess(pair: Pair, image: CleanImage, models: Models, own: Floats | None) -> Assessment:
+    beam, acquisition = pair.beam, pair.image.acquisition
+    on_panel = AnalyticConverter(models.beam, models.panel).dose_of(image, acquisition)
+    x_mm, y_mm = models.offset.during(beam, acquisition)
+    measured = on_panel.shifted(-x_mm, -y_mm)
+    predicted = predict_dose(beam, models.beam, measured.grid)
+    comparison = compare(predicted, measured, _CRITERIA.gamma)
+    rate, peak_gy = comparison.statistics.pass_rate_percent, float(predicted.gy.max())
+    is_faint = peak_gy < _FAINT_SHARE * beam.meterset_mu * reference_gy_per_mu(models.beam)
+    misfit = "dose where none was planned" if comparison.unplanned else None
+    if rate < _CRITERIA.pass_percent:
+        misfit = f"{rate:.1f} % of points pass at {_CRITERIA.gamma}"
+    too_few = rate < (_FAINT_FAIL_BELOW_PERCENT if is_faint else _CRITERIA.fail_below_percent)
+    grid, seen = Grid.covering(on_panel.grid.box.grown(-2), _KEPT_SPACING_MM), None
+    if own is not None:
+        found_mm = found_offset_mm(beam, acquisition, models, own)
+        seen = PanelObservation(beam, _on(grid, on_panel), _on(grid, predicted), found_mm)
+    return Assessment(
+        file=acquisition.source.name,
+        beam_name=beam.name,
+        statistics=comparison.statistics,
+        misfit=misfit,
+        cannot_be_right=too_few or (bool(comparison.unplanned) and not is_faint),
+        difference_percent=100 / peak_gy * _on(grid, comparison.difference).gy,
+        grid=grid,
+        seen=seen,
+    )
+
+
+def _on(grid: Grid, dose: Dose) -> Dose:
+    masked = None if dose.masked is None else interpolate(dose.masked.astype(np.float32), dose.grid, grid) > 0
+    return Dose(grid, interpolate(dose.gy, dose.grid, grid), masked)

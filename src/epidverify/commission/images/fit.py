@@ -1,0 +1,127 @@
+"""Fitting one beam quality to its images, leaving out those that cannot be right."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from epidverify.commission.images.assessment import Assessment, assess
+from epidverify.commission.images.observation import Observation, observe
+from epidverify.commission.images.pairing import Pair
+from epidverify.commission.images.parameters import Models, parameters
+from epidverify.commission.images.priors import has_arm_backscatter, prior_panel, unit_correction
+from epidverify.commission.images.solver import Solution, solve
+from epidverify.commission.images.start import first_guess, panel_rotation_deg
+from epidverify.commission.images.summary import FittedValue, summarised
+from epidverify.commission.panel_checks import PanelCheck, check_panel
+from epidverify.convert.cleaning import CleanImage, clean
+from epidverify.core.errors import InputError
+from epidverify.core.progress import Progress
+from epidverify.core.quality import BeamQuality
+from epidverify.machine.beam import BeamModel
+from epidverify.machine.machine import DISTANCE_TOLERANCE_MM, Calibration
+from epidverify.machine.offset import PanelOffset
+from epidverify.predict.dose import reference_gy_per_mu, with_reference_dose
+
+_LARGEST_ROTATION_DEG = 1.0
+_MOST_FITS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class ImageFit:
+    beam: BeamModel
+    calibration: Calibration
+    values: tuple[FittedValue, ...]
+    images: tuple[Assessment, ...]
+    checks: tuple[PanelCheck, ...]
+
+
+def fit_images(
+    pairs: Sequence[Pair], quality: BeamQuality, beam: BeamModel, offset: PanelOffset, progress: Progress
+) -> ImageFit:
+    """`beam` and `offset` are the priors. The beam's reference dose is kept."""
+    cleaned = {}
+    for done, pair in enumerate(pairs):
+        progress(f"Reading the {quality} images", done, len(pairs))
+        cleaned[pair] = clean(pair.image.load())
+    used = list(pairs)
+    for _ in range(_MOST_FITS):
+        observations, prior = _prepared({pair: cleaned[pair] for pair in used}, quality, beam, offset)
+        free = parameters(prior, observations, has_arm_backscatter(observations[0].acquisition))
+        solution = solve(observations, free, prior, progress, f"Fitting {quality} to {len(used)} images")
+        scaled = with_reference_dose(solution.models.beam, reference_gy_per_mu(beam))
+        solution = replace(solution, models=solution.models.model_copy(update={"beam": scaled}))
+        assessments = _assessed(cleaned, used, solution, progress)
+        wrong = sorted(
+            (pair for pair in used if assessments[pair].cannot_be_right),
+            key=lambda pair: -assessments[pair].statistics.mean_gamma,
+        )
+        if not wrong:
+            return ImageFit(
+                beam=scaled,
+                calibration=_calibration(solution.models, observations),
+                values=summarised(free, prior, solution),
+                images=tuple(assessments.values()),
+                checks=check_panel(each.seen for each in assessments.values() if each.seen),
+            )
+        # A wrong image also drags right ones off, so only the worst go at first.
+        worst_gamma = assessments[wrong[0]].statistics.mean_gamma
+        wrong = [pair for pair in wrong if assessments[pair].statistics.mean_gamma > 0.5 * worst_gamma]
+        used = [pair for pair in used if pair not in wrong]
+        if 2 * len(used) <= len(pairs):
+            break
+    misfits = "; ".join(f"{each.file} ({each.misfit})" for each in assessments.values() if each.misfit)
+    raise InputError(
+        f"{quality}: too few images agree with each other and their plans to commission from: {misfits}. "
+        "Check that each was delivered whole, and give the plan of any field that leaves shaped"
+    )
+
+
+def _prepared(
+    cleaned: dict[Pair, CleanImage], quality: BeamQuality, beam: BeamModel, offset: PanelOffset
+) -> tuple[list[Observation], Models]:
+    def observed(rotation_deg: float) -> list[Observation]:
+        return [observe(pair.beam, pair.image.acquisition, cleaned[pair], rotation_deg) for pair in cleaned]
+
+    observations = observed(0.0)
+    first = observations[0]
+    pairs = max((each.beam.layers[0].pairs for each in observations if each.beam.layers), default=0)
+    by_pair = {
+        "transmission_factor_by_pair": (1.0,) * pairs,
+        "extra_gap_by_pair_mm": (0.0,) * pairs,
+        "interleaf_extra_by_pair_mm": (0.0,) * pairs,
+    }
+    beam = beam.model_copy(update={"leaves": beam.leaves.model_copy(update=by_pair)})
+    panel = prior_panel(beam, quality, first.acquisition, first.pixels)
+    prior = first_guess(observations, Models(beam=beam, panel=panel, offset=offset))
+    rotation_deg = panel_rotation_deg(observations, prior)
+    if abs(rotation_deg) > _LARGEST_ROTATION_DEG:
+        # More than a panel's mounting explains, so it is left to show as a misfit.
+        rotation_deg = 0.0
+    observations = observed(rotation_deg)
+    found = {"rotation_deg": rotation_deg, "flood_correction": unit_correction(observations)}
+    return observations, prior.model_copy(update={"panel": prior.panel.model_copy(update=found)})
+
+
+def _assessed(
+    cleaned: dict[Pair, CleanImage], used: list[Pair], solution: Solution, progress: Progress
+) -> dict[Pair, Assessment]:
+    own = dict(zip(used, solution.own, strict=True))
+    assessments = {}
+    for done, (pair, image) in enumerate(cleaned.items()):
+        progress("Checking the fit", done, len(cleaned))
+        assessments[pair] = assess(pair, image, solution.models, own.get(pair))
+    return assessments
+
+
+def _calibration(models: Models, observations: Sequence[Observation]) -> Calibration:
+    distances_mm: list[float] = []
+    for sid_mm in np.sort([observation.acquisition.sid_mm for observation in observations]):
+        if not distances_mm or sid_mm - distances_mm[-1] > DISTANCE_TOLERANCE_MM / 2:
+            distances_mm.append(round(float(sid_mm)))
+    return Calibration(
+        panel=models.panel,
+        offset=models.offset,
+        distances_mm=tuple(distances_mm),
+        simulated=any(observation.acquisition.simulated for observation in observations),
+    )

@@ -1,0 +1,166 @@
+"""One image's expected signal, and its derivative by every parameter."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epidverify.commission.images.observation import BLUR_MM, Observation
+from epidverify.commission.images.parameters import (
+    BY_PAIR,
+    FLOOD,
+    LEAF_GAP,
+    LEAF_OFFSET,
+    Acts,
+    Models,
+    Parameter,
+)
+from epidverify.core.arrays import Floats
+from epidverify.core.grid import Grid
+from epidverify.core.image import Acquisition
+from epidverify.core.plan import Beam
+from epidverify.core.planes import Fluence
+from epidverify.machine.beam import BeamModel
+from epidverify.predict.fluence import primary_fluence, scattered_fluence
+from epidverify.predict.leaf_map import COMB_PITCH, comb, nearest_pair
+from epidverify.predict.signal import spread_in_panel
+
+# What differs from one delivery to the next. Each image has its own of these beside the shared parameters.
+OWN = ("output", "leaf_gap_mm", "leaf_offset_mm", "shift_x_mm", "shift_y_mm", "dark_level")
+_SHIFT_STEP_MM = 0.05
+
+
+def own_sigmas(observation: Observation) -> Floats:
+    dark = max(observation.band_range / observation.peak, 1e-4)
+    # Ghosting lowers the signal of a few MU.
+    output = 0.003 + 0.15 / observation.beam.meterset_mu
+    return np.array([output, 0.02, 0.1, 0.15, 0.15, dark])
+
+
+@dataclass(frozen=True, eq=False)
+class Expected:
+    """The stages of one image's prediction, kept so that a derivative redoes only those that change."""
+
+    observation: Observation
+    models: Models
+    own: Floats
+    primary: Floats
+    scatter: Floats
+    spread: Floats
+    response: Floats
+
+    @classmethod
+    def of(cls, observation: Observation, models: Models, own: Floats) -> "Expected":
+        primary, scatter = _primary(observation, models, own), _scatter(observation, models, own)
+        spread = _spread(observation, models, primary + scatter)
+        return cls(observation, models, own, primary, scatter, spread, _response(observation, models))
+
+    @property
+    def image(self) -> Floats:
+        output, *_, dark_level = map(float, self.own)
+        return (1 + output) * self.response * self.spread + dark_level * self.observation.peak
+
+    @cached_property
+    def values(self) -> Floats:
+        return self.observation.at_points(self.image)
+
+    def changed(self, models: Models, acts: Acts, own: Floats | None = None) -> Floats:
+        """The change in `values` that these models bring."""
+        observation, own = self.observation, self.own if own is None else own
+        if acts is Acts.RESPONSE:
+            return replace(self, response=_response(observation, models)).values - self.values
+        primary = self.primary if acts in (Acts.SCATTER, Acts.KERNEL) else _primary(observation, models, own)
+        scatter = _scatter(observation, models, own) if acts in (Acts.SCATTER, Acts.FLUENCE) else self.scatter
+        return replace(self, spread=_spread(observation, models, primary + scatter)).values - self.values
+
+
+def found_offset_mm(beam: Beam, acquisition: Acquisition, models: Models, own: Floats) -> tuple[float, float]:
+    x_mm, y_mm = models.offset.during(beam, acquisition)
+    return x_mm + float(own[OWN.index("shift_x_mm")]), y_mm + float(own[OWN.index("shift_y_mm")])
+
+
+def _on_the_day(observation: Observation, models: Models, own: Floats) -> tuple[Beam, BeamModel, Grid]:
+    moved = models.with_values(
+        (path, models.value(path) + own[OWN.index(name)])
+        for path, name in ((LEAF_GAP, "leaf_gap_mm"), (LEAF_OFFSET, "leaf_offset_mm"))
+    )
+    x_mm, y_mm = found_offset_mm(observation.beam, observation.acquisition, models, own)
+    return observation.beam, moved.beam, observation.grid.shifted(-x_mm, -y_mm)
+
+
+def _primary(observation: Observation, models: Models, own: Floats) -> Floats:
+    return primary_fluence(*_on_the_day(observation, models, own), BLUR_MM).mu
+
+
+def _scatter(observation: Observation, models: Models, own: Floats) -> Floats:
+    return scattered_fluence(*_on_the_day(observation, models, own)).mu
+
+
+def _spread(observation: Observation, models: Models, mu: Floats) -> Floats:
+    fluence = Fluence(observation.grid, mu)
+    return spread_in_panel(fluence, models.panel, observation.acquisition, observation.pixels)
+
+
+def _response(observation: Observation, models: Models) -> Floats:
+    return models.panel.response(observation.grid, observation.acquisition, observation.pixels)
+
+
+def jacobian(expected: Expected, parameters: list[Parameter]) -> Floats:
+    """One row for each parameter, then one for each of OWN; one column for each point."""
+    observation, models = expected.observation, expected.models
+    rows = np.zeros((len(parameters) + len(OWN), len(observation.points)), np.float32)
+    row_of = {parameter.path: row for row, parameter in enumerate(parameters)}
+    own_rows = dict(zip(OWN, rows[len(parameters) :], strict=True))
+    for axis in "xy":
+        moved = expected.own + _SHIFT_STEP_MM * (np.array(OWN) == f"shift_{axis}_mm")
+        own_rows[f"shift_{axis}_mm"][:] = expected.changed(models, Acts.OFFSET, moved) / _SHIFT_STEP_MM
+    for row, parameter in zip(rows, parameters, strict=False):
+        path, acts = parameter.path, parameter.acts
+        if acts is Acts.OFFSET:
+            row[:] = own_rows[f"shift_{path[1]}"] * observation.harmonics[int(path[2])]
+        elif (
+            acts is not Acts.PAIR and path[:-1] != FLOOD and (observation.beam.layers or "leaves" not in path)
+        ):
+            step = 0.1 * parameter.sigma
+            row[:] = expected.changed(models.with_values([(path, models.value(path) + step)]), acts) / step
+    _add_flood_rows(expected, rows, row_of)
+    if observation.beam.layers:
+        _add_pair_rows(expected, rows, row_of, parameters)
+    own_rows["output"][:] = observation.at_points(expected.response * expected.spread)
+    own_rows["leaf_gap_mm"][:] = rows[row_of[LEAF_GAP]]
+    own_rows["leaf_offset_mm"][:] = rows[row_of[LEAF_OFFSET]]
+    own_rows["dark_level"][:] = observation.peak
+    return rows
+
+
+def _point_positions_mm(observation: Observation) -> tuple[Floats, Floats]:
+    row, column = np.divmod(observation.points, observation.grid.nx)
+    return observation.grid.x_mm[column], observation.grid.y_mm[row]
+
+
+def _add_flood_rows(expected: Expected, rows: Floats, row_of: dict[tuple[str | int, ...], int]) -> None:
+    observation, flood = expected.observation, expected.models.panel.flood_correction
+    x_mm, y_mm = _point_positions_mm(observation)
+    radius_mm = np.hypot(x_mm - observation.pixels.x_mm.mean(), y_mm - observation.pixels.y_mm.mean())
+    radius_mm *= observation.acquisition.sid_mm / observation.acquisition.sad_mm
+    without = observation.at_points(expected.response * expected.spread) / flood.at(radius_mm)
+    for knot, alone in enumerate(np.eye(len(flood.values))[1:], start=1):
+        rows[row_of[(*FLOOD, knot)]] = without * np.interp(radius_mm, flood.radii_mm, alone)
+
+
+def _add_pair_rows(
+    expected: Expected, rows: Floats, row_of: dict[tuple[str | int, ...], int], parameters: list[Parameter]
+) -> None:
+    observation, models = expected.observation, expected.models
+    x_mm, y_mm = _point_positions_mm(observation)
+    shift_x_mm, shift_y_mm = found_offset_mm(observation.beam, observation.acquisition, models, expected.own)
+    pairs = observation.beam.layers[0].pairs
+    for path in BY_PAIR:
+        first_row = np.array([row_of[(*path, pair)] for pair in range(pairs)])
+        step = parameters[first_row[0]].sigma
+        for tooth in range(min(COMB_PITCH, pairs)):
+            changed = comb(pairs, tooth)
+            paths = [(*path, int(pair)) for pair in changed]
+            stepped = models.with_values((each, models.value(each) + step) for each in paths)
+            owner = nearest_pair(observation.beam, changed, x_mm - shift_x_mm, y_mm - shift_y_mm)
+            rows[first_row[owner], np.arange(len(owner))] = expected.changed(stepped, Acts.PAIR) / step

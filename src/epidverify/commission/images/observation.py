@@ -1,0 +1,77 @@
+"""One commissioning image, reduced to the points that the fit uses."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from epidverify.convert.bad_pixels import robust_peak
+from epidverify.convert.cleaning import CleanImage
+from epidverify.core.arrays import Floats
+from epidverify.core.grid import Grid
+from epidverify.core.image import Acquisition
+from epidverify.core.plan import Beam
+from epidverify.machine.offset import delivery_harmonics
+
+# Image and model are blurred alike, about as much as water blurs, so that a coarse grid loses nothing.
+SPACING_MM = 1.5
+BLUR_MM = 1.0
+# Neighbouring pixels err together, so an image counts as this many independent readings.
+_READINGS_IN_FIELD, _READINGS_OUTSIDE = 400, 100
+_MOST_POINTS = 8_000
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """`measured` is the signal at the flat indices `points` of `grid`. Squared `weights` count readings."""
+
+    beam: Beam
+    acquisition: Acquisition
+    pixels: Grid
+    grid: Grid
+    image: Floats
+    points: NDArray[np.intp]
+    weights: Floats
+    peak: float
+    band_range: float
+    harmonics: Floats
+
+    @property
+    def measured(self) -> Floats:
+        return self.at_points(self.image)
+
+    def at_points(self, values: Floats) -> Floats:
+        return values.ravel()[self.points]
+
+
+def observe(beam: Beam, acquisition: Acquisition, cleaned: CleanImage, rotation_deg: float) -> Observation:
+    signal = cleaned.rebinned(SPACING_MM, rotation_deg, BLUR_MM)
+    peak = max(robust_peak(signal.values), float(np.quantile(signal.values, 0.9999)))
+    usable = np.zeros(signal.grid.shape, bool)
+    usable[2:-2, 2:-2] = True
+    if signal.masked is not None:
+        usable &= ~ndimage.binary_dilation(signal.masked, iterations=2)
+    in_field = ndimage.binary_dilation(signal.values > 0.1 * peak, iterations=3)
+    random = np.random.default_rng(0)
+    points, weights = [], []
+    for region, readings, most in (
+        (in_field, _READINGS_IN_FIELD, _MOST_POINTS),
+        (~in_field, _READINGS_OUTSIDE, _MOST_POINTS // 4),
+    ):
+        chosen = np.sort(random.permutation(np.flatnonzero(region & usable))[:most])
+        points.append(chosen)
+        share = min(1.0, readings / max(len(chosen), 1))
+        weights.append(np.full(len(chosen), np.sqrt(share), np.float32))
+    return Observation(
+        beam=beam,
+        acquisition=acquisition,
+        pixels=cleaned.signal.grid,
+        grid=signal.grid,
+        image=signal.values,
+        points=np.concatenate(points),
+        weights=np.concatenate(weights),
+        peak=peak,
+        band_range=cleaned.band_range,
+        harmonics=delivery_harmonics(beam, acquisition),
+    )

@@ -1,0 +1,201 @@
+"""The values that portal images can adjust, and how firmly each is held beforehand."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from epidverify.commission.images.observation import Observation
+from epidverify.core.plan import Beam
+from epidverify.core.criteria import Record
+from epidverify.machine.beam import BeamModel
+from epidverify.machine.offset import HARMONIC_NAMES, PanelOffset
+from epidverify.machine.panel import PanelModel
+
+Key = tuple[str | int, ...]
+
+
+class Models(Record):
+    beam: BeamModel
+    panel: PanelModel
+    offset: PanelOffset
+
+    def value(self, path: Key) -> float:
+        return float(reduce(_part, path, self))
+
+    def with_values(self, values: Iterable[tuple[Key, float]]) -> "Models":
+        models = self
+        for path, value in values:
+            models = _replaced(models, path, float(value))
+        return models
+
+
+def _part(whole: Any, key: str | int) -> Any:
+    return whole[key] if isinstance(key, int) else getattr(whole, key)
+
+
+def _replaced(whole: Any, path: Key, value: float) -> Any:
+    key = path[0]
+    part = _replaced(_part(whole, key), path[1:], value) if path[1:] else value
+    if isinstance(whole, BaseModel):
+        return whole.model_copy(update={str(key): part})
+    return (*whole[: int(key)], part, *whole[int(key) + 1 :])
+
+
+class Acts(Enum):
+    """The first stage of the prediction that a value changes."""
+
+    PRIMARY = auto()
+    SCATTER = auto()
+    FLUENCE = auto()
+    PAIR = auto()
+    KERNEL = auto()
+    RESPONSE = auto()
+    OFFSET = auto()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    label: str
+    unit: str
+    path: Key
+    acts: Acts
+    sigma: float
+    low: float = -math.inf
+    high: float = math.inf
+
+
+LEAF_GAP: Key = ("beam", "leaves", "gap_mm")
+LEAF_OFFSET: Key = ("beam", "leaves", "offset_mm")
+GAIN: Key = ("panel", "signal_per_mu")
+FLOOD: Key = ("panel", "flood_correction", "values")
+BY_PAIR: tuple[Key, ...] = (
+    ("beam", "leaves", "transmission_factor_by_pair"),
+    ("beam", "leaves", "extra_gap_by_pair_mm"),
+    ("beam", "leaves", "interleaf_extra_by_pair_mm"),
+)
+
+
+def parameters(prior: Models, observations: Sequence[Observation], has_arm: bool) -> list[Parameter]:
+    found = [*_head(prior.beam), *_leaves(prior.beam), *_panel(prior.panel, has_arm), *_offset()]
+    if any(_shows_leaf_sides(observation.beam) for observation in observations):
+        return found
+    # Otherwise only the stripes of leakage would set it, and they say nothing about it.
+    return [parameter for parameter in found if "tongue_groove_mm" not in parameter.path]
+
+
+def _shows_leaf_sides(beam: Beam) -> bool:
+    """Whether leaves stand well apart from their neighbours, over a tenth of the MLC's width or more."""
+    if not beam.layers:
+        return False
+    layer = beam.layers[0]
+    low, high = (np.diff(bank, axis=1) for bank in (layer.bank1_mm, layer.bank2_mm))
+    is_open = layer.bank2_mm - layer.bank1_mm > 8
+    sides = ((np.abs(low) > 8) | (np.abs(high) > 8)) & (is_open[:, 1:] | is_open[:, :-1])
+    return bool(sides.mean() > 0.1)
+
+
+def _stage(path: Key) -> Acts:
+    if path[-1] in ("gap_mm", "transmission", "interleaf_mm", "monitor_backscatter") or "beside" in str(path):
+        return Acts.FLUENCE
+    is_scatter = path[0] == "head_scatter" or path[-1] in (
+        "source_distance_mm",
+        "scatter",
+        "scatter_sigma_mm",
+        "transmission_falloff",
+    )
+    return Acts.SCATTER if is_scatter else Acts.PRIMARY
+
+
+def _head(beam: BeamModel) -> list[Parameter]:
+    def head(label: str, unit: str, path: Key, sigma: float, low: float, high: float) -> Parameter:
+        return Parameter(label, unit, ("beam", *path), _stage(path), sigma, low, high)
+
+    found = [head("Source blur", "mm", ("source_sigma_mm",), 0.15, 0.2, 3)]
+    for name, jaws in (("X", "jaws_x"), ("Y", "jaws_y")):
+        found += [
+            head(f"{name} jaws, offset outward", "mm", (jaws, "offset_mm"), 0.3, -1.5, 1.5),
+            head(f"{name} jaws, extra blur", "mm", (jaws, "blur_mm"), 0.3, 0.2, 3),
+            head(f"{name} jaws, transmission", "", (jaws, "transmission"), 0.002, 0, 0.03),
+        ]
+    found.append(head("Head scatter, fall-off", "", ("head_scatter", "falloff"), 0.2, 0, 3))
+    if not beam.from_beam_data:
+        found.append(
+            head("Backscatter to the monitor", "", ("head_scatter", "monitor_backscatter"), 0.003, 0, 0.06)
+        )
+        for name, jaws in (("X", "jaws_x"), ("Y", "jaws_y")):
+            found.append(head(f"{name} jaws, distance", "mm", (jaws, "source_distance_mm"), 12, 200, 700))
+        # Head scatter sets the output in water, which a tank measures better than a panel.
+        for width in ("narrow", "broad"):
+            weight, sigma_mm = (getattr(beam.head_scatter, f"{width}_{of}") for of in ("weight", "sigma_mm"))
+            label, path = f"Head scatter, {width}", ("head_scatter", f"{width}_weight")
+            found.append(head(f"{label} share", "", path, 0.003 + 0.15 * weight, 0, 0.3))
+            path = ("head_scatter", f"{width}_sigma_mm")
+            found.append(head(f"{label} width", "mm", path, 0.15 * sigma_mm, 2, 200))
+    return found
+
+
+def _leaves(beam: BeamModel) -> list[Parameter]:
+    found = [
+        Parameter(label, unit, ("beam", "leaves", name), _stage((name,)), sigma, low, high)
+        for label, unit, name, sigma, low, high in (
+            ("Leaf gap", "mm", "gap_mm", 0.5, -2.0, 2.0),
+            ("Leaves' offset from the jaws", "mm", "offset_mm", 0.2, -1.0, 1.0),
+            ("Rounded tip, share", "", "tip_fraction", 0.1, 0.0, 0.9),
+            ("Rounded tip, length", "mm", "tip_length_mm", 0.5, 0.2, 8.0),
+            ("Leaf transmission", "", "transmission", 0.004, 0.0, 0.06),
+            ("Leaf transmission, X2 over the mean", "", "bank_difference", 0.03, -0.2, 0.2),
+            ("Leaf transmission, fall-off", "", "transmission_falloff", 0.1, 0.0, 1.0),
+            ("Leakage between leaves", "mm", "interleaf_mm", 0.005, 0.0, 0.1),
+            ("Tongue and groove", "mm", "tongue_groove_mm", 0.12, 0.05, 1.0),
+            ("Scatter from the leaves", "", "scatter", 0.003, 0.0, 0.05),
+            ("Scatter from the leaves, width", "mm", "scatter_sigma_mm", 15.0, 20.0, 200.0),
+            ("Transmission beside the MLC", "", "beside_transmission", 0.2, 0.0, 1.4),
+            ("Shielded margin beside the MLC", "mm", "beside_margin_mm", 3.0, 0.0, 30.0),
+            ("Leaves' offset across their travel", "mm", "cross_offset_mm", 0.2, -1.0, 1.0),
+            ("Leaves' distance from the source", "mm", "source_distance_mm", 12.0, 250.0, 700.0),
+        )
+    ]
+    for pair in range(len(beam.leaves.transmission_factor_by_pair)):
+        found.append(Parameter("Transmission by leaf", "", (*BY_PAIR[0], pair), Acts.PAIR, 0.08, 0.5, 2))
+        found.append(
+            Parameter("Leakage by boundary", "mm", (*BY_PAIR[2], pair), Acts.PAIR, 0.003, -0.03, 0.05)
+        )
+        # Held tightly, so that a leaf that is out on the day is shown rather than learned.
+        found.append(Parameter("Gap by leaf", "mm", (*BY_PAIR[1], pair), Acts.PAIR, 0.02, -0.12, 0.12))
+    return found
+
+
+def _panel(panel: PanelModel, has_arm: bool) -> list[Parameter]:
+    gain = panel.signal_per_mu
+    found = [Parameter("Signal for each MU", "", GAIN, Acts.RESPONSE, 0.5 * gain, 0.1 * gain)]
+    for index, (sigma_mm, weight) in enumerate(
+        zip(panel.kernel_sigmas_mm, panel.kernel_weights, strict=True)
+    ):
+        path = ("panel", "kernel_weights", index)
+        found.append(Parameter(f"Panel kernel at {sigma_mm:g} mm", "", path, Acts.KERNEL, 0.6 * weight, 0, 5))
+    if has_arm:
+        found.append(
+            Parameter("Arm backscatter", "", ("panel", "arm_backscatter"), Acts.KERNEL, 0.04, 0, 0.2)
+        )
+    for index, axis in enumerate("xy"):
+        path = ("panel", "tilt_per_100_mm", index)
+        found.append(Parameter(f"Response, tilt in {axis}", "/100 mm", path, Acts.RESPONSE, 0.01, -0.1, 0.1))
+    for index in range(1, len(panel.flood_correction.values)):
+        found.append(Parameter("Off-axis response", "", (*FLOOD, index), Acts.RESPONSE, 0.1, 0.05))
+    return found
+
+
+def _offset() -> list[Parameter]:
+    return [
+        Parameter(
+            f"Panel offset in {axis}, {name}", "mm", ("offset", f"{axis}_mm", index), Acts.OFFSET, sigma
+        )
+        for axis in "xy"
+        for index, (name, sigma) in enumerate(zip(HARMONIC_NAMES, (5.0, 0.5, 0.5, 0.1, 0.1), strict=True))
+    ]

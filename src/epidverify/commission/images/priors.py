@@ -1,0 +1,74 @@
+"""Where the fit starts, and what it keeps where the images are silent."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from epidverify.commission.images.observation import Observation
+from epidverify.commission.images.parameters import FLOOD, Models, Parameter
+from epidverify.core.arrays import Floats
+from epidverify.core.delivery import open_field
+from epidverify.core.grid import Grid
+from epidverify.core.image import Acquisition
+from epidverify.core.quality import BeamQuality
+from epidverify.machine.beam import BeamModel
+from epidverify.machine.curves import RadialCurve
+from epidverify.machine.panel import PanelModel
+from epidverify.predict.signal import predict_signal
+
+_KERNEL = {0.8: 0.15, 2.0: 0.05, 5.0: 0.04, 12.0: 0.04, 28.0: 0.05, 60.0: 0.05, 130.0: 0.04}
+_FLOOD_KNOT_MM = 12.0
+
+
+def has_arm_backscatter(acquisition: Acquisition) -> bool:
+    """The aS500 and aS1000, known by their oblong shape, have no shield against their arm."""
+    return acquisition.panel.rows != acquisition.panel.columns
+
+
+def prior_panel(beam: BeamModel, quality: BeamQuality, acquisition: Acquisition, pixels: Grid) -> PanelModel:
+    """A typical panel, with the response that calibrating it in this beam's flood field would give."""
+    plain = PanelModel(
+        signal_per_mu=1.0,
+        kernel_sigmas_mm=tuple(_KERNEL),
+        kernel_weights=tuple(_KERNEL.values()),
+        flood=RadialCurve(),
+        softening=0.04 if quality.fff else 0.13,
+        flood_distance_mm=acquisition.sid_mm,
+    )
+    half_x_mm, half_y_mm = pixels.nx * pixels.dx_mm / 2, pixels.ny * pixels.dy_mm / 2
+    grid = Grid.centred(max(half_x_mm, half_y_mm), 4.0)
+    flood_field = open_field(quality, (-200, 200), (-200, 200))
+    flood = predict_signal(flood_field, beam, plain, acquisition, grid).values
+    radii_mm = np.arange(0, min(np.hypot(half_x_mm, half_y_mm) + _FLOOD_KNOT_MM, 230), _FLOOD_KNOT_MM)
+    diagonal = np.interp(radii_mm, np.sqrt(2) * grid.x_mm, np.diagonal(flood))
+    # Varian's calibration puts the beam's profile back after the flood field has taken it out.
+    response = (beam.off_axis.at(radii_mm) if acquisition.panel.signal_unit == "CU" else 1) / diagonal
+    on_panel_mm = radii_mm * acquisition.sid_mm / acquisition.sad_mm
+    curve = RadialCurve(radii_mm=tuple(on_panel_mm), values=tuple(response / response[0]))
+    return plain.model_copy(update={"flood": curve})
+
+
+def unit_correction(observations: Sequence[Observation]) -> RadialCurve:
+    """A neutral correction that reaches as far off axis as some field does; beyond, it stays constant."""
+    reach_mm = 0.0
+    for observation in observations:
+        grid, pixels, acquisition = observation.grid, observation.pixels, observation.acquisition
+        radius_mm = np.hypot(grid.x_mm - pixels.x_mm.mean(), grid.y_mm[:, None] - pixels.y_mm.mean())
+        reach_mm = max(reach_mm, radius_mm[observation.image > 0.5 * observation.peak].max())
+    radii_mm = np.arange(0, reach_mm + 1, _FLOOD_KNOT_MM) * acquisition.sid_mm / acquisition.sad_mm
+    return RadialCurve(radii_mm=tuple(radii_mm), values=(1.0,) * len(radii_mm))
+
+
+def prior_covariance(parameters: list[Parameter]) -> Floats:
+    """Values are independent, except that the off-axis response is smooth, and 1 on the axis."""
+    covariance = np.diag([parameter.sigma**2 for parameter in parameters])
+    knots = [index for index, parameter in enumerate(parameters) if parameter.path[:-1] == FLOOD]
+    radii_mm = _FLOOD_KNOT_MM * np.arange(len(knots) + 1)
+    apart_mm = radii_mm[:, None] - radii_mm
+    smooth = sum(
+        size**2 * np.exp(-0.5 * (apart_mm / length_mm) ** 2)
+        for size, length_mm in ((0.1, 150), (0.01, 40), (0.002, 8))
+    )
+    change = np.hstack([-np.ones((len(knots), 1)), np.eye(len(knots))])
+    covariance[np.ix_(knots, knots)] = change @ smooth @ change.T
+    return covariance

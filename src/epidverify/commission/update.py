@@ -1,0 +1,93 @@
+"""Adding what was commissioned to a machine, without mixing two linacs or two panels in one folder."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from epidverify import __version__
+from epidverify.commission.images.pairing import Pair
+from epidverify.core.errors import InputError
+from epidverify.core.plan import Beam, LeafLayer
+from epidverify.core.quality import BeamQuality
+from epidverify.machine.beam import BeamModel
+from epidverify.machine.machine import FORMAT_VERSION, Calibration, Machine, Mlc, QualityModel
+from epidverify.machine.offset import PanelOffset
+from epidverify.predict.dose import Phantom, reference_gy_per_mu, with_reference_dose
+from epidverify.predict.generic import generic_model, with_typical_leaves
+
+_PLAUSIBLE_OVER_NOMINAL = (0.7, 1.5)
+
+
+def new_machine(name: str) -> Machine:
+    return Machine(format_version=FORMAT_VERSION, name=name, qualities={})
+
+
+def with_hardware(machine: Machine, beams: Sequence[Beam], pairs: Sequence[Pair]) -> Machine:
+    """The machine with the MLC of these beams and the panel of these images, which must be its only ones."""
+    panel, mlc = machine.panel, machine.mlc
+    for facts in (pair.image.acquisition for pair in pairs):
+        panel = panel or facts.panel
+        if facts.panel != panel:
+            raise InputError(
+                f"{facts.source.name}: its panel ({facts.panel}) is not this machine's ({panel}): "
+                "commission each panel in a folder of its own"
+            )
+        if facts.simulated != pairs[0].image.acquisition.simulated:
+            raise InputError(f"{facts.source.name}: real and simulated images cannot be fitted together")
+    for beam in beams:
+        own = Mlc.of(beam)
+        mlc = mlc or own
+        if own and mlc and not own.is_like(mlc):
+            raise InputError(
+                f"beam '{beam.name}': its MLC ({own}) is not this machine's ({mlc}): "
+                "commission each linac in a folder of its own"
+            )
+    return machine.model_copy(update={"panel": panel, "mlc": mlc})
+
+
+def layers_of(machine: Machine) -> tuple[LeafLayer, ...]:
+    return machine.mlc.closed_layers() if machine.mlc else ()
+
+
+def prior_beam(machine: Machine, quality: BeamQuality) -> BeamModel:
+    """Beam data and a measured reference dose outlive a recommissioning. What images fitted does not."""
+    layers, stored = layers_of(machine), machine.qualities.get(str(quality))
+    if stored and stored.beam.from_beam_data:
+        return with_typical_leaves(stored.beam, quality, layers)
+    generic = generic_model(quality, layers)
+    if stored and not stored.beam.dose_is_nominal:
+        return with_measured_dose(generic, reference_gy_per_mu(stored.beam), Phantom())
+    return generic
+
+
+def prior_offset(machine: Machine) -> PanelOffset:
+    """The panel sags alike in every beam quality."""
+    known = [model.calibration.offset for model in machine.qualities.values() if model.calibration]
+    return known[0] if known else PanelOffset()
+
+
+def with_measured_dose(model: BeamModel, gy_per_mu: float, phantom: Phantom) -> BeamModel:
+    expected = reference_gy_per_mu(model, phantom)
+    if not _PLAUSIBLE_OVER_NOMINAL[0] < gy_per_mu / expected < _PLAUSIBLE_OVER_NOMINAL[1]:
+        raise InputError(
+            f"a reference dose of {100 * gy_per_mu:g} Gy for 100 MU is far from the {100 * expected:.2f} Gy "
+            "expected there: check its unit, depth and SSD"
+        )
+    return with_reference_dose(model, gy_per_mu, phantom).model_copy(update={"dose_is_nominal": False})
+
+
+def with_quality(
+    machine: Machine,
+    quality: BeamQuality,
+    beam: BeamModel,
+    calibration: Calibration | None,
+    input_sha256: Sequence[str],
+) -> Machine:
+    model = QualityModel(
+        commissioned_at=datetime.now(UTC).replace(microsecond=0),
+        software_version=__version__,
+        input_sha256=tuple(sorted(set(input_sha256))),
+        beam=beam,
+        calibration=calibration,
+    )
+    updated = machine.model_copy(update={"qualities": {**machine.qualities, str(quality): model}})
+    return Machine.model_validate(updated.model_dump())
