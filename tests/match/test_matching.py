@@ -121,6 +121,12 @@ def test_images_are_added_only_when_they_make_up_one_delivery(metersets, judged)
     assert len(match.earlier) == len(metersets) - len(judged) == len(match.repeats) - 1
 
 
+def test_two_exports_of_one_half_are_not_added():
+    half = varian("a", mu=50)
+    again = replace(half, acquisition=replace(half.acquisition, source=SourceFile("b")))
+    assert matched(ONE, half, again)[0].latest is None
+
+
 def test_halves_from_different_days_are_not_added():
     (match,) = matched(ONE, varian("a", mu=50), varian("b", 24 * 60, mu=50))
     assert names(match.images) == ["b"]
@@ -259,6 +265,24 @@ def test_commissioning_takes_an_mu_series_in_order_of_time_at_any_scale():
     matches = matched(series, *images[::-1], absolute=False, equal_in_order=True)
     assert [names(match.images) for match in matches] == [["10"], ["50"], ["200"]]
     assert all(match.reason for match in matched(series, *images[1:], absolute=False, equal_in_order=True))
+
+
+def test_a_repeat_or_a_missed_step_does_not_shift_an_mu_series():
+    series = [make_beam(mu=mu, number=mu) for mu in (10, 50, 200)]
+    shown = [B, series[2], series[0], series[0]]
+    images = [
+        image(str(minute), minute, replace(beam, cumulative_mu=7e3 * beam.cumulative_mu))
+        for minute, beam in enumerate(shown)
+    ]
+    matches = matched(plan_of(*series, B), *images, absolute=False, equal_in_order=True)
+    repeats = [[name for each in match.repeats for name in names(each.images)] for match in matches]
+    assert repeats == [["2", "3"], [], ["1"], ["0"]]
+
+
+def test_commissioning_does_not_guess_between_qualities():
+    plans = [ONE, plan_of(make_beam(quality=BeamQuality(10, False)), uid="2")]
+    similarity = ContentSimilarity(predict, measure, absolute=False)
+    assert match_images(plans, [image("a", 0, A)], similarity=similarity, equal_in_order=True).unmatched
 
 
 def real_matching(folder):

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import median
 
 from epidverify.core.errors import EpidVerifyError
 from epidverify.core.image import StoredImage
 from epidverify.core.plan import Beam
 from epidverify.match.by_header import unknown_number_note
 from epidverify.match.deliveries import MOST_PARTS, WHOLE_SIMILARITY, Parts, Together, make_up
+from epidverify.match.equal_apertures import Level, Ties, in_order, split_by_level
 from epidverify.match.ledger import Claim, Ledger, Slot, Suspect, name_of, same_quality, slots_of, time_of
 
 Similarity = Callable[[Beam, StoredImage], float]
@@ -29,6 +31,7 @@ class ContentMatcher:
     ledger: Ledger
     similarity: Similarity
     together: Together | None
+    level: Level | None
     equal_in_order: bool
 
     def match(self, candidates: Mapping[StoredImage, Sequence[Slot]]) -> None:
@@ -38,10 +41,12 @@ class ContentMatcher:
                 scores[image] = self._scores(image, candidates[image])
             except EpidVerifyError as error:
                 self.ledger.reject(image, str(error).removeprefix(f"{name_of(image)}: "), candidates[image])
-        ties: dict[tuple[Slot, ...], list[Parts]] = defaultdict(list)
+        ties: Ties = defaultdict(list)
         for parts, of_parts in self._with_parts_added(scores):
             if tied := self._choose(parts, of_parts):
                 ties[tied].append(parts)
+        if self.equal_in_order and ties and self.level and (levels := self._clear_levels(self.level)):
+            ties = split_by_level(ties, self.level, median(levels))
         for tied, deliveries in ties.items():
             self._settle(tied, deliveries)
         self._doubt_look_alikes(scores)
@@ -68,6 +73,15 @@ class ContentMatcher:
                         replace(claim, method="content", margin=margin, doubt=doubt)
                     )
                     self.ledger.suspect([slot], _soft_suspect(claim.image, cause))
+
+    def _clear_levels(self, level: Level) -> list[float]:
+        """The levels of the images whose shape alone named their beam."""
+        return [
+            level(slot.beam, [claim.image])
+            for slot, claims in self.ledger.claims.items()
+            for claim in claims
+            if claim.margin and self.similarity(slot.beam, claim.image) >= WHOLE_SIMILARITY
+        ]
 
     def _scores(self, image: StoredImage, slots: Sequence[Slot]) -> Scores:
         """A beam that cannot be predicted drops out. If all do, the cause is raised."""
@@ -121,14 +135,11 @@ class ContentMatcher:
         return ()
 
     def _settle(self, tied: tuple[Slot, ...], deliveries: list[Parts]) -> None:
-        """Equal apertures go in order of time where asked, if that order leaves no choice that matters."""
-        times = {parts[-1].acquisition.taken_at for parts in deliveries}
-        ordered = len(times - {None}) == len(deliveries) and len({slot.plan for slot in tied}) == 1
-        interchangeable = len({(slot.beam.meterset_mu, slot.beam.gantry_deg[0]) for slot in tied}) == 1
-        if self.equal_in_order and (interchangeable or (ordered and len(deliveries) == len(tied))):
-            for index, parts in enumerate(deliveries):
-                slot = tied[min(index, len(tied) - 1)]
-                self._claim(slot, parts, 0.0, "it was matched in order of time among equal apertures")
+        if self.equal_in_order and (shared := list(in_order(tied, deliveries))):
+            for slot, parts in shared:
+                self._claim(
+                    slot, parts, 0.0, "among equal apertures, its level and order in time chose the beam"
+                )
             return
         reason = f"it looks equally like {' and '.join(map(str, tied))}: {_PAIR_IT}"
         for parts in deliveries:

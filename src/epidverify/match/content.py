@@ -60,11 +60,21 @@ class ContentSimilarity:
 
     def together(self, beam: Beam, images: Sequence[StoredImage]) -> float:
         """The similarity of the images' sum."""
+        return _score(*self._pair(beam, images), self._absolute)
+
+    def level(self, beam: Beam, images: Sequence[StoredImage]) -> float:
+        """The images' dose in the field over the predicted."""
+        predicted, measured = self._pair(beam, images)
+        field = predicted.lit & measured.known
+        planned = float(predicted.values[field].sum())
+        return float(measured.values[field].sum()) / planned if planned > 0 else 0.0
+
+    def _pair(self, beam: Beam, images: Sequence[StoredImage]) -> tuple[_Thumbnail, _Thumbnail]:
         parts = [self._thumbnail(image) for image in images]
         if beam not in self._beams:
             self._beams[beam] = _thumbnail_of(self._predict(beam))
         total = reduce(lambda a, b: _Thumbnail(a.values + b.values, a.known & b.known, a.lit | b.lit), parts)
-        return _score(self._beams[beam], total, self._absolute)
+        return self._beams[beam], total
 
     def _thumbnail(self, image: StoredImage) -> _Thumbnail:
         if image not in self._images:

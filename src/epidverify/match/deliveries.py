@@ -38,6 +38,9 @@ def make_up(beam: Beam, parts: Parts, together: Together | None) -> bool:
     facts = [part.acquisition for part in parts]
     if not all(_one_session(a, b) and _same_place(a, b) for a, b in pairwise(facts)):
         return False
+    # One image exported in two encodings escapes the search for copies, and must not be added to itself.
+    if len({(part.uid, part.taken_at, part.meterset_mu) for part in facts}) < len(facts):
+        return False
     metersets = [part.meterset_mu for part in facts if part.meterset_mu is not None]
     if len(metersets) == len(parts):
         planned, tolerance = beam.meterset_mu, max(1.0, 0.01 * beam.meterset_mu)

@@ -30,10 +30,11 @@ def match_images(
 
     `similarity` runs from 0 to 1, and is called only where headers leave a choice. A `ContentSimilarity`
     can also tell when images without MU add up to one delivery. `pairings` gives beam numbers by file name.
-    `equal_in_order`, for commissioning, settles ties by the order of time.
+    `equal_in_order`, for commissioning, settles ties by level and by the order of time.
     """
     paired = _paired_numbers([*map(name_of, images), *(problem.name for problem in problems)], pairings)
-    together = similarity.together if isinstance(similarity, ContentSimilarity) else None
+    content = similarity if isinstance(similarity, ContentSimilarity) else None
+    together, level = (content.together, content.level) if content else (None, None)
     ledger = Ledger()
     undecided = {}
     for image in images:
@@ -43,7 +44,7 @@ def match_images(
         for image, candidates in undecided.items():
             ledger.reject(image, "its header names no beam: pair it with its beam", candidates)
     else:
-        matcher = ContentMatcher(ledger, similarity, together, equal_in_order)
+        matcher = ContentMatcher(ledger, similarity, together, level, equal_in_order)
         matcher.match(undecided)
         matcher.recheck_shared_numbers()
     for problem in problems:
