@@ -1,4 +1,7 @@
-"""The generic models against public beam data, as Markdown tables: python benchmarks/beam_data.py DATA_FOLDER"""
+"""The generic models against public beam data, as Markdown tables.
+
+python benchmarks/beam_data.py DATA_FOLDER
+"""
 
 import sys
 from pathlib import Path

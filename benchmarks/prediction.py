@@ -36,9 +36,7 @@ def every_plan(folder):
         peaks = [predict_dose(beam, generic_model(beam.quality, beam.layers)).gy.max() for beam in plan.beams]
         refused = sum(not beam.skipped for beam in plan.excluded)
         head = head_of(plan.beams[0].layers).name
-        print(
-            f"{path.name}: {head}, {len(peaks)} beams, peaks {min(peaks):.2f} to {max(peaks):.2f} Gy, {refused} refused"
-        )
+        print(f"{path.name}: {head}, {len(peaks)} beams, peak {max(peaks):.2f} Gy, {refused} refused")
     for path in sorted(folder.glob("unsupported/*.dcm")):
         try:
             plan = read_plan(path)
@@ -57,17 +55,16 @@ def against_pymedphys(beam):
     layer = beam.layers[0]
     # pymedphys has no jaws along the leaves' travel, and no collimator angle.
     beam = replace(beam, jaws_x_mm=None, collimator_deg=np.zeros_like(beam.collimator_deg))
+    # It gives each row to the nearest leaf centre, which is wrong where leaves change width: so split them.
+    widths_mm = np.diff(layer.boundaries_mm)
+    parts = np.round(widths_mm / widths_mm.min()).astype(int)
+    leaves_mm = np.repeat(np.stack([-layer.bank1_mm, layer.bank2_mm], axis=-1), parts, axis=1)
     options = {
-        "leaf_pair_widths": tuple(np.diff(layer.boundaries_mm)),
+        "leaf_pair_widths": (widths_mm.min(),) * parts.sum(),
         "max_leaf_gap": 420,
         "grid_resolution": 1,
     }
-    theirs = metersetmap.calculate(
-        beam.cumulative_mu,
-        np.stack([-layer.bank1_mm, layer.bank2_mm], axis=-1),
-        beam.jaws_y_mm * [-1, 1],
-        **options,
-    )
+    theirs = metersetmap.calculate(beam.cumulative_mu, leaves_mm, beam.jaws_y_mm * [-1, 1], **options)
     axes = metersetmap.grid(**options)
     grid = Grid(axes["mlc"][0], axes["jaw"][0], 1, 1, len(axes["mlc"]), len(axes["jaw"]))
     ours = predict_fluence(beam, ideal_model(beside_transmission=0), grid).mu
@@ -87,9 +84,7 @@ def timings(folder):
     for path in sorted(folder.glob("*.dcm")):
         for arc in [beam for beam in read_plan(path).beams if len(beam.cumulative_mu) == 178][:1]:
             once, tenfold = seconds(arc), seconds(at_moments(arc, np.linspace(0, 177, 1780)))
-            print(
-                f"{path.name}: 178 control points {once:.3f} s, 1780 {tenfold:.3f} s ({tenfold / once:.1f} times)"
-            )
+            print(f"{path.name}: 178 control points in {once:.3f} s, 1780 in {tenfold:.3f} s")
 
 
 def main(data):

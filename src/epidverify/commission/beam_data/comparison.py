@@ -9,7 +9,7 @@ from epidverify.commission.beam_data.tank import Tank, normalised
 from epidverify.core.arrays import Floats
 from epidverify.core.plan import LeafLayer
 from epidverify.core.quality import BeamQuality
-from epidverify.formats.beam_data import BeamData, DepthDose, Outputs, Profile
+from epidverify.formats.beam_data import BeamData, DepthDose, OpenField, Outputs, Profile
 from epidverify.machine.beam import DEPTH_MM, BeamModel
 
 FIELD_PERCENT, PENUMBRA_MM, TAIL_PERCENT = 2.0, 2.0, 3.0
@@ -74,6 +74,10 @@ class OutputComparison:
     modelled: float
 
     @property
+    def field(self) -> OpenField:
+        return self.series.fields[self.index]
+
+    @property
     def absolute(self) -> bool:
         return self.series.gy_per_mu is not None
 
@@ -83,11 +87,10 @@ class OutputComparison:
 
     @property
     def passed(self) -> bool:
-        field = self.series.fields[self.index]
-        return abs(self.percent) <= (SMALL_OUTPUT_PERCENT if field.is_small else OUTPUT_PERCENT)
+        return abs(self.percent) <= (SMALL_OUTPUT_PERCENT if self.field.is_small else OUTPUT_PERCENT)
 
     def __str__(self) -> str:
-        return f"{self.series.fields[self.index]} output, {self.series.depth_mm:g} mm deep"
+        return f"{self.field} output, {self.series.depth_mm:g} mm deep"
 
 
 @dataclass(frozen=True, eq=False)

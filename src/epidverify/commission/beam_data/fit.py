@@ -15,6 +15,7 @@ from epidverify.core.errors import InputError
 from epidverify.core.plan import LeafLayer
 from epidverify.core.progress import Progress, silent
 from epidverify.core.quality import BeamQuality
+from epidverify.core.source import SourceFile
 from epidverify.formats.beam_data import BeamData, DepthDose, Outputs, Profile
 from epidverify.machine.beam import DEPTH_MM, BeamModel
 from epidverify.predict.dose import reference_gy_per_mu, with_reference_dose
@@ -51,7 +52,7 @@ class BeamDataFit:
     values: tuple[FittedValue, ...]
     off_axis_reach_mm: float
     fitted_on: BeamData
-    unknown_radius_mm: float
+    sources: tuple[SourceFile, ...]
 
     @property
     def warnings(self) -> list[str]:
@@ -94,7 +95,7 @@ def fit_beam_data(
     )
     comparisons = compare(data, model, quality, layers, radius_mm)
     progress(task, _ROUNDS * space.size, _ROUNDS * space.size)
-    return BeamDataFit(quality, model, comparisons, values, reach_mm, chosen, radius_mm)
+    return BeamDataFit(quality, model, comparisons, values, reach_mm, chosen, tuple(data.sources))
 
 
 def _reach_mm(profile: Profile) -> float:
@@ -200,5 +201,6 @@ def _described(data: BeamData, prior: BeamModel) -> str:
     absolute = [one.calculated for one in series if one.gy_per_mu]
     gray = "the planning system's dose" if all(absolute) else "a measured reference dose"
     listed = ", ".join(f"{name}: {count}" for name, count in counts.items() if count)
-    scale = f"Gy from {gray}" if absolute else "no reference dose"
+    without = "no reference dose" if prior.dose_is_nominal else "Gy from a reference dose given apart"
+    scale = f"Gy from {gray}" if absolute else without
     return f"the clinic's beam data ({listed}; {scale}), starting from: {prior.rests_on}"

@@ -75,7 +75,9 @@ def _beam_of(stored: StoredDose, inventory: Inventory) -> tuple[Plan, Beam]:
     beams = [beam for beam in plan.beams if not facts.beam_numbers or beam.number in facts.beam_numbers]
     if len(beams) != 1:
         raise LeftOutError("it is not the dose of one photon beam: export a dose for each beam")
-    if facts.comment.lower().startswith("epidverify"):
+    with reading(facts.source.name):
+        maker = text(open_dataset(stored.file, "dose")[0], "Manufacturer")
+    if maker == "epidverify":
         raise LeftOutError("epidverify made it, not the planning system")
     return plan, beams[0]
 
