@@ -21,8 +21,8 @@ def _boundaries_mm(*runs: tuple[int, float]) -> tuple[float, ...]:
 
 _VARIAN_HEAD = Head(
     peak_energy_ratio=1.0,
-    filter_iron_mm=24.0,
-    plate_iron_mm=3.0,
+    filter_iron_mm=26.0,
+    plate_iron_mm=1.0,
     filter_distance_mm=110.0,
     horns=(1.0, 1.012, 1.027, 1.038, 1.048, 1.057, 1.065, 1.071, 1.075, 1.07, 1.05),
     fff_profile=(1.0, 0.975, 0.915, 0.845, 0.775, 0.71, 0.648, 0.592, 0.54, 0.495, 0.455, 0.42, 0.39, 0.36),
@@ -118,19 +118,29 @@ _CLINAC = VirtualLinac(
     has_array=True,
 )
 
+# Its leaves, profiles, spot and glare come from tools/calibrate_simulator.py.
 _TRUEBEAM = VirtualLinac(
     model="truebeam",
     seed=0,
     machine_name="SimTrueBeam",
     qualities=(_SIX_MV, _SIX_FFF),
-    head=_VARIAN_HEAD,
+    head=replace(
+        _VARIAN_HEAD,
+        horns=(1.0, 1.013, 1.029, 1.04, 1.044, 1.042, 1.049, 1.055, 1.059, 1.054, 1.035),
+        fff_profile=(1.0, 0.973, 0.907, 0.83, 0.753, 0.681, 0.622, 0.568, 0.518, 0.475, 0.437, 0.403, 0.374),
+        spot_sigma_mm=(1.01, 1.01),
+    ),
     collimator=replace(
         _CLINAC.collimator,
         boundaries_mm=_boundaries_mm((14, 5.0), (32, 2.5), (14, 5.0)),
-        leaf_height_mm=53.0,
-        tip_radius_mm=160.0,
-        tip_offset_mm=0.0,
+        leaf_height_mm=54.2,
+        tip_radius_mm=108.0,
+        tip_offset_mm=-0.335,
         overlap_mm=0.8,
+        overlap_fill=0.746,
+        leaf_scatter=0.0022,
+        leakage_beside_leaves=0.0006,
+        unshielded_share=0.4,
     ),
     panel=Panel(
         type=PanelType(1190, 1190, 0.336, "CU"),
@@ -138,7 +148,7 @@ _TRUEBEAM = VirtualLinac(
         sid_mm=1000.0,
         slab="panel",
         signal_per_mu=0.01,
-        glare=((0.6, 0.15), (8.0, 0.01), (50.0, 0.01)),
+        glare=((0.6, 0.274), (8.0, 0.037), (50.0, 0.059)),
         arm_backscatter=0.0,
         ghosting=0.0175,
         offset_mm=(-0.3, 1.75),

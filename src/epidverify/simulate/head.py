@@ -6,18 +6,19 @@ from collections.abc import Callable
 import numpy as np
 from scipy import ndimage, special
 
-from epidverify.core.arrays import Floats
+from epidverify.core.arrays import Floats, Mask
 from epidverify.core.grid import Box, Grid
 from epidverify.core.plan import Beam
 from epidverify.core.quality import BeamQuality
 from epidverify.simulate.detector import Incident, binned
 from epidverify.simulate.parts import BINNING, COARSE, FINE, SAD_MM, Collimator, Head
 from epidverify.simulate.rays import Moves, cut_strips, trace
-from epidverify.simulate.spectrum import GROUPS, Spectrum
+from epidverify.simulate.spectrum import CONE_RADIUS_MM, GROUPS, Spectrum
 
 _WIDEST_MM = 200.0
 _TURN_STEP_DEG = 2.0  # a turning collimator is held still over steps of this size
 _JAW_LEAKAGE = 3e-4
+_CARRIAGE_MM = 2.0  # shielding beyond the outermost leaves
 _LEAF_SCATTER_SIGMA_MM = 70.0
 
 
@@ -59,6 +60,8 @@ class TreatmentHead:
         primary = np.zeros((len(GROUPS), *FINE.shape), np.float32)
         primary[-1] = _JAW_LEAKAGE * beam.meterset_mu
         scatter = np.zeros(COARSE.shape, np.float32)
+        span_mm = max((np.abs(b).max() for b in boundaries_mm), default=np.inf)
+        beside = span_mm + _CARRIAGE_MM < np.abs(COARSE.y_mm[:, None])
         step = np.floor((collimator_deg - collimator_deg.min()) / _TURN_STEP_DEG)
         for held in (step == value for value in np.unique(step)):
             turn = math.radians(np.average(collimator_deg[held], weights=moves.mu[held]))
@@ -74,7 +77,8 @@ class TreatmentHead:
             rays = self._blurred(trace(part, strips, grid))
             passed = np.zeros(FINE.shape, np.float32)
             passed[place] = rays[1]
-            scatter += _turned(self._scatter(binned(passed), part, opening), COARSE, to_gantry, COARSE)
+            stray = self._scatter(binned(passed), part, opening, beside)
+            scatter += _turned(stray, COARSE, to_gantry, COARSE)
             box = opening.grown(6.0)
             x_mm, y_mm = to_gantry @ [
                 [box.x_min_mm, box.x_max_mm] * 2,
@@ -148,14 +152,17 @@ class TreatmentHead:
         seen_mm = np.clip(edges_mm, on_filter(low_mm, jaw_mm), on_filter(max(low_mm, high_mm), jaw_mm))
         return np.asarray(np.diff(special.ndtr(seen_mm / sigma_mm)), np.float32)
 
-    def _scatter(self, passed: Floats, moves: Moves, opening: Box) -> Floats:
-        """Photons from the filter that get through the aperture, and photons scattered by the leaves."""
+    def _scatter(self, passed: Floats, moves: Moves, opening: Box, beside: Mask) -> Floats:
+        """Photons from the filter, from the leaves, and through the jaws in the rows `beside` the MLC."""
         collimator = self._collimator
         jaws_mm = moves.jaws_mm.mean(axis=1)
         x, y = (np.diff(np.clip(COARSE.x_edges_mm, jaws_mm[:, [j]], jaws_mm[:, [j + 1]])) for j in (0, 2))
         blocked = (y.T * moves.mu) @ x / COARSE.dx_mm**2 - passed
         spread = np.diff(special.ndtr((COARSE.x_edges_mm - COARSE.x_mm[:, None]) / _LEAF_SCATTER_SIGMA_MM))
         scatter = collimator.leaf_scatter * (spread @ blocked @ spread.T)
+        in_cone = np.hypot(COARSE.x_mm, COARSE.y_mm[:, None]) < CONE_RADIUS_MM
+        scatter += collimator.leakage_beside_leaves * moves.mu.sum() * (beside & in_cone)
+        passed = np.maximum(passed, collimator.unshielded_share * moves.mu.sum() * beside)
         for sigma_mm, share in self._head.scatter_sources:
             along = self._view(sigma_mm, collimator.x_jaw_distance_mm, opening.x_min_mm, opening.x_max_mm)
             across = self._view(sigma_mm, collimator.y_jaw_distance_mm, opening.y_min_mm, opening.y_max_mm)

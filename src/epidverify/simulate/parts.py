@@ -44,6 +44,8 @@ class Collimator:
     leaf_scatter: float  # share of the blocked beam that is scattered onward
     x_jaw_distance_mm: float | None
     y_jaw_distance_mm: float
+    leakage_beside_leaves: float = 0.002  # through the jaws, where no leaf adds its shielding
+    unshielded_share: float = 0.5  # of the filter's scatter that passes beside the outermost leaves
     jaw_offset_mm: float = 0.0  # outward
 
 

@@ -161,7 +161,8 @@ def _trace(
             cut = (low < max(y1) and y1[0] != y1[1]) or (high > min(y2) and y2[0] != y2[1])
             travel = 0.0
             for jaw in range(4 if cut else 2):
-                travel = max(travel, abs(jaws[spell, 1, jaw] - jaws[spell, 0, jaw]))
+                # A Y jaw needs finer steps: the strips that it uncovers can be under a millimetre wide.
+                travel = max(travel, abs(jaws[spell, 1, jaw] - jaws[spell, 0, jaw]) * (1 if jaw < 2 else 4))
             for member in range(members):
                 pair = pairs[strip, member]
                 travel = max(travel, abs(bank1[spell, 1, pair] - bank1[spell, 0, pair]))

@@ -77,7 +77,7 @@ def step_and_shoot(fluence: Floats, segments: int, shrink: float, random: np.ran
 
 def sliding_window(fluence: Floats, points: int) -> Sequenced:
     """One sweep toward +x (Spirou and Chui 1994), with every pair starting and ending together."""
-    rise = np.diff(fluence, axis=1, prepend=0, append=0)
+    rise = np.diff(fluence, axis=1, prepend=0)
     covered_mu, opened_mu = np.maximum(rise, 0).cumsum(axis=1), np.maximum(-rise, 0).cumsum(axis=1)
     in_use = fluence.any(axis=1)
     first = (fluence > 0).argmax(axis=1)
@@ -86,10 +86,12 @@ def sliding_window(fluence: Floats, points: int) -> Sequenced:
     cumulative_mu = np.linspace(0, total_mu, points)
     banks_mm = np.zeros((2, points, len(fluence)))
     for pair in np.flatnonzero(in_use):
-        edges = slice(first[pair], last[pair] + 1)
-        travel_mu = np.linspace(0, total_mu - covered_mu[pair, -1], last[pair] - first[pair] + 1)
+        columns = slice(first[pair], last[pair])
+        x_mm = np.concatenate([X_EDGES_MM[[columns.start]], X_MM[columns], X_EDGES_MM[[columns.stop]]])
+        travel_mu = (x_mm - x_mm[0]) / np.ptp(x_mm) * (total_mu - covered_mu[pair, -1])
         for bank_mm, waited_mu in zip(banks_mm, (covered_mu, opened_mu), strict=True):
-            bank_mm[:, pair] = np.interp(cumulative_mu, waited_mu[pair, edges] + travel_mu, X_EDGES_MM[edges])
+            arrival_mu = np.pad(waited_mu[pair, columns], 1, mode="edge") + travel_mu
+            bank_mm[:, pair] = np.interp(cumulative_mu, arrival_mu, x_mm)
     return Sequenced(cumulative_mu, banks_mm[0], banks_mm[1], np.tile(in_use, (points, 1)))
 
 

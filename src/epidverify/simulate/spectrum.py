@@ -19,7 +19,7 @@ GROUPS = (slice(0, 3), slice(3, 5), slice(5, None))  # to 0.35 MeV, to 1 MeV, an
 RADII_MM = np.arange(0.0, 366.0)
 _TARGET_TUNGSTEN_MM = 0.9
 _FILTER_RADIUS_MM = 260.0
-_CONE_RADIUS_MM = 246.0  # the primary collimator's shadow
+CONE_RADIUS_MM = 246.0  # the primary collimator's shadow
 
 
 def _rows(name: str) -> list[list[str]]:
@@ -84,7 +84,7 @@ class Spectrum:
         knots, radii_mm = (head.fff_profile, RADII_MM * scale) if quality.fff else (head.horns, RADII_MM)
         knots_mm = 25.0 * np.arange(-len(knots) + 1, len(knots))
         profile = PchipInterpolator(knots_mm, knots[:0:-1] + knots)(np.minimum(radii_mm, knots_mm[-1]))
-        profile *= 0.002 + 0.998 / (1 + np.exp((RADII_MM - _CONE_RADIUS_MM) / 4))
+        profile *= 0.002 + 0.998 / (1 + np.exp((RADII_MM - CONE_RADIUS_MM) / 4))
         scatter = _bremsstrahlung(0.75 * peak_mev, iron_mm[:1] / 2)[0]
         return cls(profile[:, None] * _bremsstrahlung(peak_mev, iron_mm), scatter)
 
