@@ -6,16 +6,19 @@ from pathlib import Path
 
 from epidverify.api.inputs import find_inputs
 from epidverify.commission import update
+from epidverify.commission.beam_data import BeamDataFit, stage
 from epidverify.commission.images.fit import ImageFit, fit_images
 from epidverify.commission.images.pairing import Pairing, Unused, pair_images
 from epidverify.core.errors import InputError
 from epidverify.core.progress import Progress, silent
 from epidverify.core.quality import BeamQuality
+from epidverify.formats.beam_data import BeamData, DoseSetup, find_beam_data
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.machine.folder import MACHINE_FILE, load_machine, save_machine
 from epidverify.machine.machine import Machine
 from epidverify.predict.dose import ISOCENTRE_PLANE, Phantom
 from epidverify.report.commissioning import commissioning_page
+from epidverify.report.commissioning_beam_data import beam_data_page
 
 MOST_IMAGES = 120
 
@@ -28,6 +31,7 @@ class CommissionOptions:
     pairings: Mapping[str, int] = field(default_factory=dict)
     reference_gy: float | None = None
     phantom: Phantom = ISOCENTRE_PLANE
+    dose_setup: DoseSetup = field(default_factory=DoseSetup)
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Commissioning:
     image_fits: Mapping[BeamQuality, ImageFit]
     unused: tuple[Unused, ...]
     reports: tuple[Path, ...]
+    beam_data_fits: Mapping[BeamQuality, BeamDataFit] = field(default_factory=dict)
+    beam_data_notes: tuple[str, ...] = ()
 
 
 def commission(
@@ -52,12 +58,21 @@ def commission(
         raise InputError(f"{len(inventory.images)} images: commissioning takes at most {MOST_IMAGES} at once")
     progress("Matching images with beams", 0, 1)
     pairing = pair_images(inventory, options.pairings)
-    _check_usable(pairing, paths, options)
+    data = find_beam_data(paths, inventory, options.read.quality, options.dose_setup)
+    _check_usable(pairing, data, paths, options)
     pairs = [pair for each in pairing.by_quality.values() for pair in each]
     names = [name for pair in pairs for name in (pair.image.acquisition.machine_name, pair.beam.machine_name)]
+    names += [beam.machine_name for plan in inventory.plans for beam in plan.beams]
     machine = existing or update.new_machine(next(filter(None, names), out.resolve().name))
     machine = update.with_hardware(machine, [beam for plan in inventory.plans for beam in plan.beams], pairs)
-    fits, reports = {}, {}
+    stage.check_can_add(machine, data, pairing.by_quality, options.reference_gy is not None)
+    reference = None if options.reference_gy is None else (options.reference_gy / 100, options.phantom)
+    data_fits, fits, reports = {}, {}, {}
+    for quality in data.qualities:
+        data_fit = data_fits[quality] = stage.fit_for_machine(machine, data, quality, reference, progress)
+        hashes = [source.sha256 for source in data_fit.sources]
+        machine = update.with_quality(machine, quality, data_fit.model, None, hashes)
+        reports[f"beam-data-{quality}.html"] = beam_data_page(machine.name, data_fit, data.notes).encode()
     for quality, own_pairs in pairing.by_quality.items():
         prior = update.prior_beam(machine, quality)
         if options.reference_gy is not None:
@@ -65,21 +80,28 @@ def commission(
         fit = fits[quality] = fit_images(own_pairs, quality, prior, update.prior_offset(machine), progress)
         sources = [plan.source for plan in inventory.plans] + [p.image.acquisition.source for p in own_pairs]
         hashes = [source.sha256 for source in sources]
+        hashes += machine.qualities[str(quality)].input_sha256 if prior.from_beam_data else ()
         machine = update.with_quality(machine, quality, fit.beam, fit.calibration, hashes)
         progress("Writing the report", 0, 1)
         page = commissioning_page(machine, quality, fit, pairing.unused)
         reports[f"commissioning-{quality}.html"] = page.encode()
     save_machine(machine, out, reports)
-    return Commissioning(machine, fits, tuple(pairing.unused), tuple(out / name for name in reports))
+    written = tuple(out / name for name in reports)
+    return Commissioning(machine, fits, tuple(pairing.unused), written, data_fits, data.notes)
 
 
-def _check_usable(pairing: Pairing, paths: Sequence[Path], options: CommissionOptions) -> None:
+def _check_usable(
+    pairing: Pairing, data: BeamData, paths: Sequence[Path], options: CommissionOptions
+) -> None:
     if not pairing.by_quality and pairing.unused:
         raise InputError(f"no image can be used. {pairing.unused[0].file}: {pairing.unused[0].reason}")
-    if not pairing.by_quality:
-        raise InputError(f"{', '.join(map(str, paths))}: there is no portal image to commission from")
-    if options.reference_gy is not None and len(pairing.by_quality) > 1:
-        qualities = ", ".join(map(str, pairing.by_quality))
+    if not pairing.by_quality and not data:
+        cause = f". {data.notes[0]}" if data.notes else ""
+        places = ", ".join(map(str, paths))
+        raise InputError(f"{places}: there is no portal image or beam data to commission from{cause}")
+    found = dict.fromkeys([*pairing.by_quality, *data.qualities])
+    if options.reference_gy is not None and len(found) > 1:
+        qualities = ", ".join(map(str, found))
         raise InputError(
             f"--reference-dose is for one quality, but the files hold {qualities}: give each alone"
         )

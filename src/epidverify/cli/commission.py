@@ -13,9 +13,11 @@ from epidverify.cli.common import out as console
 from epidverify.cli.output import plain, say
 
 if TYPE_CHECKING:
+    from epidverify.api.commission import Commissioning
     from epidverify.commission.images.fit import ImageFit
 
 _REFERENCE = "Measured reference dose"
+_DOSES = "RT Doses of open fields"
 
 
 def commission(
@@ -34,6 +36,16 @@ def commission(
             min=700, max=1200, help="Its SSD in mm (default: at the isocentre).", rich_help_panel=_REFERENCE
         ),
     ] = None,
+    ssd: Annotated[
+        float | None,
+        typer.Option(
+            min=600, max=1500, help="Their SSD in mm, if the plan has none.", rich_help_panel=_DOSES
+        ),
+    ] = None,
+    depth: Annotated[
+        float | None,
+        typer.Option(min=10, max=300, help="Or, for single planes, their depth.", rich_help_panel=_DOSES),
+    ] = None,
     quality: shared.Quality = None,
     scale_factor: shared.ScaleFactor = None,
     scale_factors: shared.ScaleFactors = None,
@@ -41,8 +53,9 @@ def commission(
     unity_centre: shared.UnityCentre = None,
     pairings: shared.Pairings = None,
 ) -> None:
-    """Fit a machine from open fields, and from plans with their images."""
+    """Fit a machine from open fields, plans with their images, and beam data."""
     from epidverify.api import commission as api
+    from epidverify.formats.beam_data import DoseSetup
     from epidverify.predict.dose import Phantom
 
     with clear_errors():
@@ -51,9 +64,11 @@ def commission(
             pairings=shared.pairings_from(pairings),
             reference_gy=reference_dose,
             phantom=Phantom(reference_depth, reference_ssd),
+            dose_setup=DoseSetup(ssd, depth),
         )
         with shown_progress() as progress:
             done = api.commission(paths, out, options, progress)
+    _show_beam_data(done)
     for fitted_quality, fit in done.image_fits.items():
         say(f"{done.machine.name}, {fitted_quality}", "bold")
         _show_fit(fit)
@@ -61,6 +76,19 @@ def commission(
         say(f"Not used: {unused.file}: {unused.reason}")
     for path in (out, *done.reports):
         say(f"Wrote {path}")
+
+
+def _show_beam_data(done: "Commissioning") -> None:
+    for quality, fit in done.beam_data_fits.items():
+        count = len(fit.comparisons)
+        say(f"{done.machine.name}, {quality}, beam data", "bold")
+        say(f"{count - len(fit.comparisons.misfits)} of {count} comparisons are within tolerance.")
+        for warning in fit.warnings:
+            say(warning)
+    if done.beam_data_fits and done.machine.mlc is None:
+        say("No plan showed the MLC, so its leaves are of no particular make: add any plan of this linac.")
+    for note in done.beam_data_notes if done.beam_data_fits else ():
+        say(note)
 
 
 def _show_fit(fit: "ImageFit") -> None:

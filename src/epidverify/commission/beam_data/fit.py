@@ -59,12 +59,9 @@ class BeamDataFit:
         lines = []
         if misfits := self.comparisons.misfits:
             more = f"; and {len(misfits) - 5} more" if len(misfits) > 5 else ""
-            lines.append(
-                f"{self.quality}: {len(misfits)} of {len(self.comparisons)} comparisons with the beam data "
-                f"are out of tolerance: {'; '.join(misfits[:5])}{more}"
-            )
+            lines.append(f"Out of tolerance: {'; '.join(misfits[:5])}{more}")
         if self.model.dose_is_nominal:
-            lines.append(f"{self.quality}: the beam data has no reference dose, so doses in Gy are nominal")
+            lines.append("The beam data has no reference dose, so Gy are nominal.")
         return lines
 
 

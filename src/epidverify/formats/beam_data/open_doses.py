@@ -148,6 +148,7 @@ def _measurements(
             f"not {setup.depth_mm:g} mm: check --ssd and --depth"
         )
     found: list[Measurement] = []
+    along_axis = None if plane else _depth_dose(stored, isocentre_mm, surface_mm)
     for cut in [plane.cut] if plane else [Cut("y", surface_mm + mm) for mm in _VOLUME_DEPTHS_MM]:
         dose = dose_of_one_delivery(plane or stored.load(cut), plan, beam)
         depth_mm, dose = round(cut.position_mm - surface_mm, 1), dose.shifted(*-isocentre_mm[[0, 2]])
@@ -158,14 +159,8 @@ def _measurements(
         if len(found) == 2:
             gy_per_mu = float(np.interp(0, *along_x)) / beam.meterset_mu
             found.append(Outputs(*common, depth_mm, (field,), np.ones(1), gy_per_mu, calculated=True))
-    if not plane:
-        axial = stored.load(Cut("z", isocentre_mm[2])).dose.shifted(-isocentre_mm[0], -surface_mm)
-        depths_mm, values = _column(axial, 0)
-        _check_surface(depths_mm, values)
-        # The last 30 mm of a phantom lack backscatter.
-        deep = depths_mm < depths_mm[-1] - 30
-        if depths_mm[deep].max(initial=0) >= 100:
-            found.append(DepthDose(source, beam.quality, ssd_mm, field, depths_mm[deep], values[deep]))
+    if along_axis and along_axis[0].max(initial=0) >= 100:
+        found.append(DepthDose(source, beam.quality, ssd_mm, field, *along_axis))
     return found
 
 
@@ -177,10 +172,15 @@ def _stated_ssd_mm(setup: DoseSetup, plane_distance_mm: float | None) -> float:
     raise BrokenError("its plan does not state the distance from the source to the phantom: give --ssd")
 
 
-def _check_surface(depths_mm: Floats, values: Floats) -> None:
-    """A wrong SSD would put the whole model's scale off."""
+def _depth_dose(stored: StoredDose, isocentre_mm: Floats, surface_mm: float) -> tuple[Floats, Floats]:
+    axial = stored.load(Cut("z", isocentre_mm[2])).dose.shifted(-isocentre_mm[0], -surface_mm)
+    depths_mm, values = _column(axial, 0)
+    # A wrong SSD would put the whole model's scale off.
     if not 5 <= (peak_mm := depths_mm[values.argmax()]) <= 45:
         raise BrokenError(f"at this SSD the dose would peak {peak_mm:.0f} mm deep: check the SSD")
+    # The last 30 mm of a phantom lack backscatter.
+    kept = depths_mm < depths_mm[-1] - 30
+    return depths_mm[kept], values[kept]
 
 
 def _row(dose: Dose, y_mm: float) -> tuple[Floats, Floats]:

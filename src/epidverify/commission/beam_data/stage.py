@@ -1,0 +1,51 @@
+"""Beam data's place in commissioning: it comes first, and the fit to images starts from its model."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from epidverify.commission import update
+from epidverify.commission.beam_data.fit import BeamDataFit, fit_beam_data
+from epidverify.core.errors import InputError
+from epidverify.core.progress import Progress
+from epidverify.core.quality import BeamQuality
+from epidverify.formats.beam_data import BeamData, Outputs
+from epidverify.machine.machine import Machine
+from epidverify.predict.dose import Phantom, reference_gy_per_mu, with_reference_dose
+from epidverify.predict.generic import generic_model
+
+
+def check_can_add(machine: Machine, data: BeamData, imaged: Collection[BeamQuality], has_dose: bool) -> None:
+    """`imaged` are the qualities whose images are fitted too. `has_dose` is true if an option gives Gy."""
+    for quality in data.qualities:
+        stored = machine.qualities.get(str(quality))
+        # The panel's calibration makes up for whatever the beam model had wrong, so they change together.
+        if stored and stored.calibration and quality not in imaged:
+            raise InputError(
+                f"{data.of(quality).sources[0].name}: the panel's calibration for {quality} would not suit a "
+                "new beam model: give the commissioning images again, together with the beam data"
+            )
+    for series in data.every(Outputs):
+        if has_dose and series.gy_per_mu:
+            raise InputError(f"{series.source.name}: it has a reference dose, so leave out --reference-dose")
+
+
+def fit_for_machine(
+    machine: Machine,
+    data: BeamData,
+    quality: BeamQuality,
+    reference: tuple[float, Phantom] | None,
+    progress: Progress,
+) -> BeamDataFit:
+    """`reference` is a dose in Gy/MU that the user gave apart from the data.
+
+    New beam data replaces the old, but an earlier reference dose stays until another is given.
+    """
+    layers, stored = update.layers_of(machine), machine.qualities.get(str(quality))
+    prior = generic_model(quality, layers)
+    has_own_dose = any(series.gy_per_mu for series in data.of(quality).every(Outputs))
+    if reference is None and stored and not stored.beam.dose_is_nominal and not has_own_dose:
+        reference = reference_gy_per_mu(stored.beam), Phantom()
+    if reference:
+        prior = update.with_measured_dose(prior, *reference)
+    fit = fit_beam_data(data, quality, prior, layers, progress)
+    return replace(fit, model=with_reference_dose(fit.model, *reference)) if reference else fit
