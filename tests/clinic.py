@@ -4,8 +4,12 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
+import pydicom
 from builders import SIX_MV, make_beam
+from typer.testing import CliRunner
 
+from epidverify.api.verify import VerifyOptions, verify
+from epidverify.cli.main import app
 from epidverify.core.grid import Grid
 from epidverify.core.image import Acquisition, PanelType, PortalImage
 from epidverify.core.plan import Patient, Plan
@@ -26,6 +30,18 @@ MORNING = datetime(2025, 3, 4, 8, 0)
 _numbers = count(1)
 
 
+def edit_dicom(path, change):
+    """`change(dataset)` edits the file in place."""
+    dataset = pydicom.dcmread(path)
+    change(dataset)
+    dataset.save_as(path)
+
+
+def run(*words):
+    """The command line, in this process. A traceback fails the test."""
+    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+
+
 def new_uid():
     return f"2.25.{next(_numbers)}"
 
@@ -33,11 +49,11 @@ def new_uid():
 class Clinic:
     """Saves its machine in `folder`. The panel is 280 mm wide and 260 mm high at the isocentre."""
 
-    def __init__(self, folder, elekta=False, offset_mm=(0.0, 0.0)):
+    def __init__(self, folder, elekta=False, offset_mm=(0.0, 0.0), beam_model=None):
         self.sid_mm, self.offset_mm = (1600.0 if elekta else 1000.0), offset_mm
         self.panel = PanelType(260, 280, self.sid_mm / 1000, "elekta-counts" if elekta else "CU")
         self.pixels = Grid(-139.5, -129.5, 1, 1, 280, 260)
-        self.beam_model = generic_model(SIX_MV, make_beam((0, 1)).layers)
+        self.beam_model = beam_model or generic_model(SIX_MV, make_beam((0, 1)).layers)
         self.panel_model = PanelModel(
             signal_per_mu=0.01,
             kernel_sigmas_mm=(3.0, 20.0),
@@ -59,10 +75,15 @@ class Clinic:
         self.folder = folder
         save_machine(self.machine, folder)
 
-    def plan(self, folder, beams, label="Plan", patient=PATIENT, excluded=(), name="plan.dcm"):
+    def verify(self, folder, out=None, **options):
+        """The one result for the folder."""
+        (result,) = verify([folder], self.folder, out, VerifyOptions(**options))
+        return result
+
+    def plan(self, folder, beams, label="Plan", patient=PATIENT, name="plan.dcm"):
         """Write a plan, and return it."""
         folder.mkdir(parents=True, exist_ok=True)
-        plan = Plan(SourceFile(name), new_uid(), label, patient, new_uid(), tuple(beams), tuple(excluded))
+        plan = Plan(SourceFile(name), new_uid(), label, patient, new_uid(), tuple(beams))
         write_plan(folder / name, plan)
         return plan
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
+from epidverify.core.errors import InputError
 from epidverify.core.progress import Progress, silent
 from epidverify.formats.discovery import Inventory, discover
 from epidverify.formats.files import InputFile
@@ -54,7 +55,7 @@ def find_inputs(
     Unless the options hold a table of scale factors, each `scale-factors.csv` serves the images beside it.
     """
     inventory = discover(paths, options, progress)
-    factors = {}
+    factors: dict[str, float] = {}
     for file in () if options.scale_factors else inventory.strays:
         place = PurePosixPath(file.name.replace("\\", "/"))
         if place.name.casefold() == SCALE_TABLE_NAME:
@@ -63,3 +64,9 @@ def find_inputs(
         return inventory, options
     options = replace(options, scale_factors=factors)
     return discover(paths, options, progress), options
+
+
+def no_plan_error(paths: Sequence[Path], inventory: Inventory) -> InputError:
+    if damaged := [problem for problem in inventory.problems if problem.kind in ("plan", "unknown")]:
+        return InputError(str(damaged[0]))
+    return InputError(f"{', '.join(map(str, paths))}: there is no RT Plan: export the plan too")

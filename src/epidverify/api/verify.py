@@ -4,11 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from epidverify.api.inputs import find_inputs
+from epidverify.api.inputs import find_inputs, no_plan_error
 from epidverify.core.criteria import GammaCriteria
-from epidverify.core.errors import InputError
 from epidverify.core.progress import Progress, silent
-from epidverify.formats.discovery import Inventory
 from epidverify.formats.options import NO_OPTIONS, ReadOptions, entry_for
 from epidverify.machine.folder import load_machine
 from epidverify.report.folder import ReportFolder
@@ -47,7 +45,7 @@ def verify(
         inventory, read = find_inputs(paths, options.read, progress)
         unreadable = [problem for problem in inventory.problems if problem.kind == "plan"]
         if not inventory.plans and not unreadable:
-            raise InputError(_why_no_plan(paths, inventory))
+            raise no_plan_error(paths, inventory)
         judge = _judge(Bench(stored.machine, read.quality, options.converter), options)
     except BaseException:
         if folder:
@@ -67,7 +65,8 @@ def verify(
     results = []
     for match in matching.plans:
         report = folder.start(match.plan) if folder else None
-        result = judge_plan(match, matching, inventory.problems, judge, report and report.draw, progress)
+        show = report.draw if report else None
+        result = judge_plan(match, matching, inventory.problems, judge, show, progress)
         result = result.model_copy(update={"machine": used, "stated_by_user": tuple(_stated(read, result))})
         if report:
             progress("Writing reports", 0, 1)
@@ -83,12 +82,6 @@ def _judge(bench: Bench, options: VerifyOptions) -> Judge:
     if options.reference_images:
         references = References(find_inputs(options.reference_images, options.read)[0], bench)
     return Judge(bench, own.model_copy(update={"gamma": gamma}), references)
-
-
-def _why_no_plan(paths: Sequence[Path], inventory: Inventory) -> str:
-    if damaged := [problem for problem in inventory.problems if problem.kind == "unknown"]:
-        return f"no RT Plan could be read: {damaged[0]}"
-    return f"{', '.join(map(str, paths))}: there is no RT Plan: export the plan beside its images"
 
 
 def _stated(read: ReadOptions, result: PlanResult) -> Iterator[str]:

@@ -5,7 +5,6 @@ from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from epidverify.core.arrays import Floats
@@ -112,7 +111,7 @@ def _draw_gamma(figure: Figure, maps: BeamMaps) -> None:
         axes.imshow(
             np.where(maps.uncovered, 1.0, np.nan), grey, origin="lower", extent=axes.images[0].get_extent()
         )
-        axes.legend(handles=[Patch(color=_UNMEASURED, label="not measured")], loc="lower right")
+        axes.set_title("Gamma (red fails, grey was not measured)")
 
 
 def _draw_histogram(axes: Axes, maps: BeamMaps) -> None:
@@ -127,7 +126,7 @@ def _draw_histogram(axes: Axes, maps: BeamMaps) -> None:
 
 
 def _draw_profile(axes: Axes, mm: Floats, predicted_gy: Floats, measured_gy: Floats, unit: str) -> None:
-    axes.plot(mm, predicted_gy, color="#1c2430", linewidth=1.2, label="predicted")
-    axes.plot(mm, measured_gy, color="#e66100", linewidth=0.9, label="measured")
+    axes.plot(mm, predicted_gy, color="#9fb0c3", linewidth=2.4, label="predicted")
+    axes.plot(mm, measured_gy, color="#b33c00", linewidth=0.8, label="measured")
     axes.set(xlim=(mm[0], mm[-1]), ylim=(0, 1.3 * np.nanmax([predicted_gy, measured_gy])), ylabel=unit)
     axes.legend(loc="upper center", ncols=2, frameon=False, borderaxespad=0.1)

@@ -1,6 +1,5 @@
 """The folder of reports. A plan's report there is always of its latest run; older ones move to `earlier/`."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from epidverify.core.errors import InputError
 from epidverify.core.plan import Plan
-from epidverify.report.text import file_stem
+from epidverify.report.text import UniqueNames, file_stem, fingerprint
 from epidverify.storage import staged_folder
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.result import BeamResult, PlanResult
@@ -59,15 +58,13 @@ class ReportFolder:
 
     def reserve(self, plans: Sequence[Plan]) -> None:
         """Name the plans' reports and set their older ones aside, so that none outlives a run that stops."""
+        names = UniqueNames()
         for plan in plans:
-            identity = hashlib.sha256(repr((plan.patient.id, plan.uid)).encode()).hexdigest()[:12]
-            stem = file_stem(_PREFIX, plan.patient.id, plan.label, identity)
+            identity = fingerprint(plan.patient.id, plan.uid)
             # The label may have changed since the last run.
             for older in {file.stem for file in self._path.glob(f"{_PREFIX}_*{identity}*")}:
                 self._set_aside(older)
-            taken = {other.casefold() for other in self._stems.values()}
-            names = (stem if index == 1 else f"{stem}_{index}" for index in count(1))
-            self._stems[plan] = next(name for name in names if name.casefold() not in taken)
+            self._stems[plan] = names.take(file_stem(_PREFIX, plan.patient.id, plan.label, identity))
 
     def start(self, plan: Plan) -> PlanReport:
         return PlanReport(self._path, self._stems[plan])

@@ -1,7 +1,9 @@
 """Users' text, made fit for a page, a terminal or a file's name."""
 
+import hashlib
 import re
 import unicodedata
+from itertools import count
 
 _LONGEST_PART = 32
 
@@ -16,3 +18,21 @@ def file_stem(prefix: str, *parts: object) -> str:
     plain = (unicodedata.normalize("NFKD", str(part)).encode("ascii", "ignore").decode() for part in parts)
     safe = (re.sub(r"[^A-Za-z0-9]+", "-", part)[:_LONGEST_PART].strip("-") for part in plain)
     return "_".join([prefix, *filter(None, safe)])
+
+
+def fingerprint(*identity: str) -> str:
+    """Tells apart, in a file's name, things whose names differ only in what `file_stem` drops."""
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
+
+
+class UniqueNames:
+    """Numbers a name that was already given out, in whatever letter case."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def take(self, stem: str) -> str:
+        names = (stem if index == 1 else f"{stem}_{index}" for index in count(1))
+        name = next(name for name in names if name.casefold() not in self._taken)
+        self._taken.add(name.casefold())
+        return name

@@ -14,7 +14,7 @@ from epidverify.core.quality import BeamQuality
 from epidverify.formats.discovery import Inventory
 from epidverify.machine.machine import Machine
 from epidverify.match import ContentSimilarity, Matching, match_images
-from epidverify.match.ledger import same_patient
+from epidverify.match.ledger import Slot, same_patient
 from epidverify.predict.dose import MARGIN_MM, field_grid, predict_dose
 from epidverify.predict.fluence import field_box
 from epidverify.verify.result import ImageFile, JudgedImage, ModelUsed
@@ -103,3 +103,14 @@ class Bench:
 
 def image_file(facts: Acquisition) -> ImageFile:
     return ImageFile(file=facts.source.name, sha256=facts.source.sha256, taken_at=facts.taken_at)
+
+
+def beams_by_image(matching: Matching) -> dict[StoredImage, Slot]:
+    """Every matched image's beam, whether or not it is of the latest delivery."""
+    return {
+        image: Slot(plan.plan, match.beam)
+        for plan in matching.plans
+        for match in plan.beams
+        for delivery in match.repeats
+        for image in delivery.images
+    }

@@ -13,7 +13,7 @@ from epidverify.core.image import StoredImage
 from epidverify.core.plan import Beam
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.discovery import Inventory
-from epidverify.verify.bench import Bench, image_file
+from epidverify.verify.bench import Bench, beams_by_image, image_file
 from epidverify.verify.header import check_headers
 from epidverify.verify.result import Drift
 from epidverify.verify.rules import rate_text
@@ -39,15 +39,11 @@ class References:
             raise InputError(f"the reference cannot be used: {unusable[0]}")
         if not inventory.images:
             raise InputError("--reference-image names no portal image: give the day's image of an open field")
-        planned = {
-            image: match.beam
-            for plan in bench.match(inventory, {}).plans
-            for match in plan.beams
-            for delivery in match.repeats
-            for image in delivery.images
-        }
+        planned = beams_by_image(bench.match(inventory, {}))
         self._bench = bench
-        self._references = [_Reference(image, planned.get(image)) for image in inventory.images]
+        self._references = [
+            _Reference(image, planned[image].beam if image in planned else None) for image in inventory.images
+        ]
         self._drifts: dict[tuple[_Reference, BeamQuality], Drift] = {}
 
     @property

@@ -26,7 +26,7 @@ class BeamMaps:
     def of(cls, predicted: Dose, comparison: Comparison) -> "BeamMaps":
         """Cropped to the points that count, unplanned dose among them."""
         grid, counted, difference = predicted.grid, comparison.gamma.over_threshold, comparison.difference
-        rows, columns = _span(counted.any(axis=1), grid.dy_mm), _span(counted.any(axis=0), grid.dx_mm)
+        rows, columns = _rows_with(counted, grid.dy_mm), _rows_with(counted.T, grid.dx_mm)
         measured_gy = (predicted.gy + difference.gy)[rows, columns].copy()
         if difference.masked is not None:
             measured_gy[difference.masked[rows, columns]] = np.nan
@@ -40,6 +40,6 @@ class BeamMaps:
         )
 
 
-def _span(wanted: Mask, spacing_mm: float) -> slice:
-    indices, border = np.flatnonzero(wanted), round(_BORDER_MM / spacing_mm)
+def _rows_with(wanted: Mask, spacing_mm: float) -> slice:
+    indices, border = np.flatnonzero(wanted.any(axis=1)), round(_BORDER_MM / spacing_mm)
     return slice(max(int(indices[0]) - border, 0), int(indices[-1]) + border + 1)

@@ -42,8 +42,8 @@ def gamma_objections(statistics: GammaStatistics, criteria: Criteria) -> Iterato
     if statistics.coverage_percent < criteria.coverage_percent:
         yield Objection(
             Verdict.REVIEW,
-            f"only {rate_text(statistics.coverage_percent)} % of the field was measured, and a pass needs "
-            f"{criteria.coverage_percent:g} % coverage: the rest lies off the panel or under a mask",
+            f"only {rate_text(statistics.coverage_percent)} % of the field is covered, and a pass needs "
+            f"{criteria.coverage_percent:g} % coverage: the rest was not measured, or is masked",
         )
 
 

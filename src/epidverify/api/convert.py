@@ -1,0 +1,86 @@
+"""The `convert` command."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePath
+
+from epidverify.api.inputs import find_inputs
+from epidverify.api.written import Written
+from epidverify.core.errors import EpidVerifyError, InputError
+from epidverify.core.image import StoredImage
+from epidverify.core.progress import Progress, silent
+from epidverify.formats.dose_writer import write_dose
+from epidverify.formats.options import NO_OPTIONS, ReadOptions
+from epidverify.machine.folder import load_machine
+from epidverify.match.ledger import Slot
+from epidverify.report.text import UniqueNames, file_stem, fingerprint
+from epidverify.storage import staged_folder
+from epidverify.verify.bench import Bench, beams_by_image
+
+
+def convert(
+    paths: Sequence[Path],
+    machine: Path,
+    out: Path,
+    converter: str | None = None,
+    options: ReadOptions = NO_OPTIONS,
+    pairings: Mapping[str, int] | None = None,
+    progress: Progress = silent,
+) -> list[Written]:
+    """Write one RT Dose for each image, with the panel's offset taken out.
+
+    A plan among the files gives an image its beam's quality and gantry angles, and nothing else.
+    """
+    bench = Bench(load_machine(machine).machine, options.quality, converter)
+    inventory, _ = find_inputs(paths, options, progress)
+    unusable = [
+        Written(problem.name, cause=problem.reason, skipped=not problem.may_be_delivery)
+        for problem in inventory.problems
+    ]
+    if not inventory.images and not any(outcome.failed for outcome in unusable):
+        why = "".join(f" ({problem})" for problem in inventory.problems[:1])
+        raise InputError(f"{', '.join(map(str, paths))}: there is no measured portal image{why}")
+    slots = beams_by_image(bench.match(inventory, pairings or {}))
+    outcomes, names = list[Written](), UniqueNames()
+    with staged_folder(out) as stage:
+        for done, image in enumerate(inventory.images):
+            progress("Converting images", done, len(inventory.images))
+            source = image.acquisition.source
+            stem = file_stem("measured", PurePath(source.name).stem, fingerprint(source.sha256))
+            outcomes.append(_written(image, slots.get(image), bench, stage / f"{names.take(stem)}.dcm"))
+    return [
+        replace(outcome, file=outcome.file and out / outcome.file.name) for outcome in outcomes
+    ] + unusable
+
+
+def _written(image: StoredImage, slot: Slot | None, bench: Bench, file: Path) -> Written:
+    facts, beam = image.acquisition, slot.beam if slot else None
+    name = facts.source.name
+    try:
+        quality = bench.quality_of(beam, [image])
+        measurement = bench.measure(image, quality, beam)
+    except EpidVerifyError as error:
+        return Written(name, cause=str(error).removeprefix(f"{name}: "))
+    unit = "nominal Gy" if bench.model_used(quality).dose_is_nominal else "Gy"
+    origin = "Simulated" if facts.simulated else "Measured"
+    write_dose(
+        file,
+        measurement.dose,
+        patient=facts.patient,
+        study_uid=facts.study_uid,
+        plan_uid=slot.plan.uid if slot else facts.plan_uid,
+        beam_number=beam.number if beam else facts.beam_number,
+        fraction_group=beam.fraction_group if beam else 1,
+        comment=f"{origin}, {unit}, {measurement.converter}, 50 mm deep",
+    )
+    notes = [f"{quality}: in {unit}, by the {measurement.converter} converter"]
+    if facts.simulated:
+        notes.append("the doses of simulated images are not measurements")
+    if beam is None:
+        notes.append(
+            "an image without its plan gets the panel's offset at its header's gantry angle, or the mean "
+            "offset if it has none: for an arc, give the plan too"
+        )
+    masked = measurement.image.masked_pixels
+    warnings = (f"{masked:,} masked pixels hold no measurement, and are written as 0",) if masked else ()
+    return Written(name, file, notes=tuple(notes), warnings=warnings)

@@ -1,0 +1,183 @@
+"""The `inspect` command."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from epidverify.api.inputs import find_inputs
+from epidverify.api.predict import predict_beam
+from epidverify.convert.choice import converter_for
+from epidverify.core.criteria import Record
+from epidverify.core.errors import EpidVerifyError, InputError
+from epidverify.core.image import Acquisition, StoredImage
+from epidverify.core.planes import Dose
+from epidverify.core.progress import Progress, silent
+from epidverify.formats.discovery import Inventory
+from epidverify.formats.dose import DoseFacts
+from epidverify.formats.options import NO_OPTIONS, ReadOptions
+from epidverify.machine.folder import load_machine
+from epidverify.match import BeamMatch, ContentSimilarity, Matching, PlanMatch, match_images
+from epidverify.match.ledger import Slot
+from epidverify.verify.bench import Bench, beams_by_image
+from epidverify.verify.reach import PanelArea, overhang_warning
+
+_COARSE_MM = 2.0
+
+
+class InspectedBeam(Record):
+    """`images` are those that would be judged. `missing` says why there are none."""
+
+    number: int
+    name: str
+    summary: str
+    skipped: bool = False
+    images: tuple[str, ...] = ()
+    missing: str | None = None
+    problems: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class InspectedFile(Record):
+    """`problems` stop the file from being used. `plan` and `beam_number` are an image's match."""
+
+    file: str
+    kind: Literal["plan", "image", "dose", "unknown", "duplicate", "other"]
+    summary: str = ""
+    problems: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    plan: str | None = None
+    beam_number: int | None = None
+    beams: tuple[InspectedBeam, ...] = ()
+
+    @property
+    def usable(self) -> bool:
+        return not self.problems and not any(beam.problems for beam in self.beams)
+
+
+def inspect(
+    paths: Sequence[Path],
+    machine: Path | None = None,
+    options: ReadOptions = NO_OPTIONS,
+    pairings: Mapping[str, int] | None = None,
+    progress: Progress = silent,
+) -> list[InspectedFile]:
+    """What each file is. With a machine, also whether it was commissioned for each beam and image."""
+    bench = Bench(load_machine(machine).machine, options.quality) if machine else None
+    inventory, _ = find_inputs(paths, options, progress)
+    progress("Matching images with beams", 0, 1)
+    matching = bench.match(inventory, pairings or {}) if bench else _match_by_shape(inventory, pairings or {})
+    slots, unmatched = beams_by_image(matching), {u.image: u.reason for u in matching.unmatched}
+    files = [_plan(match, bench) for match in matching.plans]
+    for done, image in enumerate(inventory.images):
+        progress("Checking images", done, len(inventory.images))
+        files.append(_image(image, slots.get(image), unmatched.get(image), bench))
+    files += [_dose(dose.facts) for dose in inventory.doses]
+    files += [InspectedFile(file=p.name, kind=p.kind, problems=(p.reason,)) for p in inventory.problems]
+    files += [
+        InspectedFile(file=copy, kind="duplicate", summary=f"the same as {kept}, and counted once")
+        for copy, kept in inventory.duplicates
+    ]
+    files += [
+        InspectedFile(file=name, kind="other", summary="not an RT Plan, Image or Dose")
+        for name in inventory.ignored
+    ]
+    if not files:
+        raise InputError(f"{', '.join(map(str, paths))}: there are no files")
+    return files
+
+
+def _match_by_shape(inventory: Inventory, pairings: Mapping[str, int]) -> Matching:
+    """Without a machine the images' scale is unknown, so beams that differ only in MU look alike."""
+
+    def shape_of(image: StoredImage) -> Dose:
+        signal = image.load().signal
+        return Dose(signal.grid, signal.values, signal.masked)
+
+    similarity = ContentSimilarity(lambda beam: predict_beam(beam, None, _COARSE_MM).dose, shape_of, False)
+    return match_images(
+        inventory.plans, inventory.images, inventory.problems, similarity=similarity, pairings=pairings
+    )
+
+
+def _plan(match: PlanMatch, bench: Bench | None) -> InspectedFile:
+    plan = match.plan
+    beams = [_beam(beam_match, bench) for beam_match in match.beams]
+    beams += [
+        InspectedBeam(number=beam.number, name=beam.name, summary=f"skipped: {beam.reason}", skipped=True)
+        if beam.skipped
+        else InspectedBeam(number=beam.number, name=beam.name, summary="unsupported", problems=(beam.reason,))
+        for beam in plan.excluded
+    ]
+    return InspectedFile(
+        file=plan.source.name,
+        kind="plan",
+        summary=f"{plan.label or plan.uid}, patient {plan.patient.id or 'with no ID'}",
+        problems=("the plan has no treatment beam",) if all(beam.skipped for beam in beams) else (),
+        beams=tuple(sorted(beams, key=lambda beam: beam.number)),
+    )
+
+
+def _beam(match: BeamMatch, bench: Bench | None) -> InspectedBeam:
+    beam, problems, warnings = match.beam, [], [*match.doubts, *match.notes]
+    try:
+        prediction = predict_beam(beam, bench, _COARSE_MM)
+        if match.images:
+            panel = PanelArea.of_image(match.images[-1].acquisition)
+        else:
+            panel = PanelArea.expected(beam, bench.machine if bench else None, prediction.quality)
+        if overhang := overhang_warning(prediction.dose, panel):
+            warnings.append(overhang)
+    except EpidVerifyError as error:
+        problems.append(str(error))
+    technique = "arc" if beam.is_arc else f"gantry {beam.gantry_deg[0] % 360:g}°"
+    summary = f"{beam.quality}, {beam.meterset_mu:.1f} MU, {technique}, {len(beam.gantry_deg)} control points"
+    if match.margin is not None:
+        summary += f"; matched by content, with a lead of {match.margin:.2f}"
+    return InspectedBeam(
+        number=beam.number,
+        name=beam.name,
+        summary=summary,
+        images=tuple(image.acquisition.source.name for image in match.images),
+        missing=match.reason,
+        problems=tuple(problems),
+        warnings=tuple(warnings),
+    )
+
+
+def _image(
+    image: StoredImage, slot: Slot | None, unmatched: str | None, bench: Bench | None
+) -> InspectedFile:
+    facts, problems = image.acquisition, []
+    try:
+        image.load()
+        if bench:
+            converter_for(bench.machine, bench.quality_of(slot.beam if slot else None, [image]), facts)
+    except EpidVerifyError as error:
+        problems.append(str(error).removeprefix(f"{facts.source.name}: "))
+    return InspectedFile(
+        file=facts.source.name,
+        kind="image",
+        summary=_image_summary(facts),
+        problems=tuple(problems),
+        warnings=(f"it matches no beam: {unmatched}",) if unmatched and unmatched not in problems else (),
+        plan=slot.plan.source.name if slot else None,
+        beam_number=slot.beam.number if slot else None,
+    )
+
+
+def _image_summary(facts: Acquisition) -> str:
+    meterset = f"{facts.meterset_mu or 0:.1f} MU" + ("" if facts.meterset_trusted else " (not trusted)")
+    parts = [
+        "simulated" if facts.simulated else "",
+        f"{facts.panel} at {facts.sid_mm:.0f} mm",
+        str(facts.quality or "quality not stated"),
+        meterset if facts.meterset_mu else "",
+        f"taken {facts.taken_at:%Y-%m-%d %H:%M:%S}" if facts.taken_at else "no time",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _dose(facts: DoseFacts) -> InspectedFile:
+    shape = "one plane" if facts.frames == 1 else f"a volume of {facts.frames} frames"
+    summary = f"{shape}, in {facts.units}, summed as {facts.summation or 'unstated'}; only `gamma` uses it"
+    return InspectedFile(file=facts.source.name, kind="dose", summary=summary)

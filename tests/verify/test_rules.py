@@ -1,0 +1,126 @@
+from dataclasses import replace
+
+import pytest
+from builders import make_beam
+from hypothesis import given
+from hypothesis import strategies as st
+
+from epidverify.compare.statistics import GammaStatistics
+from epidverify.core.criteria import Criteria, Tolerances, Verdict
+from epidverify.core.image import Acquisition, PanelType
+from epidverify.core.source import SourceFile
+from epidverify.verify.header import check_headers
+from epidverify.verify.result import Finding
+from epidverify.verify.rules import Objection, decide, finding_objections, gamma_objections, rate_text
+
+BARE = Acquisition(SourceFile("image"), "1", PanelType(10, 10, 1.0, "CU"), 1000.0)
+
+
+def judged(rate, coverage=100.0, **criteria):
+    statistics = GammaStatistics(
+        pass_rate_percent=rate,
+        mean_gamma=0.3,
+        max_gamma=2,
+        above_1_5_percent=0,
+        points=1000,
+        coverage_percent=coverage,
+        dose_ratio=1,
+    )
+    return decide(gamma_objections(statistics, Criteria(**criteria)))
+
+
+def header_reasons(beam, *parts):
+    check = check_headers(beam, [[replace(BARE, **part) for part in parts]], Tolerances())
+    assert all(objection.verdict == Verdict.REVIEW for objection in check.objections)
+    return [objection.reason for objection in check.objections]
+
+
+@pytest.mark.parametrize(
+    ("rate", "coverage", "verdict"),
+    [
+        (95.0, 99.0, "pass"),
+        (94.999, 100, "review"),
+        (90.0, 100, "review"),
+        (89.999, 100, "fail"),
+        (100, 98.999, "review"),
+        (50, 50, "fail"),
+    ],
+)
+def test_pass_rate_and_coverage(rate, coverage, verdict):
+    found, reasons = judged(rate, coverage)
+    assert found == verdict
+    assert bool(reasons) == (verdict != "pass")
+
+
+def test_a_machine_sets_its_own_limits():
+    assert judged(97, pass_percent=98)[0] == "review"
+    assert judged(94, pass_percent=98, fail_below_percent=95)[0] == "fail"
+
+
+def test_a_near_miss_never_reads_as_the_limit():
+    assert judged(94.96)[1][0].startswith("94.9 %")
+
+
+@given(st.floats(0, 100))
+def test_a_rate_is_never_shown_higher_than_it_is(rate):
+    assert rate - 0.1001 < float(rate_text(rate)) <= rate + 1e-9
+
+
+@given(st.lists(st.sampled_from(list(Verdict)), min_size=1))
+def test_the_worst_objection_decides_and_comes_first(verdicts):
+    verdict, reasons = decide(Objection(verdict, verdict.value) for verdict in verdicts)
+    assert verdict == Verdict.worst(verdicts) == reasons[0]
+
+
+@pytest.mark.parametrize(("past", "verdict"), [(True, "review"), (False, "pass")])
+def test_only_a_finding_past_its_tolerance_counts(past, verdict):
+    finding = Finding(kind="leaf_gap", value=0.6, sigma=0.1, unit="mm", text="wide", past_tolerance=past)
+    assert decide(finding_objections([finding]))[0] == verdict
+
+
+@pytest.mark.parametrize(
+    ("planned", "stated", "differs"),
+    [(200, 198.1, False), (200, 198, True), (200, 202.5, True), (20, 20.9, False), (20, 21.1, True)],
+)
+def test_mu_must_differ_by_both_a_percent_and_one_mu(planned, stated, differs):
+    reasons = header_reasons(make_beam(mu=planned), {"meterset_mu": stated, "meterset_trusted": True})
+    assert bool(reasons) == differs
+
+
+def test_untrusted_mu_and_the_gantry_never_count():
+    assert not header_reasons(make_beam(mu=120), {"meterset_mu": 286, "gantry_deg": 90})
+    assert check_headers(make_beam(), [[BARE]], Tolerances()).checked == ()
+
+
+def test_the_mu_of_an_interrupted_beam_are_added():
+    first, second = ({"meterset_mu": mu, "meterset_trusted": True} for mu in (60, 40))
+    assert not header_reasons(make_beam(mu=100), first, second)
+    assert header_reasons(make_beam(mu=100), first, first)
+
+
+def test_a_jaw_is_named():
+    assert not header_reasons(make_beam(), {"jaws_x_mm": (-51.9, 48.1), "jaws_y_mm": (-50, 50)})
+    (reason,) = header_reasons(make_beam(), {"jaws_x_mm": (-50, 50), "jaws_y_mm": (-50, 52.0)})
+    assert "Y2 jaw at 52.0" in reason
+
+
+def test_a_moving_jaw_may_be_anywhere_on_its_way():
+    tracking = make_beam(jaws_x=[(-50, 10), (-20, 50)])
+    assert not header_reasons(tracking, {"jaws_x_mm": (-35, 50)})
+    assert "between -50.0 and -20.0" in header_reasons(tracking, {"jaws_x_mm": (-17, 50)})[0]
+
+
+@pytest.mark.parametrize(
+    ("planned", "stated", "differs"),
+    [
+        (0, 359.5, False),
+        (359.8, 0.3, False),
+        (0, 358.5, True),
+        (30, 330, True),
+        (0, 180, True),
+        ([350, 370], 5, False),
+        ([350, 370], 12, True),
+    ],
+)
+def test_the_collimator_wraps_round(planned, stated, differs):
+    assert bool(header_reasons(make_beam(collimator=planned), {"collimator_deg": stated})) == differs
