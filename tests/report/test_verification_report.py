@@ -4,13 +4,11 @@ from pathlib import Path
 
 import pytest
 from builders import l_shaped_beam, make_beam
-from clinic import Clinic, edit_dicom
+from clinic import Clinic, edit_dicom, run
 from hypothesis import given
 from hypothesis import strategies as st
 from pypdf import PdfReader
 
-from epidverify.api.verify import verify
-from epidverify.core.errors import EpidVerifyError
 from epidverify.core.plan import Patient
 from epidverify.report.text import UniqueNames, file_stem, printable
 from epidverify.verify.result import PlanResult
@@ -65,7 +63,9 @@ def test_plans_with_one_label_keep_their_own_reports(clinic, tmp_path):
     assert len(verdicts_in(tmp_path / "out")) == 2
 
 
-@pytest.mark.parametrize("mishap", ["no image", "damaged plan", "no plan", "no machine"])
+@pytest.mark.parametrize(
+    "mishap", ["no image", "damaged plan", "emptied plan", "no plan", "no machine", "no table"]
+)
 def test_an_earlier_pass_never_outlives_a_later_run(clinic, tmp_path, mishap):
     case, other, out = tmp_path / "case", tmp_path / "other", tmp_path / "out"
     clinic.case(case, [make_beam()])
@@ -74,13 +74,14 @@ def test_an_earlier_pass_never_outlives_a_later_run(clinic, tmp_path, mishap):
     assert passed.verdict == "pass"
     if mishap == "damaged plan":
         edit_dicom(case / "plan.dcm", lambda plan: delattr(plan, "BeamSequence"))
-    elif mishap != "no machine":
+    elif mishap == "emptied plan":
+        (case / "plan.dcm").write_bytes(b"")
+        clinic.plan(case, [make_beam()], name="second.dcm")
+    elif mishap in ("no image", "no plan"):
         (case / ("1.dcm" if mishap == "no image" else "plan.dcm")).unlink()
-    if mishap in ("no plan", "no machine"):
-        with pytest.raises(EpidVerifyError):
-            verify([case], tmp_path if mishap == "no machine" else clinic.folder, out)
-    else:
-        clinic.verify(case, out)
+    words = ["--machine", tmp_path if mishap == "no machine" else clinic.folder]
+    words += ["--pairings", tmp_path / "absent.csv"] if mishap == "no table" else []
+    assert run("verify", case, "--out", out, *words).exit_code == 3
     assert set(verdicts_in(out)) == {"not_evaluated"}
     assert len(list(out.glob("*.pdf"))) == len(list(out.glob("*.html"))) == len(verdicts_in(out))
     assert all(Path(report).is_file() for report in kept.reports)

@@ -3,7 +3,9 @@ from datetime import timedelta
 import numpy as np
 import pytest
 from builders import l_shaped_beam, make_beam
-from clinic import MORNING, Clinic
+from clinic import MORNING, Clinic, edit_dicom
+
+from epidverify.core.quality import BeamQuality
 
 OPEN, ELL = make_beam(), l_shaped_beam()
 
@@ -52,8 +54,21 @@ def test_a_doubtful_reference_is_refused(clinic, tmp_path, how, cause):
 
 
 def test_an_image_is_never_its_own_reference(clinic, tmp_path):
-    clinic.case(tmp_path, [OPEN])
-    assert clinic.verify(tmp_path, reference_images=[tmp_path / "1.dcm"]).verdict == "not_evaluated"
+    clinic.case(tmp_path / "case", [OPEN])
+    copy = tmp_path / "copy.dcm"
+    copy.write_bytes((tmp_path / "case" / "1.dcm").read_bytes())
+    edit_dicom(copy, lambda image: setattr(image, "ImageComments", "exported again"))
+    assert clinic.verify(tmp_path / "case", reference_images=[copy]).verdict == "not_evaluated"
+
+
+def test_the_nearest_reference_of_the_beams_quality_is_used(clinic, tmp_path):
+    clinic.case(tmp_path / "case", [ELL])
+    daily = tmp_path / "daily"
+    clinic.deliver(daily / "old.dcm", None, OPEN, times(1.02), taken_at=MORNING - timedelta(hours=20))
+    clinic.deliver(daily / "10x.dcm", None, OPEN, times(1.02), quality=BeamQuality(10, False))
+    clinic.deliver(daily / "today.dcm", None, OPEN)
+    (beam,) = clinic.verify(tmp_path / "case", reference_images=[daily]).beams
+    assert beam.drift.reference.file.endswith("today.dcm")
 
 
 def test_a_plan_stands_in_for_a_silent_header_if_its_field_is_open(tmp_path):

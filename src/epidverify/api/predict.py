@@ -103,15 +103,13 @@ def _written(plan: Plan, beam: Beam, bench: Bench | None, file: Path) -> Written
         comment=f"Predicted, {unit}, {'commissioned' if bench else 'generic'} model, 50 mm deep",
     )
     whose = f"the model of {bench.machine.name}" if bench else "a generic model, not fit to verify a delivery"
-    notes = (f"{quality}: in {unit}, from {whose}. It rests on {model.rests_on}",)
-    warnings = []
+    notes = [f"{quality}: in {unit}, from {whose}. It rests on {model.rests_on}"]
     if not bench and beam.quality.fff is None:
         other = replace(quality, fff=not quality.fff)
-        warnings.append(
+        notes.append(
             f"the plan does not say whether {beam.quality} is flattened, so "
             f"{'unflattened' if quality.fff else 'flattened'} was assumed: if not, give --quality {other}"
         )
     panel = PanelArea.expected(beam, bench.machine if bench else None, quality)
-    if overhang := overhang_warning(prediction.dose, panel):
-        warnings.append(overhang)
-    return Written(subject, file, notes=notes, warnings=tuple(warnings))
+    overhang = overhang_warning(prediction.dose, panel)
+    return Written(subject, file, notes=tuple(notes), warnings=(overhang,) if overhang else ())

@@ -48,16 +48,14 @@ def verify(
             raise no_plan_error(paths, inventory)
         judge = _judge(Bench(stored.machine, read.quality, options.converter), options)
     except BaseException:
-        if folder:
-            folder.set_aside_reports_from(paths)
+        set_aside_reports(paths, out)
         raise
     if folder:
-        folder.set_aside_reports_from([Path(problem.name) for problem in unreadable])
+        folder.set_aside_reports_from([Path(problem.name) for problem in inventory.problems])
         folder.reserve(inventory.plans)
     if judge.references:
         # An image scaled by its own ratio would always agree with its plan.
-        hashes = judge.references.hashes
-        others = tuple(image for image in inventory.images if image.acquisition.source.sha256 not in hashes)
+        others = tuple(image for image in inventory.images if not judge.references.includes(image))
         inventory = replace(inventory, images=others)
     progress("Matching images with beams", 0, 1)
     matching = judge.bench.match(inventory, options.pairings)
@@ -73,6 +71,12 @@ def verify(
             result = report.finish(result)
         results.append(result)
     return results + [PlanResult.without_plan(str(problem)) for problem in unreadable]
+
+
+def set_aside_reports(paths: Sequence[Path], out: Path | None) -> None:
+    """After a run that stopped before it knew its plans, so that no earlier report is taken for its own."""
+    if out:
+        ReportFolder(out).set_aside_reports_from(paths)
 
 
 def _judge(bench: Bench, options: VerifyOptions) -> Judge:

@@ -12,6 +12,7 @@ from epidverify.cli.common import out as console
 from epidverify.cli.common import shown_progress
 from epidverify.cli.output import errors_as, plain, print_json, say, verdict_text
 from epidverify.core.criteria import Verdict
+from epidverify.core.errors import InputError
 
 if TYPE_CHECKING:
     from epidverify.verify.result import PlanResult
@@ -43,15 +44,15 @@ def verify(
     from epidverify.api import verify as api
 
     with errors_as(as_json):
-        options = api.VerifyOptions(
-            read=shared.read_options(
+        try:
+            read = shared.read_options(
                 quality, setup_beam, scale_factor, scale_factors, inverted, unity_centre
-            ),
-            gamma=gamma,
-            converter=converter,
-            pairings=shared.pairings_from(pairings),
-            reference_images=reference_image or (),
-        )
+            )
+            paired = shared.pairings_from(pairings)
+        except InputError:
+            api.set_aside_reports(paths, out)
+            raise
+        options = api.VerifyOptions(read, gamma, converter, paired, reference_image or ())
         with shown_progress() as progress:
             results = api.verify(paths, machine, out, options, progress)
     for result in results:

@@ -46,16 +46,20 @@ class References:
         ]
         self._drifts: dict[tuple[_Reference, BeamQuality], Drift] = {}
 
-    @property
-    def hashes(self) -> set[str]:
-        return {reference.image.acquisition.source.sha256 for reference in self._references}
+    def includes(self, image: StoredImage) -> bool:
+        """Also true for another export of a reference."""
+        facts = image.acquisition
+        return any(
+            own.source.sha256 == facts.source.sha256 or (own.uid and own.uid == facts.uid)
+            for own in (reference.image.acquisition for reference in self._references)
+        )
 
     def drift_for(self, delivery: StoredImage, quality: BeamQuality) -> Drift:
         """From the reference of that quality which is nearest in time."""
         when, ages = delivery.acquisition.taken_at, {}
         for reference in self._references:
             taken_at = reference.image.acquisition.taken_at
-            if when and taken_at and self._bench.quality_of(reference.beam, [reference.image]) == quality:
+            if when and taken_at and self._has_quality(reference, quality):
                 ages[reference] = abs(taken_at - when)
         if not ages or min(ages.values()) > MOST_AGE:
             raise InputError(
@@ -66,6 +70,13 @@ class References:
         if key not in self._drifts:
             self._drifts[key] = self._measured_drift(*key)
         return self._drifts[key]
+
+    def _has_quality(self, reference: _Reference, quality: BeamQuality) -> bool:
+        """A day's references may include qualities that the machine lacks. An unclear one is an error."""
+        stated = (reference.image.acquisition.quality, reference.beam.quality if reference.beam else None)
+        if not all(quality.admits(claim) for claim in stated if claim):
+            return False
+        return self._bench.quality_of(reference.beam, [reference.image]) == quality
 
     def _measured_drift(self, reference: _Reference, quality: BeamQuality) -> Drift:
         facts = reference.image.acquisition
