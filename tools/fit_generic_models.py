@@ -29,8 +29,8 @@ import public_beam_data as public
 RADII_MM = np.arange(0.0, 281, 5)
 # Where one linac's jaws stand says nothing of another's.
 HELD = ("jaws_x.offset_mm", "jaws_y.offset_mm")
-# The Agility's scans reach only 50 mm off axis, and Elekta shields the monitor chamber from backscatter.
-HELD_ON_AGILITY = (*HELD, "off_axis", "head_scatter.monitor_backscatter")
+# The Agility's scans reach only 50 mm off axis.
+HELD_ON_AGILITY = (*HELD, "off_axis")
 
 
 def typical_model(quality, layers, off_axis):

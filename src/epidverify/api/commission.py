@@ -65,6 +65,7 @@ def commission(
     names += [beam.machine_name for plan in inventory.plans for beam in plan.beams]
     machine = existing or update.new_machine(next(filter(None, names), out.resolve().name))
     machine = update.with_hardware(machine, [beam for plan in inventory.plans for beam in plan.beams], pairs)
+    machine = stage.with_leaves_of_new_mlc(machine, existing)
     stage.check_can_add(machine, data, pairing.by_quality, options.reference_gy is not None)
     reference = None if options.reference_gy is None else (options.reference_gy / 100, options.phantom)
     data_fits, fits, reports = {}, {}, {}

@@ -24,7 +24,10 @@ _DEPTHS_MM = np.array([DEPTH_MM, 40, 75, 100, 150, 200, 250, 300])
 
 @dataclass(frozen=True, eq=False)
 class ProfileComparison:
-    """Curves are 1 on the axis. The figures are each region's worst point, or 0 where it has none."""
+    """Curves are 1 on the axis. The figures are each region's worst point, or 0 where it has none.
+
+    `edge_mm` is the penumbra's median distance.
+    """
 
     profile: Profile
     measured: Floats
@@ -32,6 +35,7 @@ class ProfileComparison:
     field_percent: float
     penumbra_mm: float
     tail_percent: float
+    edge_mm: float
 
     @property
     def passed(self) -> bool:
@@ -121,7 +125,7 @@ def compare(
     """Nothing is shifted or smoothed, and every measured point of a profile is judged."""
     tank = Tank(model, quality, layers, unknown_radius_mm)
     return Comparisons(
-        tuple(_profile(tank, profile) for profile in data.every(Profile)),
+        tuple(compare_profile(tank, profile) for profile in data.every(Profile)),
         tuple(depth_dose(tank, scan, _DEPTHS_MM) for scan in data.every(DepthDose)),
         tuple(item for series in data.every(Outputs) for item in _outputs(tank, series)),
     )
@@ -146,15 +150,15 @@ def _outputs(tank: Tank, series: Outputs) -> list[OutputComparison]:
     return [OutputComparison(series, i, float(measured[i]), float(modelled[i])) for i in range(len(measured))]
 
 
-def _profile(tank: Tank, profile: Profile) -> ProfileComparison:
+def compare_profile(tank: Tank, profile: Profile) -> ProfileComparison:
     line_mm, line = tank.line(profile)
     position_mm, measured = profile.position_mm, normalised(profile)
     modelled = np.interp(position_mm, line_mm, line)
     slope = np.abs(np.gradient(line, line_mm))
     steep = np.interp(position_mm, line_mm, slope) > _PENUMBRA_PER_MM
     # An unflattened beam is under half of its central dose well inside its edges.
-    edge_mm = abs(line_mm[slope.argmax()]) if slope.max() > _PENUMBRA_PER_MM else np.inf
-    inside = (np.abs(position_mm) < edge_mm) & (modelled > 0.2)
+    steepest_mm = abs(line_mm[slope.argmax()]) if slope.max() > _PENUMBRA_PER_MM else np.inf
+    inside = (np.abs(position_mm) < steepest_mm) & (modelled > 0.2)
     difference = 100 * (modelled - measured)
     distances_mm = [_distance_mm(line_mm, line, *point) for point in np.c_[position_mm, measured][steep]]
     return ProfileComparison(
@@ -164,6 +168,7 @@ def _profile(tank: Tank, profile: Profile) -> ProfileComparison:
         field_percent=_worst((difference / np.maximum(measured, 0.01))[inside & ~steep]),
         penumbra_mm=_worst(np.array(distances_mm)),
         tail_percent=_worst(difference[~inside & ~steep] / measured.max()),
+        edge_mm=float(np.median(distances_mm or [0])),
     )
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from epidverify.commission.beam_data.comparison import Comparisons, compare
+from epidverify.commission.beam_data.comparison import USUAL_RADIUS_MM, Comparisons, compare
 from epidverify.commission.beam_data.parameters import DETECTOR, PARAMETERS, Parameter, Space, value_of
 from epidverify.commission.beam_data.residuals import Residuals, chosen_for_fit
+from epidverify.commission.beam_data.screening import plausible
 from epidverify.commission.beam_data.tank import Tank
 from epidverify.core.arrays import Floats
 from epidverify.core.errors import InputError
@@ -77,7 +78,7 @@ def fit_beam_data(
     data = data.of(quality)
     if not data:
         raise InputError(f"there is no beam data for {quality}")
-    chosen = chosen_for_fit(data)
+    chosen = chosen_for_fit(plausible(data, Tank(prior, quality, layers, USUAL_RADIUS_MM, quick=True)))
     free = [p for p in PARAMETERS if p.key not in held and _can_act(p, chosen, layers)]
     reach_mm = 0.0 if "off_axis" in held else max(map(_reach_mm, chosen.every(Profile)), default=0.0)
     space = Space(prior, free, reach_mm)
@@ -112,6 +113,9 @@ def _can_act(parameter: Parameter, data: BeamData, layers: Sequence[LeafLayer]) 
     if parameter.key.startswith("jaws_"):
         axis = parameter.key[5]
         return axis in crossed and axis not in by_leaves
+    if parameter.key == "head_scatter.monitor_backscatter":
+        # Elekta shields the monitor chamber from the collimators, and a Halcyon has no jaws.
+        return not by_leaves
     if parameter.key.startswith("leaves."):
         return "x" in crossed and bool(by_leaves)
     return bool(profiles) or parameter.key != "source_sigma_mm"

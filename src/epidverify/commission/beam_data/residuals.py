@@ -17,7 +17,7 @@ _MOST_SCANNED_FIELDS, _MOST_DEPTH_DOSES, _MOST_OUTPUTS, _MOST_SERIES = 6, 4, 12,
 _PROFILE_DEPTHS_MM = (DEPTH_MM, 100.0, 250.0)
 _DEPTH_DOSE_MM = np.array([DEPTH_MM, 100, 200, 300])
 _DEPTH_DOSE_SIGMAS = np.array([0.0015, 0.003, 0.005])
-_DOSE_SIGMA, _EDGE_SIGMA_MM = 0.004, 0.2
+_DOSE_SIGMA, _EDGE_SIGMA_MM, _CORNER_SIGMA_MM = 0.004, 0.2, 2.0
 _CENTRE_SIGMA_MM, _WIDTH_SIGMA_MM, _SCALE_SIGMA = 0.7, 0.2, 0.003
 _OUTPUT_SIGMA, _SMALL_OUTPUT_SIGMA, _CALCULATED_SIGMA = 0.001, 0.008, 0.004
 # Neighbouring points share their errors, so a profile counts as one reading for this length.
@@ -57,7 +57,9 @@ class _ProfileResiduals:
         slope = np.interp(position_mm, line_mm, np.gradient(line, line_mm))
         # The model matters at 50 mm. Electrons from the head, which it lacks, reach the shallowest scans.
         off_depth = 1 + abs(profile.depth_mm - DEPTH_MM) / 150 + (profile.depth_mm < 35)
-        self.sigma = np.hypot(_DOSE_SIGMA, _EDGE_SIGMA_MM * slope) * off_depth
+        # A diagonal is fitted on coarse pixels, for the off-axis curve and not for its corners.
+        edge_mm = _CORNER_SIGMA_MM if profile.direction == "diagonal" else _EDGE_SIGMA_MM
+        self.sigma = np.hypot(_DOSE_SIGMA, edge_mm * slope) * off_depth
         counts = np.gradient(position_mm) / np.where(
             np.abs(slope) > 0.01, _INDEPENDENT_EDGE_MM, _INDEPENDENT_MM
         )

@@ -11,7 +11,7 @@ from epidverify.core.quality import BeamQuality
 from epidverify.formats.beam_data import BeamData, Outputs
 from epidverify.machine.machine import Machine
 from epidverify.predict.dose import Phantom, reference_gy_per_mu, with_reference_dose
-from epidverify.predict.generic import generic_model
+from epidverify.predict.generic import generic_model, with_typical_leaves
 
 
 def check_can_add(machine: Machine, data: BeamData, imaged: Collection[BeamQuality], has_dose: bool) -> None:
@@ -49,3 +49,14 @@ def fit_for_machine(
         prior = update.with_measured_dose(prior, *reference)
     fit = fit_beam_data(data, quality, prior, layers, progress)
     return replace(fit, model=with_reference_dose(fit.model, *reference)) if reference else fit
+
+
+def with_leaves_of_new_mlc(machine: Machine, before: Machine | None) -> Machine:
+    """Qualities that were commissioned before any plan showed the MLC get its typical leaves."""
+    if before is None or before.mlc or not machine.mlc:
+        return machine
+    layers, qualities = update.layers_of(machine), {}
+    for key, stored in machine.qualities.items():
+        beam = with_typical_leaves(stored.beam, BeamQuality.parse(key), layers)
+        qualities[key] = stored.model_copy(update={"beam": beam})
+    return machine.model_copy(update={"qualities": qualities})
