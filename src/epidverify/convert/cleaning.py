@@ -1,6 +1,6 @@
 """An image with the panel's electronic faults taken out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from epidverify.core.grid import Grid
 from epidverify.core.image import PortalImage
 from epidverify.core.planes import Signal
 from epidverify.core.resample import area_average, rotation_matrix, sample_mapped
+
+# The largest field is 400 mm square, with corners that the primary collimator cuts at about 250 mm.
+_FLOOD_HALF_SIDE_MM, _FLOOD_RADIUS_MM = 194.0, 238.0
 
 
 @dataclass(frozen=True)
@@ -23,9 +26,11 @@ class CleanImage:
     repaired_pixels: int
     masked_pixels: int
 
-    def rebinned(self, spacing_mm: float, rotation_deg: float, blur_mm: float = 0.0) -> Signal:
-        """On square pixels that lie wholly on the panel, with a small turn of the picture undone."""
-        own = self.signal.grid
+    def rebinned(
+        self, spacing_mm: float, rotation_deg: float = 0.0, enlargement: float = 1.0, blur_mm: float = 0.0
+    ) -> Signal:
+        """On square pixels that lie wholly on the panel, with a small turn and enlargement undone."""
+        own = self.signal.grid.scaled(1 / enlargement)
         grid = Grid.covering(own.box.grown(-1.5 * spacing_mm), spacing_mm)
         upright = sample_mapped(self.signal.values, own, rotation_matrix(rotation_deg), own)
         values = area_average(upright, own, grid, blur_mm)
@@ -38,7 +43,8 @@ class CleanImage:
 
 def clean(image: PortalImage) -> CleanImage:
     repair = repair_pixels(image.signal)
-    signal, peak = repair.signal, robust_peak(repair.signal.values)
+    signal = _within_flood_field(repair.signal)
+    peak = robust_peak(signal.values)
     if peak <= 0:
         raise InputError(f"{image.acquisition.source.name}: the image holds no signal")
     offsets = band_offsets(signal, peak)
@@ -47,5 +53,19 @@ def clean(image: PortalImage) -> CleanImage:
         peak=peak,
         band_range=float(np.ptp(offsets)),
         repaired_pixels=repair.repaired_pixels,
-        masked_pixels=0 if signal.masked is None else int(signal.masked.sum()),
+        masked_pixels=0 if repair.signal.masked is None else int(repair.signal.masked.sum()),
     )
+
+
+def _within_flood_field(signal: Signal) -> Signal:
+    """Without the rim and the corners that the largest field does not light: no flood field calibrated them."""
+    grid = signal.grid
+    x_mm, y_mm = grid.x_mm - grid.x_mm.mean(), grid.y_mm - grid.y_mm.mean()
+    columns, rows = (np.flatnonzero(np.abs(mm) <= _FLOOD_HALF_SIDE_MM) for mm in (x_mm, y_mm))
+    grid = replace(grid, x0_mm=grid.x_mm[columns[0]], y0_mm=grid.y_mm[rows[0]], nx=len(columns), ny=len(rows))
+    reach_mm = np.sqrt(_FLOOD_RADIUS_MM**2 - y_mm[rows, None] ** 2)
+    lit_columns = np.rint((np.clip(x_mm[columns], -reach_mm, reach_mm) - x_mm[0]) / grid.dx_mm).astype(int)
+    masked = lit_columns != columns
+    if signal.masked is not None:
+        masked |= signal.masked[np.ix_(rows, columns)]
+    return Signal(grid, signal.values[rows[:, None], lit_columns], masked if masked.any() else None)

@@ -86,6 +86,11 @@ class Grid:
     def shifted(self, x_mm: float, y_mm: float) -> "Grid":
         return replace(self, x0_mm=self.x0_mm + x_mm, y0_mm=self.y0_mm + y_mm)
 
+    def scaled(self, factor: float) -> "Grid":
+        """Magnified about the beam axis."""
+        x0_mm, y0_mm, dx_mm, dy_mm = (factor * mm for mm in (self.x0_mm, self.y0_mm, self.dx_mm, self.dy_mm))
+        return Grid(x0_mm, y0_mm, dx_mm, dy_mm, self.nx, self.ny)
+
     def extended_to(self, box: Box) -> tuple["Grid", tuple[slice, slice]]:
         """This grid with whole pixels added until it holds the box, and where the old grid lies in it."""
         own = self.box

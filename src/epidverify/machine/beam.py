@@ -24,6 +24,7 @@ class LeafModel(Record):
 
     The X2 bank transmits `bank_difference` more than the mean and X1 as much less. At r mm off axis, where
     the beam is softer and the path longer, transmission is divided by 1 + `transmission_falloff` (r / 100)².
+    Where a share g of gravity pulls toward +x, the gap widens by `gravity_gap_mm` times (g, g²).
     An edge lies half of `gap_mm` behind its planned place, and `offset_mm` toward +x. Behind the edge,
     `tip_fraction` of the beam dies away over `tip_length_mm`. `interleaf_mm` is the open width that
     would leak as much as one boundary does, and `tongue_groove_mm` the half-width of the zone that two
@@ -35,6 +36,7 @@ class LeafModel(Record):
 
     source_distance_mm: float = Field(gt=150)
     gap_mm: float = 0.0
+    gravity_gap_mm: tuple[float, float] = (0.0, 0.0)
     offset_mm: float = 0.0
     tip_fraction: float = Field(ge=0, le=1)
     tip_length_mm: float = Field(gt=0)

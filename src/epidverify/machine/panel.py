@@ -35,7 +35,8 @@ class PanelModel(Record):
     the expected `flood` times the fitted `flood_correction` and `tilt_per_100_mm`. `softening` is the
     over-response 150 mm off axis at the isocentre, which stays with the beam when the panel moves.
     `arm_backscatter` is the extra signal at the panel's gantry edge from the support arm, for a beam that
-    covers it. Fields appear turned counter-clockwise by `rotation_deg`.
+    covers it. Fields appear turned counter-clockwise by `rotation_deg`, and larger by `enlargement`
+    because the sensitive layer is not quite at the distance that the header states.
     """
 
     signal_per_mu: float = Field(gt=0)
@@ -47,6 +48,7 @@ class PanelModel(Record):
     softening: float = Field(ge=0, lt=0.5)
     arm_backscatter: float = Field(default=0.0, gt=-0.3, lt=0.3)
     rotation_deg: float = Field(default=0.0, ge=-1, le=1)
+    enlargement: float = Field(default=1.0, gt=0.98, lt=1.02)
     flood_distance_mm: float = Field(gt=0)
 
     @model_validator(mode="after")

@@ -7,6 +7,7 @@ import numpy as np
 from epidverify.core.arrays import Floats
 from epidverify.core.grid import Box
 from epidverify.core.plan import Beam, LeafLayer
+from epidverify.core.resample import rebinning
 from epidverify.machine.beam import BeamModel, JawModel, LeafModel
 from epidverify.predict.sweep import sweep_strips
 
@@ -42,8 +43,18 @@ class Aperture:
         pairs.append((edges(beam.jaws_y_mm, model.jaws_y), model.jaws_y))
         transposed = any(layer.axis == "y" for layer in beam.layers)
         (along_mm, along), (cross_mm, cross) = pairs[::-1] if transposed else pairs
-        moved_mm = model.leaves.cross_offset_mm
-        layers = tuple(replace(layer, boundaries_mm=layer.boundaries_mm + moved_mm) for layer in beam.layers)
+        angle = np.radians(beam.collimator_deg + 90 * transposed)
+        pull = (np.sin(np.radians(beam.gantry_deg)) * np.cos(angle))[:, None]
+        half_gap_mm = (model.leaves.gravity_gap_mm[0] * pull + model.leaves.gravity_gap_mm[1] * pull**2) / 2
+        layers = tuple(
+            LeafLayer(
+                layer.axis,
+                layer.boundaries_mm + model.leaves.cross_offset_mm,
+                layer.bank1_mm - half_gap_mm,
+                layer.bank2_mm + half_gap_mm,
+            )
+            for layer in beam.layers
+        )
         return cls(beam.step_mu, along_mm, cross_mm, layers, along, cross, model.leaves, transposed)
 
     def during(self, first_step: int, stop_step: int) -> "Aperture":
@@ -84,13 +95,19 @@ def transmitted(aperture: Aperture, pixel_mm: float, shared_zones: bool = True) 
     zone_mm = leaves.tongue_groove_mm if shared_zones else 0.0
     y_edges_mm = _strip_edges(aperture, zone_mm)
     y_mm = (y_edges_mm[:-1] + y_edges_mm[1:]) / 2
-    openings = [aperture.along_jaws_mm[None]]
+    # Still jaws are applied afterwards, which is exact even where a leaf's rounded tip lies behind one.
+    jaws_mm = aperture.along_jaws_mm
+    jaws_move = bool(np.ptp(jaws_mm, axis=0).any())
+    openings = [(jaws_mm if jaws_move else _no_jaws(len(jaws_mm)))[None]]
     devices = [np.zeros(len(y_mm), np.int64)]
     transmissions = [np.full((len(y_mm), 2), aperture.along_jaw.transmission)]
     for index, layer in enumerate(aperture.layers):
         factors, extra_mm, leaks_mm = _by_pair(leaves, layer, is_first=index == 0)
         half_gap_mm = (leaves.gap_mm + extra_mm) / 2
-        banks = np.stack([layer.bank1_mm - half_gap_mm, layer.bank2_mm + half_gap_mm], axis=-1)
+        middle_mm = (layer.bank1_mm + layer.bank2_mm) / 2
+        # Tips touch; they never overlap.
+        half_open_mm = np.maximum(layer.bank2_mm - middle_mm + half_gap_mm, 0)
+        banks = np.stack([middle_mm - half_open_mm, middle_mm + half_open_mm], axis=-1)
         below, above = (np.searchsorted(layer.boundaries_mm, y_mm + side) - 1 for side in (-zone_mm, zone_mm))
         shared = below != above
         for pair, acts in ((below, True), (above, shared)):
@@ -130,7 +147,13 @@ def transmitted(aperture: Aperture, pixel_mm: float, shared_zones: bool = True) 
         beside_mm = np.maximum(span_mm[0] - y_mm, y_mm - span_mm[1])
         passes = np.where(beside_mm > leaves.beside_margin_mm, leaves.beside_transmission, 0)
         mu[beside_mm > 0] *= passes[beside_mm > 0, None]
-    return Strips(np.linspace(-REACH_MM, REACH_MM, pixels + 1), y_edges_mm, mu)
+    x_edges_mm, jaw = np.linspace(-REACH_MM, REACH_MM, pixels + 1), aperture.along_jaw
+    if not jaws_move:
+        between = rebinning(np.maximum.accumulate(jaws_mm[0]), x_edges_mm, jaw.blur_mm) @ np.ones(
+            1, np.float32
+        )
+        mu *= between + (1 - between) * jaw.transmission
+    return Strips(x_edges_mm, y_edges_mm, mu)
 
 
 def _by_pair(leaves: LeafModel, layer: LeafLayer, is_first: bool) -> list[Floats]:

@@ -32,6 +32,8 @@ def predict_signal(
 ) -> Signal:
     """The image on the pixels `panel`, where the field appears `offset_mm` from its true place."""
     beam = replace(beam, collimator_deg=beam.collimator_deg + panel_model.rotation_deg)
-    fluence = predict_fluence(beam, beam_model, panel.shifted(-offset_mm[0], -offset_mm[1]))
+    fluence = predict_fluence(
+        beam, beam_model, panel.scaled(1 / panel_model.enlargement).shifted(-offset_mm[0], -offset_mm[1])
+    )
     spread = spread_in_panel(Fluence(panel, fluence.mu), panel_model, acquisition, panel)
     return Signal(panel, spread * panel_model.response(panel, acquisition, panel))

@@ -1,5 +1,6 @@
 """Fitting one beam quality to its images, leaving out those that cannot be right."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -16,11 +17,13 @@ from epidverify.commission.images.summary import FittedValue, summarised
 from epidverify.commission.panel_checks import PanelCheck, check_panel
 from epidverify.convert.cleaning import CleanImage, clean
 from epidverify.core.errors import InputError
+from epidverify.core.plan import Beam
 from epidverify.core.progress import Progress
 from epidverify.core.quality import BeamQuality
 from epidverify.machine.beam import BeamModel
 from epidverify.machine.machine import DISTANCE_TOLERANCE_MM, Calibration
 from epidverify.machine.offset import PanelOffset
+from epidverify.machine.panel import PanelModel
 from epidverify.predict.dose import reference_gy_per_mu, with_reference_dose
 
 _LARGEST_ROTATION_DEG = 1.0
@@ -80,27 +83,39 @@ def fit_images(
 def _prepared(
     cleaned: dict[Pair, CleanImage], quality: BeamQuality, beam: BeamModel, offset: PanelOffset
 ) -> tuple[list[Observation], Models]:
-    def observed(rotation_deg: float) -> list[Observation]:
-        return [observe(pair.beam, pair.image.acquisition, cleaned[pair], rotation_deg) for pair in cleaned]
+    repeats = Counter(_aperture(pair.beam) for pair in cleaned)
 
-    observations = observed(0.0)
-    first = observations[0]
-    pairs = max((each.beam.layers[0].pairs for each in observations if each.beam.layers), default=0)
+    def observed(panel: PanelModel) -> list[Observation]:
+        return [
+            observe(pair.beam, pair.image.acquisition, image, panel, repeats[_aperture(pair.beam)])
+            for pair, image in cleaned.items()
+        ]
+
+    pairs = max((pair.beam.layers[0].pairs for pair in cleaned if pair.beam.layers), default=0)
     by_pair = {
         "transmission_factor_by_pair": (1.0,) * pairs,
         "extra_gap_by_pair_mm": (0.0,) * pairs,
         "interleaf_extra_by_pair_mm": (0.0,) * pairs,
     }
     beam = beam.model_copy(update={"leaves": beam.leaves.model_copy(update=by_pair)})
-    panel = prior_panel(beam, quality, first.acquisition, first.pixels)
+    first = next(iter(cleaned))
+    panel = prior_panel(beam, quality, first.image.acquisition, cleaned[first].signal.grid)
+    observations = observed(panel)
     prior = first_guess(observations, Models(beam=beam, panel=panel, offset=offset))
     rotation_deg = panel_rotation_deg(observations, prior)
     if abs(rotation_deg) > _LARGEST_ROTATION_DEG:
         # More than a panel's mounting explains, so it is left to show as a misfit.
         rotation_deg = 0.0
-    observations = observed(rotation_deg)
     found = {"rotation_deg": rotation_deg, "flood_correction": unit_correction(observations)}
-    return observations, prior.model_copy(update={"panel": prior.panel.model_copy(update=found)})
+    panel = prior.panel.model_copy(update=found)
+    return observed(panel), prior.model_copy(update={"panel": panel})
+
+
+def _aperture(beam: Beam) -> bytes:
+    """Equal for beams that differ only in MU and gantry angle."""
+    banks = (bank for layer in beam.layers for bank in (layer.bank1_mm, layer.bank2_mm))
+    tracks = (beam.collimator_deg, beam.jaws_x_mm, beam.jaws_y_mm, *banks)
+    return b"".join((track.round(1) + 0.0).tobytes() for track in tracks if track is not None)
 
 
 def _assessed(

@@ -1,6 +1,8 @@
 """One image's expected signal, and its derivative by every parameter."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 
 import numpy as np
@@ -30,11 +32,24 @@ OWN = ("output", "leaf_gap_mm", "leaf_offset_mm", "shift_x_mm", "shift_y_mm", "d
 _SHIFT_STEP_MM = 0.05
 
 
-def own_sigmas(observation: Observation) -> Floats:
-    dark = max(observation.band_range / observation.peak, 1e-4)
-    # Ghosting lowers the signal of a few MU.
-    output = 0.003 + 0.15 / observation.beam.meterset_mu
-    return np.array([output, 0.02, 0.1, 0.15, 0.15, dark])
+def own_covariance(observations: Sequence[Observation]) -> Floats:
+    """Of every image's OWN in turn. Output drifts between days, and hardly within one."""
+    sigmas = [
+        # Ghosting lowers the signal of a few MU.
+        (
+            0.0005 + 0.05 / each.beam.meterset_mu,
+            0.01,
+            0.1,
+            0.15,
+            0.15,
+            1e-4 + 0.05 * each.band_range / each.peak,
+        )
+        for each in observations
+    ]
+    covariance = np.diag(np.ravel(sigmas) ** 2)
+    days = np.array([(each.acquisition.taken_at or datetime.min).toordinal() for each in observations])
+    covariance[:: len(OWN), :: len(OWN)] += 0.004**2 * np.equal.outer(days, days)
+    return covariance
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +100,11 @@ def _on_the_day(observation: Observation, models: Models, own: Floats) -> tuple[
         for path, name in ((LEAF_GAP, "leaf_gap_mm"), (LEAF_OFFSET, "leaf_offset_mm"))
     )
     x_mm, y_mm = found_offset_mm(observation.beam, observation.acquisition, models, own)
-    return observation.beam, moved.beam, observation.grid.shifted(-x_mm, -y_mm)
+    return (
+        observation.beam,
+        moved.beam,
+        observation.grid.scaled(1 / models.panel.enlargement).shifted(-x_mm, -y_mm),
+    )
 
 
 def _primary(observation: Observation, models: Models, own: Floats) -> Floats:

@@ -8,11 +8,13 @@ from scipy import ndimage
 
 from epidverify.convert.bad_pixels import robust_peak
 from epidverify.convert.cleaning import CleanImage
+from epidverify.convert.dark_level import dark_level
 from epidverify.core.arrays import Floats
 from epidverify.core.grid import Grid
 from epidverify.core.image import Acquisition
 from epidverify.core.plan import Beam
 from epidverify.machine.offset import delivery_harmonics
+from epidverify.machine.panel import PanelModel
 
 # Image and model are blurred alike, about as much as water blurs, so that a coarse grid loses nothing.
 SPACING_MM = 1.5
@@ -45,8 +47,11 @@ class Observation:
         return values.ravel()[self.points]
 
 
-def observe(beam: Beam, acquisition: Acquisition, cleaned: CleanImage, rotation_deg: float) -> Observation:
-    signal = cleaned.rebinned(SPACING_MM, rotation_deg, BLUR_MM)
+def observe(
+    beam: Beam, acquisition: Acquisition, cleaned: CleanImage, panel: PanelModel, repeats: int
+) -> Observation:
+    """`repeats` images of one aperture share the model's errors, so together they count as one."""
+    signal = cleaned.rebinned(SPACING_MM, panel.rotation_deg, blur_mm=BLUR_MM)
     peak = max(robust_peak(signal.values), float(np.quantile(signal.values, 0.9999)))
     usable = np.zeros(signal.grid.shape, bool)
     usable[2:-2, 2:-2] = True
@@ -61,14 +66,14 @@ def observe(beam: Beam, acquisition: Acquisition, cleaned: CleanImage, rotation_
     ):
         chosen = np.sort(random.permutation(np.flatnonzero(region & usable))[:most])
         points.append(chosen)
-        share = min(1.0, readings / max(len(chosen), 1))
+        share = min(1.0, readings / repeats / max(len(chosen), 1))
         weights.append(np.full(len(chosen), np.sqrt(share), np.float32))
     return Observation(
         beam=beam,
         acquisition=acquisition,
         pixels=cleaned.signal.grid,
         grid=signal.grid,
-        image=signal.values,
+        image=signal.values - dark_level(cleaned, panel, acquisition),
         points=np.concatenate(points),
         weights=np.concatenate(weights),
         peak=peak,

@@ -79,5 +79,5 @@ def _generic_dose(beam: Beam) -> Dose:
 
 
 def _signal_as_dose(image: StoredImage) -> Dose:
-    signal = clean(image.load()).rebinned(2.0, rotation_deg=0)
+    signal = clean(image.load()).rebinned(2.0)
     return Dose(signal.grid, signal.values, signal.masked)

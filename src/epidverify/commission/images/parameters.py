@@ -11,8 +11,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from epidverify.commission.images.observation import Observation
-from epidverify.core.plan import Beam
 from epidverify.core.criteria import Record
+from epidverify.core.plan import Beam
 from epidverify.machine.beam import BeamModel
 from epidverify.machine.offset import HARMONIC_NAMES, PanelOffset
 from epidverify.machine.panel import PanelModel
@@ -161,6 +161,9 @@ def _leaves(beam: BeamModel) -> list[Parameter]:
             ("Leaves' distance from the source", "mm", "source_distance_mm", 12.0, 250.0, 700.0),
         )
     ]
+    for index, name in enumerate(("one way", "both ways")):
+        path = ("beam", "leaves", "gravity_gap_mm", index)
+        found.append(Parameter(f"Leaf gap with gravity, {name}", "mm", path, Acts.PRIMARY, 0.04, -0.3, 0.3))
     for pair in range(len(beam.leaves.transmission_factor_by_pair)):
         found.append(Parameter("Transmission by leaf", "", (*BY_PAIR[0], pair), Acts.PAIR, 0.08, 0.5, 2))
         found.append(
@@ -179,6 +182,9 @@ def _panel(panel: PanelModel, has_arm: bool) -> list[Parameter]:
     ):
         path = ("panel", "kernel_weights", index)
         found.append(Parameter(f"Panel kernel at {sigma_mm:g} mm", "", path, Acts.KERNEL, 0.6 * weight, 0, 5))
+    found.append(
+        Parameter("Enlargement on the panel", "", ("panel", "enlargement"), Acts.PRIMARY, 0.002, 0.99, 1.01)
+    )
     if has_arm:
         found.append(
             Parameter("Arm backscatter", "", ("panel", "arm_backscatter"), Acts.KERNEL, 0.04, 0, 0.2)

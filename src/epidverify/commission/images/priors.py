@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from epidverify.commission.images.observation import Observation
-from epidverify.commission.images.parameters import FLOOD, Models, Parameter
+from epidverify.commission.images.parameters import FLOOD, Parameter
 from epidverify.core.arrays import Floats
 from epidverify.core.delivery import open_field
 from epidverify.core.grid import Grid

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, optimize
 
-from epidverify.commission.images.forward import OWN, Expected, jacobian, own_sigmas
+from epidverify.commission.images.forward import OWN, Expected, jacobian, own_covariance
 from epidverify.commission.images.observation import Observation
 from epidverify.commission.images.parameters import Models, Parameter
 from epidverify.commission.images.priors import prior_covariance
 from epidverify.core.arrays import Floats
 from epidverify.core.progress import Progress
 
-_ROUNDS = 16
+_ROUNDS = 12
 _FIRST_DAMPING = 10.0
 # The derivatives cost most of the time and change little once the fit is near, so these rounds redo them.
-_ROUNDS_WITH_NEW_DERIVATIVES = (0, 4, 10)
+_ROUNDS_WITH_NEW_DERIVATIVES = (0, 3, 7)
 # Residuals beyond this many times an image's noise lose their pull.
 _OUTLYING = 2.0
 _LEAST_NOISE = 0.002
@@ -41,16 +41,16 @@ def solve(
     task: str,
 ) -> Solution:
     shared, paths = len(parameters), [parameter.path for parameter in parameters]
-    own_variances = np.concatenate([own_sigmas(observation) ** 2 for observation in observations])
-    covariance = linalg.block_diag(prior_covariance(parameters), np.diag(own_variances))
+    own_count = len(observations) * len(OWN)
+    covariance = linalg.block_diag(prior_covariance(parameters), own_covariance(observations))
     # The unknowns are counted in prior sigmas, which keeps the normal equations well conditioned.
     scale = np.sqrt(np.diag(covariance))
     precision = np.linalg.inv(covariance / np.outer(scale, scale))
-    centre = np.concatenate([[prior.value(path) for path in paths], np.zeros(len(own_variances))])
-    unbounded = np.full(len(own_variances), np.inf)
+    centre = np.concatenate([[prior.value(path) for path in paths], np.zeros(own_count)])
+    unbounded = np.full(own_count, np.inf)
     low = (np.concatenate([[parameter.low for parameter in parameters], -unbounded]) - centre) / scale
     high = (np.concatenate([[parameter.high for parameter in parameters], unbounded]) - centre) / scale
-    own_places = shared + np.arange(len(own_variances)).reshape(-1, len(OWN))
+    own_places = shared + np.arange(own_count).reshape(-1, len(OWN))
     places = [np.concatenate([np.arange(shared), own]) for own in own_places]
 
     with ThreadPoolExecutor(2) as pool:

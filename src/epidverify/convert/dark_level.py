@@ -1,0 +1,37 @@
+"""The read-out offset that all blocks share, which the steps between them cannot show."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from epidverify.convert.cleaning import CleanImage
+from epidverify.convert.deconvolution import filtered
+from epidverify.core.arrays import Floats
+from epidverify.core.image import Acquisition
+from epidverify.machine.panel import PanelKernel, PanelModel
+
+_COARSE_MM = 4.0
+
+
+@dataclass(frozen=True)
+class _Inverse:
+    panel: PanelKernel
+
+    def transfer(self, k_per_mm: Floats) -> Floats:
+        return 1 / self.panel.transfer(k_per_mm)
+
+
+def dark_level(cleaned: CleanImage, panel: PanelModel, acquisition: Acquisition) -> float:
+    """The signal that is left in the darkest places once the panel's own glare is taken out.
+
+    It is held within the range of the bands themselves, so a steady panel, or one with no dark place,
+    loses no real signal.
+    """
+    if cleaned.band_range == 0:
+        return 0.0
+    signal, inverse = cleaned.rebinned(_COARSE_MM), _Inverse(panel.kernel(acquisition))
+    per_signal = 1 / panel.response(signal.grid, acquisition, cleaned.signal.grid)
+    levels = filtered(signal.values * per_signal, signal.grid, inverse) / filtered(
+        per_signal, signal.grid, inverse
+    )
+    return float(np.clip(np.quantile(levels, 0.05), -cleaned.band_range, cleaned.band_range))

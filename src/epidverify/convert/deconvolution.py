@@ -1,0 +1,18 @@
+"""Filtering an image that the panel's edge cuts off."""
+
+import numpy as np
+
+from epidverify.core.arrays import Floats
+from epidverify.core.filtering import Kernel, convolve
+from epidverify.core.grid import Grid
+from epidverify.core.resample import interpolate
+
+
+def filtered(spread: Floats, grid: Grid, kernel: Kernel) -> Floats:
+    """Past the panel's edge the signal is taken to fade, rather than to stop, which would ring."""
+    wide, inner = grid.extended_to(grid.box.grown(30))
+    fade_y, fade_x = (
+        np.exp(-(((mm - np.clip(mm, own[0], own[-1])) / 18) ** 2)).astype(np.float32)
+        for mm, own in ((wide.y_mm, grid.y_mm), (wide.x_mm, grid.x_mm))
+    )
+    return convolve(interpolate(spread, grid, wide) * fade_y[:, None] * fade_x, wide, kernel)[inner]
