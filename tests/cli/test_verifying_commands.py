@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -97,6 +98,14 @@ def test_json_alone_does_not_import_the_report_libraries(clinic, tmp_path):
     words = ["verify", tmp_path, "--machine", clinic.folder, "--json"]
     done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, check=True)
     assert json.loads(done.stdout)["verdict"] == "pass"
+
+
+def test_a_console_that_lacks_a_names_letters_still_gets_the_verdict(clinic, tmp_path):
+    clinic.plan(tmp_path, [SQUARE], patient=Patient("P1", "Ωμέγα"))
+    script = "from epidverify.cli.main import app; app()"
+    command = [sys.executable, "-c", script, "verify", tmp_path, "--machine", clinic.folder]
+    done = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert done.returncode == 3 and b"Verdict: NOT EVALUATED" in done.stdout
 
 
 def test_predict_names_what_it_cannot_do_and_writes_the_rest(clinic, tmp_path):

@@ -127,6 +127,12 @@ def test_one_beams_trouble_leaves_the_others_judged(clinic, tmp_path):
         assert cause in beam.reasons[0] and beam.pass_rate_percent is None
 
 
+def test_beams_with_one_reason_share_a_line(clinic, tmp_path):
+    clinic.plan(tmp_path, [SQUARE, ELL])
+    (reason,) = clinic.verify(tmp_path).reasons
+    assert reason.startswith("beams 1, 2: no image")
+
+
 def test_setup_beams_are_skipped_but_cannot_pass_a_plan(clinic, tmp_path):
     plan = clinic.case(tmp_path, [SQUARE, ELL])
     clinic.deliver(tmp_path / "2.dcm", plan, make_beam(number=2, mu=2.0))

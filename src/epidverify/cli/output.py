@@ -26,7 +26,8 @@ def say(line: str = "", style: str = "") -> None:
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text(printable(text), style)
+    """Redirected output on Windows has a code page, which may lack a name's letters."""
+    return Text(printable(text).encode(out.encoding, "replace").decode(out.encoding), style)
 
 
 def verdict_text(verdict: Verdict) -> Text:

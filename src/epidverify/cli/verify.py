@@ -73,7 +73,9 @@ def show_result(result: "PlanResult") -> None:
     if result.beams:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         for column in content.BEAM_COLUMNS:
-            table.add_column(column.title, justify="right" if column.numeric else "left", overflow="fold")
+            table.add_column(
+                plain(column.title), justify="right" if column.numeric else "left", overflow="fold"
+            )
         table.add_column("Verdict", no_wrap=True)
         for beam in result.beams:
             table.add_row(*map(plain, content.beam_cells(beam)), verdict_text(beam.verdict))

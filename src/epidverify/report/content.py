@@ -35,7 +35,7 @@ BEAM_COLUMNS = (
     Column("Beam", numeric=False),
     Column("MU"),
     Column("Pass %"),
-    Column("Mean γ"),
+    Column("Mean gamma"),
     Column("Coverage %"),
     Column("Dose ratio"),
 )

@@ -133,7 +133,7 @@ def _beam_table(beams: Sequence[BeamResult]) -> Table:
         ]
         rows.append([*cells, _text(content.verdict_name(beam.verdict), 8.5, bold=True, textColor=strong)])
         style.append(("BACKGROUND", (-1, index), (-1, index), pale))
-    widths = [share * _WIDTH for share in (0.27, 0.1, 0.09, 0.1, 0.13, 0.12, 0.19)]
+    widths = [share * _WIDTH for share in (0.24, 0.09, 0.09, 0.14, 0.13, 0.12, 0.19)]
     return Table(rows, widths, style=style, repeatRows=1, spaceBefore=8, spaceAfter=5)
 
 

@@ -1,5 +1,6 @@
 """Judging a plan: its worst beam, and what the files around it add."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from epidverify.core.complexity import plan_complexity
@@ -77,10 +78,14 @@ def plan_file(plan: Plan) -> PlanFile:
 def _of_beams(beams: Sequence[BeamResult]) -> Iterator[Objection]:
     if not beams:
         yield Objection(Verdict.NOT_EVALUATED, "the plan has no treatment beam, so nothing was verified")
+    numbers: dict[Objection, list[str]] = defaultdict(list)
     for beam in beams:
         if beam.verdict != Verdict.PASS:
             for reason in beam.reasons or (beam.verdict.value,):
-                yield Objection(beam.verdict, f"beam {beam.number}: {reason}")
+                numbers[Objection(beam.verdict, reason)].append(str(beam.number))
+    for objection, shared_by in numbers.items():
+        which = f"{'beam' if len(shared_by) == 1 else 'beams'} {', '.join(shared_by)}"
+        yield Objection(objection.verdict, f"{which}: {objection.reason}")
 
 
 def _of_extra_images(plan: Plan, matching: Matching, beams: Sequence[BeamResult]) -> Iterator[Objection]:
