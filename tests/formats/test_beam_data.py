@@ -155,6 +155,11 @@ def test_the_table_gives_a_series_for_each_quality(find):
     assert (unflattened.quality, unflattened.gy_per_mu) == (BeamQuality(10, True), None)
 
 
+def test_the_table_may_have_remarks(find):
+    (series,) = find(TABLE.splitlines()[0] + ",Remarks\n6x,30,30,100,900,0.83,,,diode\n").every(Outputs)
+    assert series.factors.tolist() == [1, 0.83]
+
+
 def test_a_dose_in_another_field_is_carried_to_the_reference(find):
     (series,) = find(TABLE.splitlines()[0] + "\n6x,200,200,100,900,1.1,1.76,200\n").every(Outputs)
     assert (series.fields[0], series.gy_per_mu) == (OpenField(100, 100), pytest.approx(0.008))

@@ -87,7 +87,7 @@ def _show_beam_data(done: "Commissioning") -> None:
             say(warning)
     if done.beam_data_fits and done.machine.mlc is None:
         say("No plan showed the MLC, so its leaves are of no particular make: add any plan of this linac.")
-    for note in done.beam_data_notes if done.beam_data_fits else ():
+    for note in done.beam_data_notes:
         say(note)
 
 

@@ -45,7 +45,7 @@ def read_open_doses(inventory: Inventory, files: Mapping[str, InputFile], setup:
     """`files` opens the plans again, by name, for their isocentres."""
     curves: list[Measurement] = []
     notes: list[str] = []
-    for stored in inventory.doses:
+    for stored in filter(_is_from_elsewhere, inventory.doses):
         name = stored.facts.source.name
         try:
             plan, beam = _beam_of(stored, inventory)
@@ -59,6 +59,12 @@ def read_open_doses(inventory: Inventory, files: Mapping[str, InputFile], setup:
         series[single.quality, round(single.depth_mm), round(single.ssd_mm)].append(single)
     scans = [curve for curve in curves if not isinstance(curve, Outputs)]
     return BeamData((*scans, *map(_joined, series.values())), tuple(notes))
+
+
+def _is_from_elsewhere(stored: StoredDose) -> bool:
+    """A dose that epidverify predicted, converted or simulated is no beam data."""
+    with reading(stored.file.name):
+        return text(open_dataset(stored.file, "dose")[0], "Manufacturer") != "epidverify"
 
 
 def _joined(singles: list[Outputs]) -> Outputs:
@@ -75,10 +81,6 @@ def _beam_of(stored: StoredDose, inventory: Inventory) -> tuple[Plan, Beam]:
     beams = [beam for beam in plan.beams if not facts.beam_numbers or beam.number in facts.beam_numbers]
     if len(beams) != 1:
         raise LeftOutError("it is not the dose of one photon beam: export a dose for each beam")
-    with reading(facts.source.name):
-        maker = text(open_dataset(stored.file, "dose")[0], "Manufacturer")
-    if maker == "epidverify":
-        raise LeftOutError("epidverify made it, not the planning system")
     return plan, beams[0]
 
 
