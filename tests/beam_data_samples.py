@@ -31,7 +31,7 @@ def w2cad(points=None, comment="Detector: CC 13", **changes):
     return f"$NUMS 001\n$STOM\n#\n# {comment}\n{keys}{rows}$ENOM\n$ENOF\n"
 
 
-def eclipse_curve():
-    keys = "%title: Measured Profiles\n%SSD: 1000\n%field size: 100.0\n%depth: 0.0 0.0 50.0\n"
-    rows = "".join(f"<{mm:f} {value:f}>\n" for mm, value in PROFILE)
-    return f"$NUMS 1\n$STOD\n{keys}%number of points: {len(PROFILE)}\n{rows}$ENOD\n"
+def eclipse_curve(points=PROFILE, title="Measured Profiles"):
+    keys = f"%title: {title}\n%SSD: 1000\n%field size: 100.0\n%depth: 0.0 0.0 50.0\n"
+    rows = "".join(f"<{mm:f} {value:f}>\n" for mm, value in points)
+    return f"$NUMS 1\n$STOD\n{keys}%number of points: {len(points)}\n{rows}$ENOD\n"

@@ -126,6 +126,13 @@ def test_each_tolerance_catches_its_own_fault():
     assert tail.tail_percent == pytest.approx(-3.5, abs=0.1)
 
 
+def test_a_diagonal_fixes_the_off_axis_curve_into_the_corners():
+    fit = fit_beam_data(BeamData((profile(400, "diagonal"),)), SIX_MV, PRIOR)
+    radii_mm = np.array([60.0, 150, 220])
+    assert fit.model.off_axis.at(radii_mm) == pytest.approx(TRUTH.off_axis.at(radii_mm), abs=0.015)
+    assert fit.off_axis_reach_mm > 260
+
+
 def test_a_mistyped_output_is_named_and_does_not_bend_the_fit():
     true = outputs()
     fit = fit_beam_data(BeamData((replace(true, factors=true.factors * [1, 1, 1, 1, 1.2]),)), SIX_MV, PRIOR)
@@ -137,6 +144,12 @@ def test_scans_of_another_quality_are_refused():
     unflattened = profile(200, model=generic_model(BeamQuality(6, True)))
     with pytest.raises(InputError, match="1 of 1 profiles are far from any 6x beam"):
         fit_beam_data(BeamData((unflattened,)), SIX_MV, PRIOR)
+
+
+def test_a_reference_dose_alone_sets_the_gray_and_leaves_the_head_to_the_images():
+    model = fit_beam_data(BeamData((outputs((100,)),)), SIX_MV, PRIOR).model
+    assert (model.from_beam_data, model.dose_is_nominal) == (False, False)
+    assert reference_gy_per_mu(model, TANK) == pytest.approx(reference_gy_per_mu(TRUTH, TANK), rel=0.002)
 
 
 def test_without_a_reference_dose_gy_stay_nominal():

@@ -61,7 +61,11 @@ def test_a_diagonal_in_two_coordinates_is_measured_along_itself(find):
 
 @pytest.mark.parametrize(
     "text",
-    [mcc(DEPTH_DOSE, SCAN_CURVETYPE="PDD"), w2cad([(0, 0, *point) for point in DEPTH_DOSE], TYPE="OPD")],
+    [
+        mcc(DEPTH_DOSE, SCAN_CURVETYPE="PDD"),
+        w2cad([(0, 0, *point) for point in DEPTH_DOSE], TYPE="OPD"),
+        eclipse_curve(DEPTH_DOSE, "Measured Depth Doses"),
+    ],
 )
 def test_depth_doses(find, text):
     (scan,) = find(text).every(DepthDose)

@@ -81,7 +81,8 @@ def commission(
         fit = fits[quality] = fit_images(own_pairs, quality, prior, update.prior_offset(machine), progress)
         sources = [plan.source for plan in inventory.plans] + [p.image.acquisition.source for p in own_pairs]
         hashes = [source.sha256 for source in sources]
-        hashes += machine.qualities[str(quality)].input_sha256 if prior.from_beam_data else ()
+        if prior.from_beam_data or quality in data_fits:
+            hashes += machine.qualities[str(quality)].input_sha256
         machine = update.with_quality(machine, quality, fit.beam, fit.calibration, hashes)
         progress("Writing the report", 0, 1)
         page = commissioning_page(machine, quality, fit, pairing.unused)

@@ -53,6 +53,7 @@ def _on_axis(found: Comparisons) -> Figure:
                 sides_mm, [output.measured / scale for output in own], "o", ms=4, color=line.get_color()
             )
         axes.set(xlabel="Equivalent square, mm", ylabel="Output factor")
+        axes.set_ylim(min(axes.get_ylim()[0], 0.9), max(axes.get_ylim()[1], 1.1))
         axes.legend(frameon=False, fontsize=8)
     if found.depth_doses:
         axes = next(plots)

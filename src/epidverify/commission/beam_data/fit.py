@@ -86,7 +86,9 @@ def fit_beam_data(
     point, remaining = _solve(space, chosen, quality, layers, lambda _, *steps: progress(task, *steps))
     model, radius_mm = space.at(point)
     model = _in_gray(model, prior, data, Tank(model, quality, layers, radius_mm))
-    model = model.model_copy(update={"from_beam_data": True, "rests_on": _described(data, prior)})
+    # A reference dose alone says nothing of the head, so images may still fit that.
+    shaped = any(not isinstance(item, Outputs) or len(item.fields) > 1 for item in data.measurements)
+    model = model.model_copy(update={"from_beam_data": shaped, "rests_on": _described(data, prior)})
     values = tuple(
         FittedValue(key, value_of(prior, key), value, bool(share < _FIXED_SHARE))
         for (key, value), share in zip(space.values(point).items(), remaining, strict=False)
