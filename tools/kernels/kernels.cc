@@ -96,11 +96,16 @@ struct Geometry : G4VUserDetectorConstruction {
 };
 
 struct Physics : G4VModularPhysicsList {
-  explicit Physics(double cut) {
+  Physics(double cut, bool fluorescence) {
     SetVerboseLevel(0);
     RegisterPhysics(new G4EmStandardPhysics(0));
     SetDefaultCutValue(cut);
     G4EmParameters::Instance()->SetVerbose(0);
+    if (fluorescence) {
+      // Gadolinium's K lines lie under the cut, yet carry a fifth of the energy away at 0.1 MeV.
+      G4EmParameters::Instance()->SetFluo(true);
+      G4EmParameters::Instance()->SetDeexcitationIgnoreCut(true);
+    }
   }
 };
 
@@ -196,7 +201,7 @@ int main(int argc, char** argv) {
   G4Random::setTheSeed(1);
   G4RunManager run;
   run.SetUserInitialization(new Geometry(phantom));
-  run.SetUserInitialization(new Physics(mode == "water" ? 0.5 * mm : 0.1 * mm));
+  run.SetUserInitialization(new Physics(mode == "water" ? 0.5 * mm : 0.1 * mm, mode != "water"));
   auto* pencil = new Pencil;
   run.SetUserAction(pencil);
   run.SetUserAction(new ScoreStep(phantom));

@@ -15,7 +15,7 @@ g++ -O2 -std=c++17 "$here/kernels.cc" -o "$build/kernels" -I"$prefix/include/Gea
 table() { "$build/kernels" "$@" | sed -n 's/^csv://p' >"$build/$1.csv"; }
 table attenuation
 table water "${WATER_PHOTONS:-600000}"
-table panel "${PANEL_PHOTONS:-2500000}"
-table buildup "${BUILDUP_PHOTONS:-1200000}"
+table panel "${PANEL_PHOTONS:-1000000}"
+table buildup "${BUILDUP_PHOTONS:-500000}"
 mkdir -p "$tables"
 mv "$build"/*.csv "$tables"

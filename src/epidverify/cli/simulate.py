@@ -18,7 +18,7 @@ _ERROR_HELP = (
 
 def simulate(
     folder: Annotated[Path, typer.Option("--out", help="The folder to write into.")],
-    plan: Annotated[Path | None, typer.Argument(help="An RT Plan to deliver.", metavar="[PLAN]")] = None,
+    plan: Annotated[Path | None, typer.Argument(help="An RT Plan to deliver.", metavar="PLAN")] = None,
     linac: Annotated[str, typer.Option(help="agility, clinac or truebeam.")] = "truebeam",
     linac_seed: Annotated[int, typer.Option(min=0, help="Any but 0 gives a sister machine.")] = 0,
     sid: Annotated[float | None, typer.Option(help="The panel's distance from the source, in mm.")] = None,
