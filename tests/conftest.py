@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -14,3 +15,21 @@ def real_data():
     if not REAL_DATA.is_dir():
         pytest.skip("the public data set is not at ../shared/data")
     return REAL_DATA
+
+
+@pytest.fixture(scope="session")
+def truebeam_machine(real_data, tmp_path_factory):
+    """The real TrueBeam, commissioned in both qualities. Tests must not change it."""
+    from filelock import FileLock
+
+    from epidverify.api.commission import commission
+
+    base = tmp_path_factory.getbasetemp()
+    # Parallel workers share their parent folder, so that only one of them does the fit.
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "truebeam"
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            commission(
+                [real_data / "truebeam" / quality / "commission" for quality in ("6x", "6fff")], folder
+            )
+    return folder

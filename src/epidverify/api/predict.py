@@ -16,6 +16,7 @@ from epidverify.formats.dose_writer import write_dose
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.machine.beam import BeamModel
 from epidverify.machine.folder import load_machine
+from epidverify.predict.choice import model_for
 from epidverify.predict.dose import field_grid, predict_dose
 from epidverify.predict.generic import generic_model
 from epidverify.predict.heads import HALCYON, head_of
@@ -35,7 +36,7 @@ class Prediction:
 def predict_beam(beam: Beam, bench: Bench | None, spacing_mm: float = 1.0) -> Prediction:
     """With the machine's model or, without one, a generic model."""
     quality = bench.quality_of(beam) if bench else _assumed_quality(beam)
-    model = bench.machine.beam_model(quality, beam) if bench else generic_model(quality, beam.layers)
+    model = model_for(bench.machine, quality, beam) if bench else generic_model(quality, beam.layers)
     return Prediction(predict_dose(beam, model, field_grid(beam, spacing_mm)), quality, model)
 
 

@@ -18,11 +18,11 @@ _FLOOD_HALF_SIDE_MM, _FLOOD_RADIUS_MM = 194.0, 238.0
 
 @dataclass(frozen=True)
 class CleanImage:
-    """`band_range` is the spread of the read-out offsets that were removed, in the signal's unit."""
+    """`bands` holds the low and the high read-out offsets that were removed, about their mean."""
 
     signal: Signal
     peak: float
-    band_range: float
+    bands: tuple[float, float]
     repaired_pixels: int
     masked_pixels: int
 
@@ -51,7 +51,7 @@ def clean(image: PortalImage) -> CleanImage:
     return CleanImage(
         signal=Signal(signal.grid, signal.values - offsets.astype(np.float32), signal.masked),
         peak=peak,
-        band_range=float(np.ptp(offsets)),
+        bands=(float(np.quantile(offsets, 0.2)), float(np.quantile(offsets, 0.8))),
         repaired_pixels=repair.repaired_pixels,
         masked_pixels=0 if repair.signal.masked is None else int(repair.signal.masked.sum()),
     )

@@ -24,14 +24,15 @@ class _Inverse:
 def dark_level(cleaned: CleanImage, panel: PanelModel, acquisition: Acquisition) -> float:
     """The signal that is left in the darkest places once the panel's own glare is taken out.
 
-    It is held within the range of the bands themselves, so a steady panel, or one with no dark place,
-    loses no real signal.
+    Real scatter also lights those places. So the level is held where some blocks have not drifted at all,
+    and a steady panel loses no signal.
     """
-    if cleaned.band_range == 0:
+    low, high = cleaned.bands
+    if low == high:
         return 0.0
     signal, inverse = cleaned.rebinned(_COARSE_MM), _Inverse(panel.kernel(acquisition))
     per_signal = 1 / panel.response(signal.grid, acquisition, cleaned.signal.grid)
     levels = filtered(signal.values * per_signal, signal.grid, inverse) / filtered(
         per_signal, signal.grid, inverse
     )
-    return float(np.clip(np.quantile(levels, 0.05), -cleaned.band_range, cleaned.band_range))
+    return float(np.clip(np.quantile(levels, 0.05), -high, -low))

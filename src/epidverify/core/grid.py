@@ -91,6 +91,14 @@ class Grid:
         x0_mm, y0_mm, dx_mm, dy_mm = (factor * mm for mm in (self.x0_mm, self.y0_mm, self.dx_mm, self.dy_mm))
         return Grid(x0_mm, y0_mm, dx_mm, dy_mm, self.nx, self.ny)
 
+    def place_of(self, part: "Grid") -> tuple[slice, slice]:
+        """The rows and columns of this grid that are `part`, whose pixels must be among its own."""
+        row, column = (
+            round((part.y0_mm - self.y0_mm) / self.dy_mm),
+            round((part.x0_mm - self.x0_mm) / self.dx_mm),
+        )
+        return slice(row, row + part.ny), slice(column, column + part.nx)
+
     def extended_to(self, box: Box) -> tuple["Grid", tuple[slice, slice]]:
         """This grid with whole pixels added until it holds the box, and where the old grid lies in it."""
         own = self.box
@@ -100,4 +108,4 @@ class Grid:
         above = max(0, math.ceil((box.y_max_mm - own.y_max_mm) / self.dy_mm))
         moved = self.shifted(-left * self.dx_mm, -below * self.dy_mm)
         extended = replace(moved, nx=self.nx + left + right, ny=self.ny + below + above)
-        return extended, (slice(below, below + self.ny), slice(left, left + self.nx))
+        return extended, extended.place_of(self)

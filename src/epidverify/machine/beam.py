@@ -20,39 +20,35 @@ class JawModel(Record):
 
 
 class LeafModel(Record):
-    """The MLC. The lists by pair are empty or hold one value for each pair of the first layer.
+    """The MLC; docs/prediction.md explains each value.
 
-    The X2 bank transmits `bank_difference` more than the mean and X1 as much less. At r mm off axis, where
-    the beam is softer and the path longer, transmission is divided by 1 + `transmission_falloff` (r / 100)².
-    Where a share g of gravity pulls toward +x, the gap widens by `gravity_gap_mm` times (g, g²).
-    An edge lies half of `gap_mm` behind its planned place, and `offset_mm` toward +x. Behind the edge,
-    `tip_fraction` of the beam dies away over `tip_length_mm`. `interleaf_mm` is the open width that
-    would leak as much as one boundary does, and `tongue_groove_mm` the half-width of the zone that two
-    neighbours share. `scatter` is the share of the blocked beam that the leaves scatter forward, and
-    `beside_transmission` what passes `beside_margin_mm` beyond the outermost leaves, where the jaws let it.
-    `cross_offset_mm` moves all boundaries toward the higher pairs, and a pair's extra leakage is that of its
-    boundary on that side.
+    The lists by pair are empty or hold one value for each pair of the first layer.
     """
 
     source_distance_mm: float = Field(gt=150)
+    # Where the edges lie.
     gap_mm: float = 0.0
     gravity_gap_mm: tuple[float, float] = (0.0, 0.0)
     offset_mm: float = 0.0
+    cross_offset_mm: float = 0.0
     tip_fraction: float = Field(ge=0, le=1)
     tip_length_mm: float = Field(gt=0)
+    tongue_groove_mm: float = Field(ge=0, lt=1.2)
+    # What passes through the leaves, between them and beside them.
     transmission: float = Field(ge=0, lt=0.2)
     bank_difference: float = Field(default=0.0, gt=-0.5, lt=0.5)
     transmission_falloff: float = Field(default=0.0, ge=0)
     interleaf_mm: float = Field(default=0.0, ge=0)
-    tongue_groove_mm: float = Field(ge=0, lt=1.2)
-    scatter: float = Field(default=0.0, ge=0)
-    scatter_sigma_mm: float = Field(default=70.0, gt=0)
     beside_transmission: float = Field(default=0.002, ge=0, le=1.5)
     beside_margin_mm: float = Field(default=0.0, ge=0)
-    cross_offset_mm: float = 0.0
-    interleaf_extra_by_pair_mm: tuple[float, ...] = ()
+    # What they scatter.
+    scatter: float = Field(default=0.0, ge=0)
+    scatter_sigma_mm: float = Field(default=70.0, gt=0)
+    wide_scatter: float = Field(default=0.0, ge=0)
+    scatter_growth: float = Field(default=0.0, ge=0, le=2)
     transmission_factor_by_pair: tuple[float, ...] = ()
     extra_gap_by_pair_mm: tuple[float, ...] = ()
+    interleaf_extra_by_pair_mm: tuple[float, ...] = ()
 
 
 class HeadScatterModel(Record):

@@ -110,12 +110,6 @@ class Machine(Record):
             f"the beam is stated as {asked}, but the machine is commissioned for {', '.join(self.qualities)}"
         )
 
-    def beam_model(self, quality: BeamQuality, beam: Beam) -> BeamModel:
-        mlc = Mlc.of(beam)
-        if mlc and self.mlc and not mlc.is_like(self.mlc):
-            raise MachineError(f"the plan's MLC ({mlc}) is not the commissioned one ({self.mlc})")
-        return self.qualities[str(quality)].beam
-
     def calibration(self, quality: BeamQuality, acquisition: Acquisition) -> Calibration:
         calibration, name = self.qualities[str(quality)].calibration, acquisition.source.name
         if calibration is None:

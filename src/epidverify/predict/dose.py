@@ -15,6 +15,8 @@ from epidverify.predict.fluence import field_box, predict_fluence
 
 # Fluence this far outside the jaws still scatters dose into the field.
 MARGIN_MM = 30.0
+# Without fluence beyond them, the outermost pixels would read low.
+_BORDER_MM = 8.0
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,9 @@ def predict_dose(
 ) -> Dose:
     """Dose on a grid that is scaled to the isocentre; by default 1 mm around the field."""
     grid = grid or field_grid(beam)
-    whole, wanted = grid.extended_to(field_box(beam).grown(MARGIN_MM))
+    bordered, _ = grid.extended_to(grid.box.grown(_BORDER_MM))
+    whole, _ = bordered.extended_to(field_box(beam).grown(MARGIN_MM))
+    wanted = whole.place_of(grid)
     dose = dose_from_fluence(predict_fluence(beam, model, whole), model, phantom, beam.sad_mm)
     return Dose(grid, dose.gy[wanted])
 

@@ -4,6 +4,7 @@ A point sees the part of the flattening filter that no collimator hides, and eac
 its own height. With a Gaussian source that view separates into one matrix for each axis.
 """
 
+import math
 from itertools import pairwise
 
 import numpy as np
@@ -18,15 +19,18 @@ from epidverify.predict.aperture import REACH_MM, Aperture, transmitted
 _PIXEL_MM = 4.0
 SCATTER_GRID = Grid(_PIXEL_MM / 2 - REACH_MM, _PIXEL_MM / 2 - REACH_MM, _PIXEL_MM, _PIXEL_MM, 128, 128)
 _MOST_JAW_SETTINGS = 8
+_WIDE_SIGMA_MM = 220.0
+# Leaf scatter has not been measured for wider jaws than this, so its growth is not extrapolated.
+_GROWTH_UNTIL_MM = 210.0
 
 
 def scattered_mu(aperture: Aperture, beam_model: BeamModel, sad_mm: float) -> Floats:
     """Scatter from the head and the leaves, on SCATTER_GRID in the aperture's frame."""
-    model = beam_model.head_scatter
+    model, leaves = beam_model.head_scatter, aperture.leaves
     total = np.zeros(SCATTER_GRID.shape, np.float32)
     blocked = np.zeros_like(total)
     edges_mm = SCATTER_GRID.x_edges_mm
-    leaves_mm = aperture.leaves.source_distance_mm
+    leaves_mm = leaves.source_distance_mm
     for part in _parts_with_steady_jaws(aperture):
         along_mm, cross_mm = (
             np.average((jaws[:-1] + jaws[1:]) / 2, axis=0, weights=part.step_mu)
@@ -47,12 +51,16 @@ def scattered_mu(aperture: Aperture, beam_model: BeamModel, sad_mm: float) -> Fl
     total /= 1 + model.falloff * off_axis
     if aperture.layers:
         # The fall-off of transmission is as smooth as scatter, so it is taken off here, on the coarse grid.
-        leaves, width_mm = aperture.leaves, np.diff(aperture.layers[0].boundaries_mm).mean()
+        width_mm = np.diff(aperture.layers[0].boundaries_mm).mean()
         through = (leaves.transmission + leaves.interleaf_mm / width_mm) ** len(aperture.layers)
         lost = 1 - 1 / (1 + leaves.transmission_falloff * off_axis)
         total -= through * lost * blocked * beam_model.off_axis.on(SCATTER_GRID)
-    spread = np.diff(special.ndtr((edges_mm - SCATTER_GRID.x_mm[:, None]) / aperture.leaves.scatter_sigma_mm))
-    return np.asarray(total + aperture.leaves.scatter * (spread @ blocked @ spread.T).astype(np.float32))
+    side_mm = _PIXEL_MM * math.sqrt(max(float(blocked.sum() / aperture.step_mu.sum()), 0))
+    growth = (min(side_mm, _GROWTH_UNTIL_MM) / 150) ** (2 * leaves.scatter_growth)
+    for share, sigma_mm in ((leaves.scatter, leaves.scatter_sigma_mm), (leaves.wide_scatter, _WIDE_SIGMA_MM)):
+        spread = np.diff(special.ndtr((edges_mm - SCATTER_GRID.x_mm[:, None]) / sigma_mm)).astype(np.float32)
+        total += share * growth * (spread @ blocked @ spread.T)
+    return total
 
 
 def _parts_with_steady_jaws(aperture: Aperture) -> list[Aperture]:

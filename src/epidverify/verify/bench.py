@@ -15,6 +15,7 @@ from epidverify.formats.discovery import Inventory
 from epidverify.machine.machine import Machine
 from epidverify.match import ContentSimilarity, Matching, match_images
 from epidverify.match.ledger import Slot, same_patient
+from epidverify.predict.choice import model_for
 from epidverify.predict.dose import MARGIN_MM, field_grid, predict_dose
 from epidverify.predict.fluence import field_box
 from epidverify.verify.result import ImageFile, JudgedImage, ModelUsed
@@ -77,11 +78,11 @@ class Bench:
     def predict(self, beam: Beam, quality: BeamQuality, measured: Grid) -> Dose:
         """On the measured points, and beyond them as far as the field reaches, so that coverage is honest."""
         grid, _ = measured.extended_to(field_box(beam).grown(MARGIN_MM))
-        return predict_dose(beam, self.machine.beam_model(quality, beam), grid)
+        return predict_dose(beam, model_for(self.machine, quality, beam), grid)
 
     def match(self, inventory: Inventory, pairings: Mapping[str, int]) -> Matching:
         def predicted(beam: Beam) -> Dose:
-            model = self.machine.beam_model(self.quality_of(beam), beam)
+            model = model_for(self.machine, self.quality_of(beam), beam)
             return predict_dose(beam, model, field_grid(beam, _MATCHING_SPACING_MM))
 
         def measured(image: StoredImage) -> Dose:

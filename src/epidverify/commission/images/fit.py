@@ -61,7 +61,7 @@ def fit_images(
         )
         if not wrong:
             return ImageFit(
-                beam=scaled,
+                beam=scaled.model_copy(update={"rests_on": _rests_on(beam, len(used))}),
                 calibration=_calibration(solution.models, observations),
                 values=summarised(free, prior, solution),
                 images=tuple(assessments.values()),
@@ -78,6 +78,12 @@ def fit_images(
         f"{quality}: too few images agree with each other and their plans to commission from: {misfits}. "
         "Check that each was delivered whole, and give the plan of any field that leaves shaped"
     )
+
+
+def _rests_on(prior: BeamModel, images: int) -> str:
+    if prior.from_beam_data:
+        return prior.rests_on
+    return f"{images} portal image{'s' * (images > 1)}, and a generic model for the dose in water"
 
 
 def _prepared(

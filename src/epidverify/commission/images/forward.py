@@ -11,7 +11,6 @@ from epidverify.commission.images.observation import BLUR_MM, Observation
 from epidverify.commission.images.parameters import (
     BY_PAIR,
     FLOOD,
-    LEAF_GAP,
     LEAF_OFFSET,
     Acts,
     Models,
@@ -28,24 +27,14 @@ from epidverify.predict.leaf_map import COMB_PITCH, comb, nearest_pair
 from epidverify.predict.signal import spread_in_panel
 
 # What differs from one delivery to the next. Each image has its own of these beside the shared parameters.
-OWN = ("output", "leaf_gap_mm", "leaf_offset_mm", "shift_x_mm", "shift_y_mm", "dark_level")
+OWN = ("output", "leaf_offset_mm", "shift_x_mm", "shift_y_mm")
 _SHIFT_STEP_MM = 0.05
 
 
 def own_covariance(observations: Sequence[Observation]) -> Floats:
     """Of every image's OWN in turn. Output drifts between days, and hardly within one."""
-    sigmas = [
-        # Ghosting lowers the signal of a few MU.
-        (
-            0.0005 + 0.05 / each.beam.meterset_mu,
-            0.01,
-            0.1,
-            0.15,
-            0.15,
-            1e-4 + 0.05 * each.band_range / each.peak,
-        )
-        for each in observations
-    ]
+    # Ghosting lowers the signal of a few MU.
+    sigmas = [(0.0005 + 0.05 / each.beam.meterset_mu, 0.1, 0.15, 0.15) for each in observations]
     covariance = np.diag(np.ravel(sigmas) ** 2)
     days = np.array([(each.acquisition.taken_at or datetime.min).toordinal() for each in observations])
     covariance[:: len(OWN), :: len(OWN)] += 0.004**2 * np.equal.outer(days, days)
@@ -72,8 +61,7 @@ class Expected:
 
     @property
     def image(self) -> Floats:
-        output, *_, dark_level = map(float, self.own)
-        return (1 + output) * self.response * self.spread + dark_level * self.observation.peak
+        return (1 + float(self.own[OWN.index("output")])) * self.response * self.spread
 
     @cached_property
     def values(self) -> Floats:
@@ -95,10 +83,7 @@ def found_offset_mm(beam: Beam, acquisition: Acquisition, models: Models, own: F
 
 
 def _on_the_day(observation: Observation, models: Models, own: Floats) -> tuple[Beam, BeamModel, Grid]:
-    moved = models.with_values(
-        (path, models.value(path) + own[OWN.index(name)])
-        for path, name in ((LEAF_GAP, "leaf_gap_mm"), (LEAF_OFFSET, "leaf_offset_mm"))
-    )
+    moved = models.with_values([(LEAF_OFFSET, models.value(LEAF_OFFSET) + own[OWN.index("leaf_offset_mm")])])
     x_mm, y_mm = found_offset_mm(observation.beam, observation.acquisition, models, own)
     return (
         observation.beam,
@@ -146,9 +131,7 @@ def jacobian(expected: Expected, parameters: list[Parameter]) -> Floats:
     if observation.beam.layers:
         _add_pair_rows(expected, rows, row_of, parameters)
     own_rows["output"][:] = observation.at_points(expected.response * expected.spread)
-    own_rows["leaf_gap_mm"][:] = rows[row_of[LEAF_GAP]]
     own_rows["leaf_offset_mm"][:] = rows[row_of[LEAF_OFFSET]]
-    own_rows["dark_level"][:] = observation.peak
     return rows
 
 

@@ -36,7 +36,6 @@ class Observation:
     points: NDArray[np.intp]
     weights: Floats
     peak: float
-    band_range: float
     harmonics: Floats
 
     @property
@@ -77,6 +76,5 @@ def observe(
         points=np.concatenate(points),
         weights=np.concatenate(weights),
         peak=peak,
-        band_range=cleaned.band_range,
         harmonics=delivery_harmonics(beam, acquisition),
     )

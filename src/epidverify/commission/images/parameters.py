@@ -70,7 +70,6 @@ class Parameter:
     high: float = math.inf
 
 
-LEAF_GAP: Key = ("beam", "leaves", "gap_mm")
 LEAF_OFFSET: Key = ("beam", "leaves", "offset_mm")
 GAIN: Key = ("panel", "signal_per_mu")
 FLOOD: Key = ("panel", "flood_correction", "values")
@@ -107,6 +106,8 @@ def _stage(path: Key) -> Acts:
         "source_distance_mm",
         "scatter",
         "scatter_sigma_mm",
+        "wide_scatter",
+        "scatter_growth",
         "transmission_falloff",
     )
     return Acts.SCATTER if is_scatter else Acts.PRIMARY
@@ -126,7 +127,7 @@ def _head(beam: BeamModel) -> list[Parameter]:
     found.append(head("Head scatter, fall-off", "", ("head_scatter", "falloff"), 0.2, 0, 3))
     if not beam.from_beam_data:
         found.append(
-            head("Backscatter to the monitor", "", ("head_scatter", "monitor_backscatter"), 0.003, 0, 0.06)
+            head("Backscatter to the monitor", "", ("head_scatter", "monitor_backscatter"), 0.015, 0, 0.08)
         )
         for name, jaws in (("X", "jaws_x"), ("Y", "jaws_y")):
             found.append(head(f"{name} jaws, distance", "mm", (jaws, "source_distance_mm"), 12, 200, 700))
@@ -155,6 +156,8 @@ def _leaves(beam: BeamModel) -> list[Parameter]:
             ("Tongue and groove", "mm", "tongue_groove_mm", 0.12, 0.05, 1.0),
             ("Scatter from the leaves", "", "scatter", 0.003, 0.0, 0.05),
             ("Scatter from the leaves, width", "mm", "scatter_sigma_mm", 15.0, 20.0, 200.0),
+            ("Scatter from the leaves, wide", "", "wide_scatter", 0.005, 0.0, 0.05),
+            ("Scatter from the leaves, growth", "", "scatter_growth", 0.3, 0.0, 1.5),
             ("Transmission beside the MLC", "", "beside_transmission", 0.2, 0.0, 1.4),
             ("Shielded margin beside the MLC", "mm", "beside_margin_mm", 3.0, 0.0, 30.0),
             ("Leaves' offset across their travel", "mm", "cross_offset_mm", 0.2, -1.0, 1.0),
