@@ -58,7 +58,7 @@ def clean(image: PortalImage) -> CleanImage:
 
 
 def _within_flood_field(signal: Signal) -> Signal:
-    """Without the rim and the corners that the largest field does not light: no flood field calibrated them."""
+    """Without the rim and corners that the largest field misses: no flood field calibrated them."""
     grid = signal.grid
     x_mm, y_mm = grid.x_mm - grid.x_mm.mean(), grid.y_mm - grid.y_mm.mean()
     columns, rows = (np.flatnonzero(np.abs(mm) <= _FLOOD_HALF_SIDE_MM) for mm in (x_mm, y_mm))

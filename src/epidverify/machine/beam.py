@@ -41,6 +41,9 @@ class LeafModel(Record):
     interleaf_mm: float = Field(default=0.0, ge=0)
     beside_transmission: float = Field(default=0.002, ge=0, le=1.5)
     beside_margin_mm: float = Field(default=0.0, ge=0)
+    carriage_margin_mm: float = Field(default=25.0, ge=10)
+    carriage_factor: float = Field(default=1.0, ge=0, le=1)
+    carriage_factor_beside: float = Field(default=1.0, ge=0, le=1)
     # What they scatter.
     scatter: float = Field(default=0.0, ge=0)
     scatter_sigma_mm: float = Field(default=70.0, gt=0)

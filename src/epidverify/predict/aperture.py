@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from epidverify.core.arrays import Floats
-from epidverify.core.grid import Box
 from epidverify.core.plan import Beam, LeafLayer
 from epidverify.core.resample import rebinning
 from epidverify.machine.beam import BeamModel, JawModel, LeafModel
@@ -13,6 +13,7 @@ from epidverify.predict.sweep import sweep_strips
 
 # No linac's beam reaches farther from its axis, and a missing jaw stands beyond it.
 REACH_MM = 256.0
+_CARRIAGE_BLUR_MM = 3.0
 
 
 def _no_jaws(control_points: int) -> Floats:
@@ -31,6 +32,7 @@ class Aperture:
     cross_jaw: JawModel
     leaves: LeafModel
     transposed: bool
+    carriages_mm: tuple[float, float]
 
     @classmethod
     def of(cls, beam: Beam, model: BeamModel) -> "Aperture":
@@ -55,7 +57,16 @@ class Aperture:
             )
             for layer in beam.layers
         )
-        return cls(beam.step_mu, along_mm, cross_mm, layers, along, cross, model.leaves, transposed)
+        # A carriage stands behind its bank's most withdrawn leaf, and stays there while the beam is on.
+        carriages_mm = (
+            min((float(layer.bank1_mm.min()) for layer in layers), default=0)
+            - model.leaves.carriage_margin_mm,
+            max((float(layer.bank2_mm.max()) for layer in layers), default=0)
+            + model.leaves.carriage_margin_mm,
+        )
+        return cls(
+            beam.step_mu, along_mm, cross_mm, layers, along, cross, model.leaves, transposed, carriages_mm
+        )
 
     def during(self, first_step: int, stop_step: int) -> "Aperture":
         points = slice(first_step, stop_step + 1)
@@ -73,11 +84,6 @@ class Aperture:
     def without_jaws(self) -> "Aperture":
         wide = _no_jaws(len(self.along_jaws_mm))
         return replace(self, along_jaws_mm=wide, cross_jaws_mm=wide)
-
-    @property
-    def jaw_box(self) -> Box:
-        along, cross = (np.clip(mm, -REACH_MM, REACH_MM) for mm in (self.along_jaws_mm, self.cross_jaws_mm))
-        return Box(along.min(), along.max(), cross.min(), cross.max())
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,18 +148,26 @@ def transmitted(aperture: Aperture, pixel_mm: float, shared_zones: bool = True) 
         leaves.tip_length_mm / pixel_mm,
         pixels,
     )
-    if aperture.layers:
-        span_mm = aperture.layers[0].boundaries_mm[[0, -1]]
-        beside_mm = np.maximum(span_mm[0] - y_mm, y_mm - span_mm[1])
-        passes = np.where(beside_mm > leaves.beside_margin_mm, leaves.beside_transmission, 0)
-        mu[beside_mm > 0] *= passes[beside_mm > 0, None]
     x_edges_mm, jaw = np.linspace(-REACH_MM, REACH_MM, pixels + 1), aperture.along_jaw
+    if aperture.layers:
+        _shield_by_frame(mu, aperture, (x_edges_mm[:-1] + x_edges_mm[1:]) / 2, y_mm)
     if not jaws_move:
         between = rebinning(np.maximum.accumulate(jaws_mm[0]), x_edges_mm, jaw.blur_mm) @ np.ones(
             1, np.float32
         )
         mu *= between + (1 - between) * jaw.transmission
     return Strips(x_edges_mm, y_edges_mm, mu)
+
+
+def _shield_by_frame(mu: Floats, aperture: Aperture, x_mm: Floats, y_mm: Floats) -> None:
+    """Apply what holds the leaves: the carriages behind them, and the frame beside the outermost."""
+    leaves, (low_mm, high_mm) = aperture.leaves, aperture.carriages_mm
+    behind = special.ndtr(np.maximum(low_mm - x_mm, x_mm - high_mm) / _CARRIAGE_BLUR_MM).astype(np.float32)
+    span_mm = aperture.layers[0].boundaries_mm[[0, -1]]
+    beside_mm = np.maximum(span_mm[0] - y_mm, y_mm - span_mm[1])
+    mu[beside_mm <= 0] *= 1 - behind * (1 - leaves.carriage_factor)
+    mu[(beside_mm > 0) & (beside_mm <= leaves.beside_margin_mm)] = 0
+    mu[beside_mm > 0] *= leaves.beside_transmission * (1 - behind * (1 - leaves.carriage_factor_beside))
 
 
 def _by_pair(leaves: LeafModel, layer: LeafLayer, is_first: bool) -> list[Floats]:

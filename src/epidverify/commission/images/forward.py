@@ -125,7 +125,7 @@ def jacobian(expected: Expected, parameters: list[Parameter]) -> Floats:
         elif (
             acts is not Acts.PAIR and path[:-1] != FLOOD and (observation.beam.layers or "leaves" not in path)
         ):
-            step = 0.1 * parameter.sigma
+            step = 0.1 * parameter.sigma * (-1 if models.value(path) >= parameter.high else 1)
             row[:] = expected.changed(models.with_values([(path, models.value(path) + step)]), acts) / step
     _add_flood_rows(expected, rows, row_of)
     if observation.beam.layers:

@@ -100,7 +100,11 @@ def _shows_leaf_sides(beam: Beam) -> bool:
 
 
 def _stage(path: Key) -> Acts:
-    if path[-1] in ("gap_mm", "transmission", "interleaf_mm", "monitor_backscatter") or "beside" in str(path):
+    if (
+        path[-1] in ("gap_mm", "transmission", "interleaf_mm", "monitor_backscatter")
+        or "beside" in str(path)
+        or "carriage" in str(path)
+    ):
         return Acts.FLUENCE
     is_scatter = path[0] == "head_scatter" or path[-1] in (
         "source_distance_mm",
@@ -159,6 +163,9 @@ def _leaves(beam: BeamModel) -> list[Parameter]:
             ("Scatter from the leaves, wide", "", "wide_scatter", 0.005, 0.0, 0.05),
             ("Scatter from the leaves, growth", "", "scatter_growth", 0.3, 0.0, 1.5),
             ("Transmission beside the MLC", "", "beside_transmission", 0.2, 0.0, 1.4),
+            ("Carriage, behind the last leaf", "mm", "carriage_margin_mm", 10.0, 10.0, 80.0),
+            ("Carriage, transmission", "", "carriage_factor", 0.1, 0.3, 1.0),
+            ("Carriage, transmission beside the MLC", "", "carriage_factor_beside", 0.4, 0.0, 1.0),
             ("Shielded margin beside the MLC", "mm", "beside_margin_mm", 3.0, 0.0, 30.0),
             ("Leaves' offset across their travel", "mm", "cross_offset_mm", 0.2, -1.0, 1.0),
             ("Leaves' distance from the source", "mm", "source_distance_mm", 12.0, 250.0, 700.0),
