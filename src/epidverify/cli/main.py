@@ -7,6 +7,7 @@ import typer
 from epidverify import __version__
 from epidverify.cli.commission import commission
 from epidverify.cli.commissioning_plan import commissioning_plan
+from epidverify.cli.demo import demo
 from epidverify.cli.doses import convert, predict
 from epidverify.cli.gamma import gamma
 from epidverify.cli.inspect import inspect
@@ -31,6 +32,7 @@ def main(
     """Check a radiotherapy delivery against its plan, from the linac's portal images."""
 
 
+app.command()(demo)
 app.command()(commission)
 app.command()(verify)
 app.command()(inspect)

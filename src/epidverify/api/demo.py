@@ -1,0 +1,125 @@
+"""The `demo` command: a virtual linac's files, commissioned and verified as a clinic's would be."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+
+from epidverify.api.commission import Commissioning, commission
+from epidverify.api.verify import verify
+from epidverify.commission.delivery_limits import placed_panel
+from epidverify.commission.delivery_plan import commissioning_beams
+from epidverify.core.errors import InputError
+from epidverify.core.image import PanelType
+from epidverify.core.plan import Plan
+from epidverify.core.progress import Progress, silent
+from epidverify.formats.image_writer import write_image
+from epidverify.formats.plan_writer import write_plan
+from epidverify.simulate.catalogue import virtual_linac
+from epidverify.simulate.faults import Fault
+from epidverify.simulate.linac import VirtualLinac
+from epidverify.simulate.plans import make_plan, plan_of
+from epidverify.storage import staged_folder
+from epidverify.verify.result import PlanResult
+
+_SAMPLES, _MACHINE, _REPORTS = "samples", "machine", "reports"
+_COMMISSIONING = "commissioning"
+# Coarse pixels and a few beams of the commissioning plan keep the demo short.
+_PANEL = PanelType(384, 384, 0.784, "CU")
+_COMMISSIONING_BEAMS = ("Closed X1", "Gap 2", "Gap 10", "Square 150", "Square 30", "Gantry 180")
+
+
+@dataclass(frozen=True)
+class SampleCase:
+    """A folder with one plan and its images. `story` says what the virtual linac really did."""
+
+    name: str
+    story: str
+    folder: Path
+    faults: tuple[Fault, ...]
+
+
+@dataclass(frozen=True)
+class Samples:
+    """`commissioning` is the folder to give to `commission`."""
+
+    commissioning: Path
+    cases: tuple[SampleCase, ...]
+
+
+@dataclass(frozen=True)
+class Demo:
+    """`results` follows `samples.cases`."""
+
+    folder: Path
+    samples: Samples
+    machine: Path
+    commissioning: Commissioning
+    results: tuple[PlanResult, ...]
+
+
+def write_samples(folder: Path, progress: Progress = silent) -> Samples:
+    """Write simulated commissioning images, a good delivery and a faulty one into a new or empty folder."""
+    if not _is_free(folder):
+        raise InputError(f"{folder}: it holds files already: choose a new folder for the samples")
+    linac = virtual_linac("truebeam")
+    linac = replace(linac, panel=replace(linac.panel, type=_PANEL))
+    beams = commissioning_beams(linac.open_field(100), placed_panel("aS1200", linac.panel.sid_mm))
+    chosen = [beam for beam in beams if beam.name.partition(" ")[2] in _COMMISSIONING_BEAMS]
+    good = SampleCase("good", "A prostate plan, delivered as planned", folder / "good", ())
+    faulty = SampleCase(
+        "faulty",
+        "A head-and-neck plan, with every leaf gap of beam 2 delivered 2 mm too wide",
+        folder / "faulty",
+        (Fault(kind="leaf_gap", value=2, beam=2),),
+    )
+    deliveries = {
+        _COMMISSIONING: (plan_of(chosen, "commissioning"), ()),
+        good.name: (make_plan(linac, "prostate", "arc", beams=2), good.faults),
+        faulty.name: (make_plan(linac, "head-and-neck", "sliding-window", beams=3), faulty.faults),
+    }
+    with staged_folder(folder) as stage:
+        for day, (name, (plan, faults)) in enumerate(deliveries.items()):
+            _deliver(linac, plan, faults, day, stage / name, progress)
+    return Samples(folder / _COMMISSIONING, (good, faulty))
+
+
+def demo(folder: Path, progress: Progress = silent) -> Demo:
+    """Nothing is overwritten: if the folder holds anything, the demo goes into a new folder inside it."""
+    if not _is_free(folder):
+        folder = next(inner for run in count(2) if not (inner := folder / f"demo-{run}").exists())
+    try:
+        samples = write_samples(folder / _SAMPLES, progress)
+        done = commission([samples.commissioning], folder / _MACHINE, progress=progress)
+        results = [
+            result
+            for case in samples.cases
+            for result in verify([case.folder], folder / _MACHINE, folder / _REPORTS, progress=progress)
+        ]
+    except BaseException:
+        for name in (_SAMPLES, _MACHINE, _REPORTS):
+            shutil.rmtree(folder / name, ignore_errors=True)
+        raise
+    return Demo(folder, samples, folder / _MACHINE, done, tuple(results))
+
+
+def _is_free(folder: Path) -> bool:
+    try:
+        return not any(folder.iterdir())
+    except FileNotFoundError:
+        return True
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write there ({error.strerror}): name another folder") from error
+
+
+def _deliver(
+    linac: VirtualLinac, plan: Plan, faults: Sequence[Fault], day: int, folder: Path, progress: Progress
+) -> None:
+    task = f"Simulating the {folder.name} delivery"
+    progress(task, 0, len(plan.beams))
+    folder.mkdir()
+    write_plan(folder / "RP.dcm", plan)
+    for done, delivery in enumerate(linac.deliver_plan(plan, faults, day), 1):
+        write_image(folder / f"RI.{delivery.beam.number:03d}.dcm", delivery.image)
+        progress(task, done, len(plan.beams))

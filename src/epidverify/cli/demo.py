@@ -1,0 +1,38 @@
+"""The `demo` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from epidverify.cli.common import clear_errors, shown_progress
+from epidverify.cli.output import say
+from epidverify.cli.verify import show_result
+
+
+def demo(
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", help="Where to write. Nothing there is overwritten.")
+    ] = Path("epidverify-demo"),
+) -> None:
+    """Commission a virtual linac, then verify a good and a faulty delivery. Needs no files."""
+    say("Everything here is simulated: the linac, the plans and the images. It takes about a minute.")
+    from epidverify.api import demo as api
+
+    with clear_errors(), shown_progress() as progress:
+        done = api.demo(folder, progress)
+    for case, result in zip(done.samples.cases, done.results, strict=True):
+        say()
+        say(f"== {case.story} ==", "bold")
+        show_result(result)
+    say()
+    if done.folder != folder:
+        say(f"{folder} held files already, so this run is in {done.folder}.")
+    say("Open the reports in a browser. They are of simulated images, and do not show clinical accuracy.")
+    for case, result in zip(done.samples.cases, done.results, strict=True):
+        say(f"  {case.name} plan, {result.verdict.value}: {result.reports[0]}")
+    for report in done.commissioning.reports:
+        say(f"  commissioning: {report}")
+    say("The same steps, as you would run them on your own files:")
+    say(f'  epidverify commission "{done.samples.commissioning}" --out "{done.machine}"')
+    say(f'  epidverify verify "{done.samples.cases[-1].folder}" --machine "{done.machine}" --out reports')

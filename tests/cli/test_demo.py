@@ -1,0 +1,37 @@
+import json
+
+import pytest
+from clinic import run
+
+from epidverify.api import demo as api
+from epidverify.core.errors import InputError
+
+
+def test_one_plan_passes_and_one_does_not_and_no_file_is_touched(tmp_path):
+    (tmp_path / "machine").write_text("the user's own")
+    shown = run("demo", tmp_path)
+    assert shown.exit_code == 0 and "simulated" in shown.stdout
+    assert (tmp_path / "machine").read_text() == "the user's own"
+    reports = sorted((tmp_path / "demo-2" / "reports").glob("*.json"))
+    results = {result["verdict"]: result for result in (json.loads(file.read_text()) for file in reports)}
+    assert sorted(results) == ["fail", "pass"]
+    assert [beam["verdict"] for beam in results["fail"]["beams"]] == ["pass", "fail", "pass"]
+    assert all(result["simulated"] for result in results.values())
+    assert all(str(file.with_suffix(".html")) in shown.stdout for file in reports)
+
+
+def test_a_demo_that_stops_leaves_nothing_and_a_file_is_no_folder(tmp_path, monkeypatch):
+    def stopped(folder, progress):
+        folder.mkdir()
+        raise KeyboardInterrupt
+
+    (tmp_path / "file").touch()
+    refused = run("demo", tmp_path / "file")
+    assert refused.exit_code == 3 and "name another folder" in refused.stderr
+    with pytest.raises(InputError, match="holds files"):
+        api.write_samples(tmp_path)
+    (tmp_path / "file").unlink()
+    monkeypatch.setattr(api, "write_samples", stopped)
+    with pytest.raises(KeyboardInterrupt):
+        api.demo(tmp_path)
+    assert not any(tmp_path.iterdir())
