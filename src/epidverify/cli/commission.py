@@ -92,7 +92,7 @@ def _show_beam_data(done: "Commissioning") -> None:
 
 
 def _show_fit(fit: "ImageFit") -> None:
-    table = Table("Image", "Pass %", "Mean γ", "Dose ratio", box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table("Image", "Pass %", "Mean gamma", "Dose ratio", box=box.SIMPLE_HEAD, pad_edge=False)
     for image in fit.images:
         statistics = image.statistics
         ratio = "" if statistics.dose_ratio is None else f"{statistics.dose_ratio:.3f}"

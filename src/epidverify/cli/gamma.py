@@ -44,7 +44,7 @@ def gamma(
 def _cut(text: str) -> "Cut":
     from epidverify.formats.dose import Cut
 
-    found = re.fullmatch(r"\s*([xyz])\s*=\s*([+-]?[0-9]+(?:[.,][0-9]+)?)\s*(?:mm)?\s*", text.lower())
+    found = re.fullmatch(r"\s*([xyz])\s*=\s*([+-]?[0-9]{1,6}(?:[.,][0-9]+)?)\s*(?:mm)?\s*", text.lower())
     if not found:
         raise typer.BadParameter("write the axis and the mm as in y=50", param_hint="--plane")
     return Cut(cast(Literal["x", "y", "z"], found[1]), float(found[2].replace(",", ".")))

@@ -1,5 +1,7 @@
 """The `epidverify` command. Each command imports its work only when it runs, to start quickly."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -30,6 +32,9 @@ def main(
     ] = False,
 ) -> None:
     """Check a radiotherapy delivery against its plan, from the linac's portal images."""
+    # Redirected output on Windows has a code page, which lacks γ and the letters of many names.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
 
 
 app.command()(demo)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from epidverify.core.errors import InputError
 
+_QUALITY = r"0?([1-9][0-9]?(?:[.,][0-9]{1,3})?)\s*+(x|mv)?[\s_-]*(fff)?"
+
 
 @dataclass(frozen=True)
 class BeamQuality:
@@ -16,7 +18,7 @@ class BeamQuality:
     @classmethod
     def parse(cls, text: str) -> "BeamQuality":
         """Read `6x`, `6 MV`, `6fff` or `6X-FFF`."""
-        found = re.fullmatch(r"\s*(\d+(?:[.,]\d+)?)\s*(x|mv)?[\s_-]*(fff)?\s*", text, re.IGNORECASE)
+        found = re.fullmatch(_QUALITY, text.strip(), re.IGNORECASE)
         if not found or not (found[2] or found[3]):
             raise InputError(f"'{text}' is not a beam quality: write it as 6x or 6fff")
         return cls(float(found[1].replace(",", ".")), bool(found[3]))

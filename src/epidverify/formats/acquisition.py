@@ -120,7 +120,7 @@ def _quality(dataset: Dataset, exposure: Dataset) -> BeamQuality | None:
     """KVP is the same with and without the filter. "6x [MV]" is flattened; "6 MV" does not say."""
     fff = is_fff(dataset)
     described = re.match(
-        r"\s*(\d{1,2}(?:\.\d+)?) ?(x|MV)[ -]?(FFF)?", text(dataset, "RTImageDescription"), re.IGNORECASE
+        r"\s*0?([1-9]\d?(?:\.\d+)?) ?(x|MV)[ -]?(FFF)?", text(dataset, "RTImageDescription"), re.IGNORECASE
     )
     if described:
         said = True if described[3] else False if described[2].lower() == "x" else None
