@@ -49,10 +49,10 @@ def new_uid():
 class Clinic:
     """Saves its machine in `folder`. The panel is 280 mm wide and 260 mm high at the isocentre."""
 
-    def __init__(self, folder, elekta=False, offset_mm=(0.0, 0.0), beam_model=None):
+    def __init__(self, folder, elekta=False, offset_mm=(0.0, 0.0), beam_model=None, pixels=None):
         self.sid_mm, self.offset_mm = (1600.0 if elekta else 1000.0), offset_mm
-        self.panel = PanelType(260, 280, self.sid_mm / 1000, "elekta-counts" if elekta else "CU")
-        self.pixels = Grid(-139.5, -129.5, 1, 1, 280, 260)
+        self.pixels = pixels or Grid(-139.5, -129.5, 1, 1, 280, 260)
+        self.panel = PanelType(*self.pixels.shape, self.sid_mm / 1000, "elekta-counts" if elekta else "CU")
         self.beam_model = beam_model or generic_model(SIX_MV, make_beam((0, 1)).layers)
         self.panel_model = PanelModel(
             signal_per_mu=0.01,

@@ -42,6 +42,19 @@ def save(content, path, bare=False):
     return path
 
 
+def removals(dataset, inside=None):
+    """Take each element out in turn, at every depth, and put it back."""
+    holder = dataset if inside is None else inside
+    for element in list(holder):
+        del holder[element.tag]
+        yield element.keyword or element.tag
+        holder.add(element)
+        if element.VR == "SQ":
+            # The inner control points are all alike.
+            for item in element.value[:: 3 if len(element.value) > 4 else 1]:
+                yield from removals(dataset, item)
+
+
 def instance(sop_class, modality, **tags):
     made = dataset(SOPClassUID=sop_class, SOPInstanceUID=uid.generate_uid(None), Modality=modality)
     edited(made, PatientID="P1", PatientName="Test^Patient", StudyInstanceUID="1.2.3")

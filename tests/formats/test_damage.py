@@ -14,6 +14,7 @@ from dicom_builders import (
     elekta_image,
     l_pixels,
     plan_dataset,
+    removals,
     save,
     varian_image,
 )
@@ -63,19 +64,6 @@ IMAGES = {
     ),
     "elekta": lambda: elekta_image(L),
 }
-
-
-def removals(dataset, inside=None):
-    """Take each element out in turn, at every depth, and put it back."""
-    holder = dataset if inside is None else inside
-    for element in list(holder):
-        del holder[element.tag]
-        yield element.keyword or element.tag
-        holder.add(element)
-        if element.VR == "SQ":
-            # The inner control points are all alike.
-            for item in element.value[:: 3 if len(element.value) > 4 else 1]:
-                yield from removals(dataset, item)
 
 
 def assert_same_signal_or_refused(path, expected, change):

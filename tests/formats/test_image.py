@@ -183,7 +183,7 @@ def test_header_facts(read):
     [
         (frame_average(C_SERIES.replace("Averaged Frames 100", "")), "count of averaged frames"),
         (frame_average(C_SERIES.replace("Integrated", "Rad")), "imaging mode"),
-        (elekta_image(L, tagged=False), r"\(0021,1002\).*option or in a table"),
+        (elekta_image(L, tagged=False), r"\(0021,1002\).*--scale-factor"),
         (varian_image(L, RescaleType="Gy/MU"), "predicted"),
         (varian_image(L, ImageType=["DERIVED", "SECONDARY", "PORTAL", "CALCULATED_DOSE"]), "predicted"),
         (varian_image(L, NumberOfFrames=30), "30 frames"),

@@ -56,7 +56,7 @@ def find_inputs(
     """
     inventory = discover(paths, options, progress)
     factors: dict[str, float] = {}
-    for file in () if options.scale_factors else inventory.strays:
+    for file in () if options.scale_factors else (*inventory.strays, *_tables_beside(paths)):
         place = PurePosixPath(file.name.replace("\\", "/"))
         if place.name.casefold() == SCALE_TABLE_NAME:
             factors |= {str(place.parent / name): value for name, value in read_scale_factors(file).items()}
@@ -64,6 +64,13 @@ def find_inputs(
         return inventory, options
     options = replace(options, scale_factors=factors)
     return discover(paths, options, progress), options
+
+
+def _tables_beside(paths: Sequence[Path]) -> list[InputFile]:
+    """For images that were named one by one, so that their folder was not searched."""
+    folders = dict.fromkeys(path.parent for path in paths if path.is_file())
+    tables = (table for folder in folders for table in folder.glob("*.[cC][sS][vV]"))
+    return [InputFile(table) for table in tables]
 
 
 def no_plan_error(paths: Sequence[Path], inventory: Inventory) -> InputError:

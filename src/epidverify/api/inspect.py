@@ -25,7 +25,7 @@ _COARSE_MM = 2.0
 
 
 class InspectedBeam(Record):
-    """`images` are those that would be judged. `missing` says why there are none."""
+    """`images` are of the latest delivery. `missing` says why there is none, or why it cannot be judged."""
 
     number: int
     name: str
@@ -119,10 +119,11 @@ def _plan(match: PlanMatch, bench: Bench | None) -> InspectedFile:
 
 def _beam(match: BeamMatch, bench: Bench | None) -> InspectedBeam:
     beam, problems, warnings = match.beam, [], [*match.doubts, *match.notes]
+    images = match.images or (match.repeats[-1].images if match.repeats else ())
     try:
         prediction = predict_beam(beam, bench, _COARSE_MM)
-        if match.images:
-            panel = PanelArea.of_image(match.images[-1].acquisition)
+        if images:
+            panel = PanelArea.of_image(images[-1].acquisition)
         else:
             panel = PanelArea.expected(beam, bench.machine if bench else None, prediction.quality)
         if overhang := overhang_warning(prediction.dose, panel):
@@ -137,7 +138,7 @@ def _beam(match: BeamMatch, bench: Bench | None) -> InspectedBeam:
         number=beam.number,
         name=beam.name,
         summary=summary,
-        images=tuple(image.acquisition.source.name for image in match.images),
+        images=tuple(image.acquisition.source.name for image in images),
         missing=match.reason,
         problems=tuple(problems),
         warnings=tuple(warnings),
@@ -159,10 +160,18 @@ def _image(
         kind="image",
         summary=_image_summary(facts),
         problems=tuple(problems),
-        warnings=(f"it matches no beam: {unmatched}",) if unmatched and unmatched not in problems else (),
+        warnings=(_unmatched_warning(facts, unmatched),) if unmatched and unmatched not in problems else (),
         plan=slot.plan.source.name if slot else None,
         beam_number=slot.beam.number if slot else None,
     )
+
+
+def _unmatched_warning(facts: Acquisition, reason: str) -> str:
+    warning = f"it matches no beam: {reason}"
+    if facts.jaws_x_mm and facts.jaws_y_mm and facts.meterset_mu and facts.quality:
+        x_mm, y_mm = (high - low for low, high in (facts.jaws_x_mm, facts.jaws_y_mm))
+        return f"{warning}. If it is an open {x_mm:.0f} × {y_mm:.0f} mm field, `commission` needs no plan"
+    return warning
 
 
 def _image_summary(facts: Acquisition) -> str:

@@ -58,14 +58,14 @@ def _show(files: Sequence["InspectedFile"]) -> None:
             if beam.images:
                 say(f"    image: {', '.join(beam.images)}")
             if beam.missing:
-                say(f"    missing: {beam.missing}", "yellow")
+                say(f"    {'cannot be judged' if beam.images else 'missing'}: {beam.missing}", "yellow")
             _show_remarks("    ", beam.problems, beam.warnings)
     if len(others) > _MOST_OTHERS:
         say(f"... and {len(others) - _MOST_OTHERS:,} more files that are not an RT Plan, Image or Dose")
     stopped = sum(not file.usable for file in files)
     missing = sum(beam.missing is not None for file in files for beam in file.beams)
     say()
-    say(f"Files: {len(files):,}. With a problem: {stopped:,}. Beams without an image: {missing:,}.")
+    say(f"Files: {len(files):,}. With a problem: {stopped:,}. Beams that cannot be judged: {missing:,}.")
 
 
 def _show_remarks(indent: str, problems: Iterable[str], warnings: Iterable[str]) -> None:

@@ -90,11 +90,11 @@ def _unity_centre(options: ReadOptions, shape: tuple[int, int]) -> Floats:
     if options.unity_centre_pixel is None:
         raise Unusable(
             "a Unity's header does not say where the beam axis meets the panel: "
-            "state the centre pixel from the machine's calibration"
+            "give the centre pixel from the machine's calibration as --unity-centre COLUMN ROW"
         )
     column, row = options.unity_centre_pixel
     if not (0 <= column < shape[1] and 0 <= row < shape[0]):
         raise Unusable(
-            f"the centre pixel {column:g}, {row:g} lies outside the image: give its column and row"
+            f"the centre pixel {column:g}, {row:g} lies outside the image: give --unity-centre COLUMN ROW"
         )
     return np.array([column, row])

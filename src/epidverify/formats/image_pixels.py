@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epidverify.core.arrays import Floats, Mask
+from epidverify.formats import limits
 from epidverify.formats.dicom import EXPORT_AGAIN, Unusable
 
 _DEAD_LINES = 16
@@ -58,5 +59,5 @@ def _has_noise(stored: NDArray[Any]) -> bool:
 def check_sign(signal: Floats) -> None:
     """Polarity is never taken from the pixels, but tags that make the dose negative are wrong."""
     low, high = np.percentile(signal[::2, ::2], [0.05, 99.95])
-    if not np.isfinite(signal).all() or (low < 0 and signal.mean() < 0 and -low > 2 * high):
-        raise Unusable(f"its scale tags give a negative or infinite dose: {EXPORT_AGAIN}")
+    if not np.abs(signal).max() < limits.SIGNAL or (low < 0 and signal.mean() < 0 and -low > 2 * high):
+        raise Unusable(f"its scale tags give a negative or absurdly large dose: {EXPORT_AGAIN}")

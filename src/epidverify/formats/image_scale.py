@@ -93,7 +93,7 @@ def _by_factor(dataset: Dataset, origin: Origin, name: str, options: ReadOptions
     if inverted is None and elekta_panel:
         raise Unusable(
             "this MOSAIQ re-export does not say whether its pixels rise or fall with dose: "
-            "state whether it is inverted, or export it from iViewGT"
+            "give --inverted or --not-inverted, or export it from iViewGT"
         )
     if integer(dataset, "PixelIntensityRelationshipSign") == (1 if inverted else -1):
         raise Unusable(
@@ -114,7 +114,8 @@ def _factor(dataset: Dataset, name: str, options: ReadOptions) -> float:
     if factor is None:
         raise Unusable(
             f"it has neither {named('RescaleSlope')} nor {_FACTOR_TAG}, so its scale is unknown: export it "
-            "with private tags, or give its scale factor as an option or in a table beside the images"
+            "with private tags, give --scale-factor, or list it in a scale-factors.csv beside the images, "
+            "with the columns file and scale_factor"
         )
     if not 1e-9 < factor < 1e9:
         raise Unusable(f"its scale factor is {factor:g}: give a positive number")

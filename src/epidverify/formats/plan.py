@@ -149,8 +149,10 @@ def _beam(
     if mu <= 0:
         raise Unusable(
             f"it has no MU in {named('BeamMeterset')}: export the calculated plan or, "
-            "if the beam treats nobody, mark it as a setup beam"
+            f"if the beam treats nobody, mark it as a setup beam with --setup-beam {beam_number}"
         )
+    if mu > limits.BEAM_MU:
+        raise Unusable(f"it has {mu:g} MU, past the limit of {limits.BEAM_MU:,}: {EXPORT_AGAIN}")
     if mu - min(metersets) > 1e-4 * mu:
         raise Unusable("its fraction groups give it different MU: export one fraction group at a time")
     shares = tracks.delivered_shares(item, points)

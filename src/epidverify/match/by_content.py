@@ -18,7 +18,7 @@ Scores = dict[Slot, float]
 
 _RESEMBLES = 0.5
 _CLOSE = 0.8
-_PAIR_IT = "pair it with its beam, or remove it"
+_PAIR_IT = "give its beam with --pairings, or remove it"
 
 
 def _least_margin(best: float) -> float:
@@ -141,7 +141,9 @@ class ContentMatcher:
                     slot, parts, 0.0, "among equal apertures, its level and order in time chose the beam"
                 )
             return
-        reason = f"it looks equally like {' and '.join(map(str, tied))}: {_PAIR_IT}"
+        one_plan = len({slot.plan for slot in tied}) == 1
+        remedy = _PAIR_IT if one_plan else "give only the plan that was delivered"
+        reason = f"it looks equally like {' and '.join(map(str, tied))}: {remedy}"
         for parts in deliveries:
             for part in parts:
                 self.ledger.reject(part, reason, tied)

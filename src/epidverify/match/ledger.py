@@ -18,7 +18,7 @@ class Slot:
     beam: Beam
 
     def __str__(self) -> str:
-        return f"beam {self.beam.number} of plan {self.plan.label or self.plan.source.name}"
+        return f"beam {self.beam.number} of {self.plan.source.name}"
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def match_images(
             undecided[image] = candidates
     if similarity is None:
         for image, candidates in undecided.items():
-            ledger.reject(image, "its header names no beam: pair it with its beam", candidates)
+            ledger.reject(image, "its header names no beam: give its beam with --pairings", candidates)
     else:
         matcher = ContentMatcher(ledger, similarity, together, level, equal_in_order)
         matcher.match(undecided)
