@@ -9,6 +9,7 @@ from epidverify.core.criteria import GammaCriteria
 from epidverify.core.progress import Progress, silent
 from epidverify.formats.options import NO_OPTIONS, ReadOptions, entry_for
 from epidverify.machine.folder import load_machine
+from epidverify.machine.machine import Machine
 from epidverify.report.folder import ReportFolder
 from epidverify.verify.beam import Judge
 from epidverify.verify.bench import Bench
@@ -66,6 +67,7 @@ def verify(
         show = report.draw if report else None
         result = judge_plan(match, matching, inventory.problems, judge, show, progress)
         result = result.model_copy(update={"machine": used, "stated_by_user": tuple(_stated(read, result))})
+        result = _with_commissioning_images_noted(result, stored.machine)
         if report:
             progress("Writing reports", 0, 1)
             result = report.finish(result)
@@ -86,6 +88,18 @@ def _judge(bench: Bench, options: VerifyOptions) -> Judge:
     if options.reference_images:
         references = References(find_inputs(options.reference_images, options.read)[0], bench)
     return Judge(bench, own.model_copy(update={"gamma": gamma}), references)
+
+
+def _with_commissioning_images_noted(result: PlanResult, machine: Machine) -> PlanResult:
+    fitted = {sha256 for model in machine.qualities.values() for sha256 in model.input_sha256}
+    note = "the machine was commissioned with this image, so agreement with it is no independent check"
+    beams = tuple(
+        beam.model_copy(update={"notes": (*beam.notes, note)})
+        if any(image.sha256 in fitted for image in beam.images)
+        else beam
+        for beam in result.beams
+    )
+    return result.model_copy(update={"beams": beams})
 
 
 def _stated(read: ReadOptions, result: PlanResult) -> Iterator[str]:
