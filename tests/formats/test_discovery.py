@@ -146,3 +146,13 @@ def test_lossless_jpeg_gives_the_same_signal(tmp_path):
     packed = save(as_lossless_jpeg(varian_image(L)), tmp_path / "packed")
     assert packed.stat().st_size < plain.stat().st_size / 2
     np.testing.assert_array_equal(read_image(packed).signal.values, read_image(plain).signal.values)
+
+
+def test_a_slice_is_passed_over_however_it_is_packed_but_a_mislabelled_image_is_found(tmp_path):
+    deflated, image = ct_slice(), varian_image(l_pixels())
+    deflated.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    image.file_meta.MediaStorageSOPClassUID = uid.CTImageStorage
+    save(deflated, tmp_path / "slice")
+    assert uid.CTImageStorage.encode() in save(image, tmp_path / "image").read_bytes()
+    found = discover([tmp_path])
+    assert (len(found.images), found.ignored, found.problems) == (1, (str(tmp_path / "slice"),), ())

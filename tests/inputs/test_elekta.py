@@ -85,11 +85,6 @@ def test_a_shuffled_folder_of_three_plans_gives_three_right_results(site, tmp_pa
             assert beam["dose_ratio"] == pytest.approx(1.08 if beam["verdict"] == "fail" else 1, abs=0.02)
 
 
-def test_a_commissioning_image_is_marked_as_no_independent_check(site):
-    (result,) = results(site, site / "delivery").values()
-    assert [("no independent check" in str(beam["notes"])) for beam in result["beams"]] == [True] * 4
-
-
 @pytest.mark.parametrize(("donor", "with_its_plan"), [("replan", True), ("replan", False), ("faulty", False)])
 def test_an_image_swapped_for_another_plans_never_passes(site, tmp_path, donor, with_its_plan):
     paths = shuffled(site, tmp_path)

@@ -78,6 +78,9 @@ def test_the_scale_of_calibrated_units_comes_from_commissioning(clinic, tmp_path
     (there,), (here,) = verify([case], tmp_path / "linac")[0].beams, clinic.verify(case).beams
     assert (there.verdict, there.dose_ratio) == ("pass", pytest.approx(1, abs=0.005))
     assert (here.verdict, here.dose_ratio) == ("fail", pytest.approx(100.9, rel=0.005))
+    clinic.plan(tmp_path / "open", [make_beam()])
+    (fitted,) = verify([tmp_path / "open"], tmp_path / "linac")[0].beams
+    assert "no independent check" in fitted.notes[0] and not there.notes
 
 
 def test_a_c_series_negative_slope_and_doubled_mu_change_nothing(clinic, tmp_path):

@@ -13,6 +13,7 @@ from epidverify.core.errors import InputError, MachineError
 from epidverify.core.plan import Patient
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.image import read_image
+from epidverify.formats.options import entry_for
 from epidverify.machine.folder import MACHINE_FILE, load_machine
 
 LIMIT = "pass_percent = 95.0"
@@ -62,6 +63,13 @@ def test_no_beam_has_such_a_quality(text):
 def test_a_description_that_starts_like_an_energy_of_zero_is_passed_over(tmp_path):
     path = save(varian_image(l_pixels(), RTImageDescription="0xFFF"), tmp_path / "RI")
     assert read_image(path).acquisition.quality == BeamQuality(6, None)
+
+
+def test_a_typed_name_finds_its_file_however_accents_and_spaces_are_stored():
+    assert (
+        entry_for("export/Mu\u0308ller 1.dcm", ["m\u00fcller\u00a01.dcm", "2.dcm"])
+        == "m\u00fcller\u00a01.dcm"
+    )
 
 
 def test_an_endless_plane_position_is_a_wrong_command_line():

@@ -36,6 +36,9 @@ _KIND_OF_CLASS: dict[str, Kind] = {
 _KIND_OF_MODALITY: dict[str, Kind] = {"RTPLAN": "plan", "RTIMAGE": "image", "RTDOSE": "dose"}
 _TITLES = {"plan": "an RT Plan", "image": "an RT Image", "dose": "an RT Dose"}
 _JPEG = (uid.JPEGLossless, uid.JPEGLosslessSV1)
+# The file meta's MediaStorageSOPClassUID, with its tag and length.
+_CT_CLASS = b"\x02\x00\x02\x00UI\x1a\x00" + uid.CTImageStorage.encode() + b"\x00"
+_RT_MARKS = (b".1.481.", *(modality.encode() for modality in _KIND_OF_MODALITY))
 _MODALITY = 0x00080060
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 EXPORT_AGAIN = "export it again"
@@ -67,6 +70,9 @@ def looks_like_dicom(head: bytes) -> bool:
 
 def kind_of(head: bytes) -> Kind | None:
     """What a DICOM file's first bytes say that it is. None is another kind of object, such as a CT slice."""
+    # Slices come by the thousand, and parsing each would take most of a search's time.
+    if head.find(_CT_CLASS, 0, 512) >= 0 and not any(mark in head for mark in _RT_MARKS):
+        return None
     # pydicom inflates such a file whole, with no bound on memory.
     if uid.DeflatedExplicitVRLittleEndian.encode() in head[:1024]:
         raise Unusable("the deflated transfer syntax is not read: export it uncompressed")

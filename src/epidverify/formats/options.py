@@ -1,5 +1,6 @@
 """What the user can say where the files are silent."""
 
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -37,6 +38,8 @@ def entry_for(name: str, entries: Iterable[str]) -> str | None:
     """The table entry for a file: the longest that ends its path, in any case and with either slash."""
 
     def tail(path: str) -> str:
+        # A Mac stores accents apart from their letters, and pasted names bring non-breaking spaces.
+        path = unicodedata.normalize("NFKC", path)
         return "/" + path.strip().replace("\\", "/").removeprefix("./").lstrip("/").casefold()
 
     path = tail(name)
