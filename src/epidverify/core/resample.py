@@ -69,7 +69,7 @@ def rotation_matrix(angle_deg: float) -> Floats:
 
 def sample_mapped(values: Floats, grid: Grid, matrix: Floats, onto: Grid) -> Floats:
     """Like `interpolate`, but each new pixel takes the value at `matrix @ (x, y)`."""
-    to_pixels = matrix / [[grid.dx_mm], [grid.dy_mm]]
+    to_pixels = matrix / np.array([[grid.dx_mm], [grid.dy_mm]], float)
     origin = np.array([grid.x0_mm / grid.dx_mm, grid.y0_mm / grid.dy_mm])
     return _sampled(read_only(values, np.float32), to_pixels, origin, onto.x_mm, onto.y_mm)
 

@@ -51,6 +51,7 @@ class LeafModel(Record):
     scatter_growth: float = Field(default=0.0, ge=0, le=2)
     transmission_factor_by_pair: tuple[float, ...] = ()
     extra_gap_by_pair_mm: tuple[float, ...] = ()
+    extra_offset_by_pair_mm: tuple[float, ...] = ()
     interleaf_extra_by_pair_mm: tuple[float, ...] = ()
 
 

@@ -15,6 +15,7 @@ from epidverify.core.quality import BeamQuality
 from epidverify.machine.beam import BeamModel
 from epidverify.machine.offset import PanelOffset
 from epidverify.machine.panel import PanelModel
+from epidverify.machine.spread import Spread
 
 FORMAT_VERSION: Final = 1
 DISTANCE_TOLERANCE_MM = 20.0
@@ -52,6 +53,7 @@ class Calibration(Record):
 
     panel: PanelModel
     offset: PanelOffset = PanelOffset()
+    spread: Spread = Spread()
     distances_mm: tuple[float, ...]
     simulated: bool = False
 
@@ -86,9 +88,8 @@ class Machine(Record):
         for key, model in self.qualities.items():
             if key != str(BeamQuality.parse(key)):
                 raise ValueError(f"write the quality '{key}' as {BeamQuality.parse(key)}")
-            leaves = model.beam.leaves
-            lists = leaves.transmission_factor_by_pair, leaves.extra_gap_by_pair_mm
-            if set(map(len, (*lists, leaves.interleaf_extra_by_pair_mm))) - {0, pairs}:
+            lists = [values for name, values in model.beam.leaves if "by_pair" in name]
+            if set(map(len, lists)) - {0, pairs}:
                 raise ValueError(f"{key}: a list by leaf pair must be empty or hold {pairs} values")
         return self
 

@@ -108,7 +108,7 @@ def transmitted(aperture: Aperture, pixel_mm: float, shared_zones: bool = True) 
     devices = [np.zeros(len(y_mm), np.int64)]
     transmissions = [np.full((len(y_mm), 2), aperture.along_jaw.transmission)]
     for index, layer in enumerate(aperture.layers):
-        factors, extra_mm, leaks_mm = _by_pair(leaves, layer, is_first=index == 0)
+        factors, extra_mm, leaks_mm, offsets_mm = _by_pair(leaves, layer, is_first=index == 0)
         half_gap_mm = (leaves.gap_mm + extra_mm) / 2
         middle_mm = (layer.bank1_mm + layer.bank2_mm) / 2
         # Tips touch; they never overlap.
@@ -131,7 +131,7 @@ def transmitted(aperture: Aperture, pixel_mm: float, shared_zones: bool = True) 
             devices.append(np.where(acts, pair + sum(map(len, openings)), -1))
             # Where two neighbours share a zone, each gives half of the thickness.
             transmissions.append(np.where(shared[:, None], np.sqrt(by_bank), by_bank))
-        openings.append(banks.transpose(1, 0, 2) + leaves.offset_mm)
+        openings.append(banks.transpose(1, 0, 2) + (leaves.offset_mm + offsets_mm)[:, None, None])
     acting_first = np.argsort(np.column_stack(devices) < 0, axis=1, kind="stable")
     pixels = round(2 * REACH_MM / pixel_mm)
     mu = sweep_strips(
@@ -177,6 +177,7 @@ def _by_pair(leaves: LeafModel, layer: LeafLayer, is_first: bool) -> list[Floats
             (leaves.transmission_factor_by_pair, 1.0),
             (leaves.extra_gap_by_pair_mm, 0.0),
             (leaves.interleaf_extra_by_pair_mm, 0.0),
+            (leaves.extra_offset_by_pair_mm, 0.0),
         )
     ]
 

@@ -34,14 +34,19 @@ class PlanReport:
 
     def finish(self, result: PlanResult) -> PlanResult:
         """Write the files, and return the result with their paths."""
-        from epidverify.report import content, provenance
+        from epidverify.report import content, fit_facts, provenance
         from epidverify.report.page import render
         from epidverify.report.pdf import pdf_of
 
         names = [self._stem + suffix for suffix in _SUFFIXES]
         result = result.model_copy(update={"reports": tuple(str(self._folder / name) for name in names)})
         page = render(
-            "verification.html", result=result, figures=self._figures, content=content, provenance=provenance
+            "verification.html",
+            result=result,
+            figures=self._figures,
+            content=content,
+            provenance=provenance,
+            fit_facts=fit_facts,
         )
         stored = json.dumps(result.model_dump(mode="json"), indent=1) + "\n"
         files = (page.encode(), pdf_of(result, self._figures), stored.encode())

@@ -17,7 +17,7 @@ from reportlab.pdfbase.ttfonts import TTFont
 from reportlab.platypus import Flowable, Image, PageBreak, Paragraph, SimpleDocTemplate, Spacer, Table
 
 from epidverify.core.criteria import Verdict
-from epidverify.report import content, provenance
+from epidverify.report import content, fit_facts, provenance
 from epidverify.report.content import Fact, Listing
 from epidverify.report.figure import HEIGHT_IN, WIDTH_IN
 from epidverify.report.page import DISCLAIMER
@@ -49,16 +49,22 @@ def _set_up() -> None:
     rl_config.useA85 = 0
 
 
-def pdf_of(result: PlanResult, figures: Mapping[int, bytes]) -> bytes:
-    """`figures` holds a PNG for each evaluated beam, by its number."""
+def pdf_of(
+    result: PlanResult, figures: Mapping[int, bytes], standing: str = "", approval: Sequence[Fact] = ()
+) -> bytes:
+    """`figures` holds a PNG for each evaluated beam, by its number.
+
+    `standing` is shown above the verdict and on every page, and `approval` says who decided what.
+    """
     _set_up()
-    story = _first_page(result)
+    story = _first_page(result, standing, approval)
     for beam in result.beams:
         if beam.points:
             story += [PageBreak(), *_beam_page(beam, figures.get(beam.number))]
     title = printable(content.title(result))
     heading = (
-        f"{title[:70]} · {content.verdict_name(result.verdict)}" + " · simulated images" * result.simulated
+        f"{title[: 50 if standing else 70]} · {content.verdict_name(result.verdict)}"
+        + " · simulated images" * result.simulated
     )
 
     def footer(canvas: Any, document: Any) -> None:
@@ -66,6 +72,7 @@ def pdf_of(result: PlanResult, figures: Mapping[int, bytes]) -> bytes:
         canvas.setFillColor(_SOFT)
         canvas.drawString(_MARGIN + 6, 11 * mm, heading)
         canvas.drawString(_MARGIN + 6, 7.5 * mm, f"epidverify {result.software_version}. {DISCLAIMER}")
+        canvas.drawRightString(_MARGIN + 6 + _WIDTH, 11 * mm, standing)
         canvas.drawRightString(_MARGIN + 6 + _WIDTH, 7.5 * mm, f"Page {document.page}")
 
     file = BytesIO()
@@ -137,22 +144,29 @@ def _beam_table(beams: Sequence[BeamResult]) -> Table:
     return Table(rows, widths, style=style, repeatRows=1, spaceBefore=8, spaceAfter=5)
 
 
-def _first_page(result: PlanResult) -> list[Flowable]:
+def _first_page(result: PlanResult, standing: str, approval: Sequence[Fact]) -> list[Flowable]:
     verdict = _text(
         content.verdict_name(result.verdict), 20, bold=True, textColor=_COLOURS[result.verdict][0]
     )
     return [
         _text(content.title(result), 14, bold=True),
         _text(content.subtitle(result), textColor=_SOFT),
+        *([_text(standing, 12, bold=True, spaceBefore=6, spaceAfter=2)] if standing else []),
+        *_facts(approval, 8.5, bold=True),
         Spacer(0, 8),
         _banner(result.verdict, [verdict, _text(content.tally(result)), *_bullets(result.reasons)]),
         *_facts(content.labels(result), 8.5, bold=True),
         *([_beam_table(result.beams)] if result.beams else []),
         _text(content.criteria_text(result), 8, textColor=_SOFT),
         *_lists(content.plan_lists(result)),
+        *_fit(fit_facts.of_plan(result)),
         _heading("Provenance"),
         *_facts(provenance.of_plan(result)),
     ]
+
+
+def _fit(facts: list[Fact]) -> list[Flowable]:
+    return [_heading("Fit of the delivery"), *_facts(facts)] if facts else []
 
 
 def _beam_page(beam: BeamResult, figure: bytes | None) -> list[Flowable]:
@@ -168,4 +182,4 @@ def _beam_page(beam: BeamResult, figure: bytes | None) -> list[Flowable]:
             Image(BytesIO(figure), _FIGURE_WIDTH, _FIGURE_WIDTH * HEIGHT_IN / WIDTH_IN),
             _text(content.FIGURE_CAPTION, 7, textColor=_SOFT),
         ]
-    return [*page, _heading("Provenance"), *_facts(provenance.of_beam(beam))]
+    return [*page, *_fit(fit_facts.of_beam(beam)), _heading("Provenance"), *_facts(provenance.of_beam(beam))]

@@ -3,7 +3,7 @@
 from epidverify.report.content import Fact
 from epidverify.verify.result import BeamResult, ImageFile, PlanResult
 
-_METHODS = {"header": "by the image's header", "content": "by content", "user": "by the user's table"}
+_METHODS = {"header": "by the image's header", "content": "by content", "user": "by hand"}
 
 
 def of_plan(result: PlanResult) -> list[Fact]:

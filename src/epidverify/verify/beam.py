@@ -5,17 +5,18 @@ from dataclasses import dataclass, replace
 from epidverify.compare.statistics import compare
 from epidverify.core.complexity import modulation_complexity
 from epidverify.core.criteria import Criteria, Verdict
-from epidverify.core.errors import EpidVerifyError
+from epidverify.core.errors import ComparisonError, EpidVerifyError
 from epidverify.core.image import StoredImage
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
 from epidverify.match import BeamImages, BeamMatch, dose_of
 from epidverify.verify.bench import Bench, image_file
+from epidverify.verify.diagnosis import Diagnosis, diagnose
 from epidverify.verify.drift import References
 from epidverify.verify.header import check_headers
 from epidverify.verify.maps import BeamMaps
-from epidverify.verify.result import BeamResult, Drift, Estimate, JudgedImage
+from epidverify.verify.result import BeamResult, Drift, JudgedImage
 from epidverify.verify.rules import (
     Objection,
     decide,
@@ -78,12 +79,13 @@ def _judged(
     comparison = compare(doses.predicted, doses.measured, criteria.gamma)
     headers = [[image.acquisition for image in parts] for parts in delivery.positions]
     header = check_headers(beam, headers, criteria.tolerances)
-    fit: dict[str, Estimate] = {}
-    findings = unplanned_findings(comparison.unplanned)
+    diagnosis, unfitted = _diagnosis(beam, doses, judge)
+    findings = [*diagnosis.findings, *unplanned_findings(comparison.unplanned)]
     verdict, reasons = decide(
         [
             *gamma_objections(comparison.statistics, criteria),
             *finding_objections(findings),
+            *unfitted,
             *header.objections,
             *(Objection(Verdict.REVIEW, doubt) for doubt in match.doubts),
         ]
@@ -93,7 +95,9 @@ def _judged(
         "verdict": verdict,
         "reasons": reasons,
         "converter": doses.converter,
-        "fit": fit,
+        "fit": diagnosis.fit,
+        "explained_percent": diagnosis.explained_percent,
+        "detectable": diagnosis.detectable,
         "findings": findings,
         "predicted_max_gy": float(doses.predicted.gy.max()),
         "header_checked": header.checked,
@@ -102,6 +106,15 @@ def _judged(
         "drift": doses.drift,
     }
     return BeamResult.model_validate(dict(unjudged) | judged), BeamMaps.of(doses.predicted, comparison)
+
+
+def _diagnosis(beam: Beam, doses: BeamDoses, judge: Judge) -> tuple[Diagnosis, list[Objection]]:
+    """Without a fit, a beam keeps its gamma but cannot pass."""
+    try:
+        scene = judge.bench.scene(beam, doses.quality, doses.predicted, doses.measured)
+        return diagnose(scene, judge.bench.spread(doses.quality), judge.criteria), []
+    except ComparisonError as error:
+        return Diagnosis({}, [], None, {}), [Objection(Verdict.REVIEW, str(error))]
 
 
 def beam_doses(beam: Beam, delivery: BeamImages, judge: Judge) -> BeamDoses:

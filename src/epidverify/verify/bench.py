@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from epidverify.compare.diagnosis.scene import Scene
 from epidverify.convert.choice import converter_for
 from epidverify.core.errors import MachineError
 from epidverify.core.grid import Grid
@@ -13,6 +14,7 @@ from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.discovery import Inventory
 from epidverify.machine.machine import Machine
+from epidverify.machine.spread import Spread
 from epidverify.match import ContentSimilarity, Matching, match_images
 from epidverify.match.ledger import Slot, same_patient
 from epidverify.predict.choice import model_for
@@ -79,6 +81,13 @@ class Bench:
         """On the measured points, and beyond them as far as the field reaches, so that coverage is honest."""
         grid, _ = measured.extended_to(field_box(beam).grown(MARGIN_MM))
         return predict_dose(beam, model_for(self.machine, quality, beam), grid)
+
+    def scene(self, beam: Beam, quality: BeamQuality, predicted: Dose, measured: Dose) -> Scene:
+        return Scene.of(beam, model_for(self.machine, quality, beam), predicted, measured)
+
+    def spread(self, quality: BeamQuality) -> Spread:
+        calibration = self.machine.qualities[str(quality)].calibration
+        return calibration.spread if calibration else Spread()
 
     def match(self, inventory: Inventory, pairings: Mapping[str, int]) -> Matching:
         def predicted(beam: Beam) -> Dose:

@@ -13,6 +13,7 @@ from epidverify.match import Matching, PlanMatch
 from epidverify.match.ledger import same_patient
 from epidverify.verify.beam import Judge, judge_beam
 from epidverify.verify.maps import BeamMaps
+from epidverify.verify.pooling import pooled_fits, pooled_objections
 from epidverify.verify.result import BeamResult, PlanFile, PlanResult, SkippedBeam, UnusedFile
 from epidverify.verify.rules import Objection, decide
 
@@ -43,12 +44,15 @@ def judge_plan(
             show(result, maps)
         beams.append(result)
     beams.sort(key=lambda beam: beam.number)
-    verdict, reasons = decide([*_of_beams(beams), *_of_extra_images(plan, matching, beams)])
+    pooled = tuple(pooled_fits(beams, judge.bench.machine))
+    of_pool = pooled_objections(pooled, beams, judge.criteria.tolerances)
+    verdict, reasons = decide([*_of_beams(beams), *of_pool, *_of_extra_images(plan, matching, beams)])
     machine_criteria = judge.bench.machine.criteria
     return PlanResult(
         verdict=verdict,
         reasons=reasons,
         beams=tuple(beams),
+        pooled=pooled,
         skipped_beams=tuple(
             SkippedBeam(number=beam.number, name=beam.name, reason=beam.reason)
             for beam in plan.excluded

@@ -30,6 +30,23 @@ class Estimate(Record):
     sigma: float
 
 
+class Detectable(Record):
+    """The smallest error that gamma would have failed, and that the fit would have found.
+
+    None means that no error up to `searched_up_to` would have been.
+    """
+
+    gamma: float | None
+    fit: float | None
+    searched_up_to: float
+
+
+class PooledFit(Record):
+    quality: str
+    beams: tuple[int, ...]
+    fit: dict[str, Estimate]
+
+
 class Finding(Record):
     """`text` says it in plain words. `place_mm` is marked on the difference map."""
 
@@ -95,6 +112,8 @@ class BeamResult(Record):
     dose_ratio: float | None = None
     fit: dict[str, Estimate] = Field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
+    explained_percent: float | None = None
+    detectable: dict[str, Detectable] = Field(default_factory=dict)
     notes: tuple[str, ...] = ()
     planned_mu: float | None = None
     planned_machine_name: str = ""
@@ -146,6 +165,7 @@ class PlanResult(Record):
     verdict: Verdict
     reasons: tuple[str, ...]
     beams: tuple[BeamResult, ...] = ()
+    pooled: tuple[PooledFit, ...] = ()
     skipped_beams: tuple[SkippedBeam, ...] = ()
     unused_files: tuple[UnusedFile, ...] = ()
     plan: PlanFile | None = None

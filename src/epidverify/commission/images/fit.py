@@ -1,12 +1,13 @@
 """Fitting one beam quality to its images, leaving out those that cannot be right."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from epidverify.commission.images.assessment import Assessment, assess
+from epidverify.commission.images.held_out import held_out_spread
 from epidverify.commission.images.observation import Observation, observe
 from epidverify.commission.images.pairing import Pair
 from epidverify.commission.images.parameters import Models, parameters
@@ -24,6 +25,7 @@ from epidverify.machine.beam import BeamModel
 from epidverify.machine.machine import DISTANCE_TOLERANCE_MM, Calibration
 from epidverify.machine.offset import PanelOffset
 from epidverify.machine.panel import PanelModel
+from epidverify.machine.spread import Spread
 from epidverify.predict.dose import reference_gy_per_mu, with_reference_dose
 
 _LARGEST_ROTATION_DEG = 1.0
@@ -60,9 +62,14 @@ def fit_images(
             key=lambda pair: -assessments[pair].statistics.mean_gamma,
         )
         if not wrong:
+            apertures = defaultdict(list)
+            for place, pair in enumerate(used):
+                apertures[_aperture(pair.beam)].append(place)
+            fitted = {pair: cleaned[pair] for pair in used}
+            spread = held_out_spread(fitted, list(apertures.values()), solution, progress)
             return ImageFit(
                 beam=scaled.model_copy(update={"rests_on": _rests_on(beam, len(used))}),
-                calibration=_calibration(solution.models, observations),
+                calibration=_calibration(solution.models, observations, spread),
                 values=summarised(free, prior, solution),
                 images=tuple(assessments.values()),
                 checks=check_panel(each.seen for each in assessments.values() if each.seen),
@@ -100,6 +107,7 @@ def _prepared(
     pairs = max((pair.beam.layers[0].pairs for pair in cleaned if pair.beam.layers), default=0)
     by_pair = {
         "transmission_factor_by_pair": (1.0,) * pairs,
+        "extra_offset_by_pair_mm": (0.0,) * pairs,
         "extra_gap_by_pair_mm": (0.0,) * pairs,
         "interleaf_extra_by_pair_mm": (0.0,) * pairs,
     }
@@ -135,7 +143,7 @@ def _assessed(
     return assessments
 
 
-def _calibration(models: Models, observations: Sequence[Observation]) -> Calibration:
+def _calibration(models: Models, observations: Sequence[Observation], spread: Spread) -> Calibration:
     distances_mm: list[float] = []
     for sid_mm in np.sort([observation.acquisition.sid_mm for observation in observations]):
         if not distances_mm or sid_mm - distances_mm[-1] > DISTANCE_TOLERANCE_MM / 2:
@@ -143,6 +151,7 @@ def _calibration(models: Models, observations: Sequence[Observation]) -> Calibra
     return Calibration(
         panel=models.panel,
         offset=models.offset,
+        spread=spread,
         distances_mm=tuple(distances_mm),
         simulated=any(observation.acquisition.simulated for observation in observations),
     )

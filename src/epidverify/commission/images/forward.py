@@ -23,7 +23,7 @@ from epidverify.core.plan import Beam
 from epidverify.core.planes import Fluence
 from epidverify.machine.beam import BeamModel
 from epidverify.predict.fluence import primary_fluence, scattered_fluence
-from epidverify.predict.leaf_map import COMB_PITCH, comb, nearest_pair
+from epidverify.predict.leaf_map import COMB_PITCH, comb, nearest_pair, pairs_in_beam
 from epidverify.predict.signal import spread_in_panel
 
 # What differs from one delivery to the next. Each image has its own of these beside the shared parameters.
@@ -157,11 +157,14 @@ def _add_pair_rows(
     x_mm, y_mm = _point_positions_mm(observation)
     shift_x_mm, shift_y_mm = found_offset_mm(observation.beam, observation.acquisition, models, expected.own)
     pairs = observation.beam.layers[0].pairs
+    behind_leaves = np.flatnonzero(pairs_in_beam(observation.beam))
     for path in BY_PAIR:
         first_row = np.array([row_of[(*path, pair)] for pair in range(pairs)])
         step = parameters[first_row[0]].sigma
         for tooth in range(min(COMB_PITCH, pairs)):
-            changed = comb(pairs, tooth)
+            changed = np.intersect1d(comb(pairs, tooth), behind_leaves)
+            if not len(changed):
+                continue
             paths = [(*path, int(pair)) for pair in changed]
             stepped = models.with_values((each, models.value(each) + step) for each in paths)
             owner = nearest_pair(observation.beam, changed, x_mm - shift_x_mm, y_mm - shift_y_mm)

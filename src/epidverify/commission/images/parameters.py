@@ -26,7 +26,8 @@ class Models(Record):
     offset: PanelOffset
 
     def value(self, path: Key) -> float:
-        return float(reduce(_part, path, self))
+        found: Any = reduce(_part, path, self)
+        return float(found)
 
     def with_values(self, values: Iterable[tuple[Key, float]]) -> "Models":
         models = self
@@ -77,6 +78,7 @@ BY_PAIR: tuple[Key, ...] = (
     ("beam", "leaves", "transmission_factor_by_pair"),
     ("beam", "leaves", "extra_gap_by_pair_mm"),
     ("beam", "leaves", "interleaf_extra_by_pair_mm"),
+    ("beam", "leaves", "extra_offset_by_pair_mm"),
 )
 
 
@@ -181,6 +183,7 @@ def _leaves(beam: BeamModel) -> list[Parameter]:
         )
         # Held tightly, so that a leaf that is out on the day is shown rather than learned.
         found.append(Parameter("Gap by leaf", "mm", (*BY_PAIR[1], pair), Acts.PAIR, 0.02, -0.12, 0.12))
+        found.append(Parameter("Offset by leaf", "mm", (*BY_PAIR[3], pair), Acts.PAIR, 0.06, -0.2, 0.2))
     return found
 
 

@@ -1,11 +1,14 @@
 """Robust Gauss-Newton over all of a quality's images at once."""
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg, optimize
 
 from epidverify.commission.images.forward import OWN, Expected, jacobian, own_covariance
@@ -26,11 +29,68 @@ _LEAST_NOISE = 0.002
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """`own` has a row of OWN for each image. `narrowing` is each parameter's sigma over its prior's."""
+    """`own` has a row of OWN for each image. `narrowing` is each parameter's sigma over its prior's.
+
+    `without` gives the models that the other images alone would have led to, by one linear step.
+    """
 
     models: Models
     own: Floats
     narrowing: Floats
+    without: Callable[[Collection[int]], Models]
+
+
+class _Unknowns:
+    """The shared parameters and then each image's own, counted in prior sigmas from the prior."""
+
+    def __init__(
+        self, observations: Sequence[Observation], parameters: list[Parameter], prior: Models
+    ) -> None:
+        self.shared, own_count = len(parameters), len(observations) * len(OWN)
+        self._prior, self._paths = prior, [parameter.path for parameter in parameters]
+        covariance = linalg.block_diag(prior_covariance(parameters), own_covariance(observations))
+        self.scale = np.sqrt(np.diag(covariance))
+        self.precision = np.linalg.inv(covariance / np.outer(self.scale, self.scale))
+        self._centre = np.concatenate([[prior.value(path) for path in self._paths], np.zeros(own_count)])
+        bounds = [(parameter.low, parameter.high) for parameter in parameters] + [
+            (-np.inf, np.inf)
+        ] * own_count
+        self._bounds = np.transpose(bounds)
+        self.low, self.high = (self._bounds - self._centre) / self.scale
+        own_places = self.shared + np.arange(own_count).reshape(-1, len(OWN))
+        self.places = [np.concatenate([np.arange(self.shared), own]) for own in own_places]
+
+    def models(self, point: Floats) -> Models:
+        values = np.clip(self._centre + self.scale * point, *self._bounds)
+        return self._prior.with_values(zip(self._paths, values, strict=False))
+
+    def own(self, point: Floats) -> Floats:
+        return np.asarray((self.scale * point)[self.shared :].reshape(-1, len(OWN)))
+
+    def equations(self, point: Floats, images: Sequence["_Linearised"]) -> tuple[Floats, Floats]:
+        normal, gradient = self.precision.copy(), -self.precision @ point
+        for image in images:
+            normal[np.ix_(image.place, image.place)] += image.normal
+            gradient[image.place] += image.gradient
+        return normal, gradient
+
+    def step(self, point: Floats, images: Sequence["_Linearised"], damping: float) -> Floats:
+        normal, gradient = self.equations(point, images)
+        root = linalg.cholesky(normal + damping * self.precision)
+        target = linalg.solve_triangular(root, gradient, trans="T")
+        return np.asarray(
+            optimize.lsq_linear(root, target, (self.low - point, self.high - point), method="bvls").x
+        )
+
+
+class _Linearised:
+    """One image's part of the normal equations."""
+
+    def __init__(self, expected: Expected, rows: Floats, place: NDArray[np.intp]) -> None:
+        self.place, self.noise = place, _noise(expected)
+        residual, weights = _residual_and_weights(expected, self.noise)
+        weighted = rows * weights
+        self.normal, self.gradient = weighted @ weighted.T, weighted @ (residual * weights)
 
 
 def solve(
@@ -40,57 +100,43 @@ def solve(
     progress: Progress,
     task: str,
 ) -> Solution:
-    shared, paths = len(parameters), [parameter.path for parameter in parameters]
-    own_count = len(observations) * len(OWN)
-    covariance = linalg.block_diag(prior_covariance(parameters), own_covariance(observations))
-    # The unknowns are counted in prior sigmas, which keeps the normal equations well conditioned.
-    scale = np.sqrt(np.diag(covariance))
-    precision = np.linalg.inv(covariance / np.outer(scale, scale))
-    centre = np.concatenate([[prior.value(path) for path in paths], np.zeros(own_count)])
-    unbounded = np.full(own_count, np.inf)
-    low = (np.concatenate([[parameter.low for parameter in parameters], -unbounded]) - centre) / scale
-    high = (np.concatenate([[parameter.high for parameter in parameters], unbounded]) - centre) / scale
-    own_places = shared + np.arange(own_count).reshape(-1, len(OWN))
-    places = [np.concatenate([np.arange(shared), own]) for own in own_places]
+    unknowns = _Unknowns(observations, parameters, prior)
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
 
-    with ThreadPoolExecutor(2) as pool:
+        def evaluated(point: Floats) -> list[Expected]:
+            return list(
+                pool.map(Expected.of, observations, repeat(unknowns.models(point)), unknowns.own(point))
+            )
 
-        def evaluated(unknowns: Floats) -> list[Expected]:
-            values = centre + scale * unknowns
-            models = prior.with_values(zip(paths, values[:shared], strict=True))
-            own = values[shared:].reshape(-1, len(OWN))
-            return list(pool.map(Expected.of, observations, [models] * len(observations), own))
+        def cost(point: Floats, expected: list[Expected], images: list[_Linearised]) -> float:
+            of_images = sum(_cost(each, image.noise) for each, image in zip(expected, images, strict=True))
+            return of_images + float(point @ unknowns.precision @ point)
 
-        def cost(unknowns: Floats, expected: list[Expected], noises: list[float]) -> float:
-            return sum(map(_cost, expected, noises)) + float(unknowns @ precision @ unknowns)
-
-        unknowns = np.clip(np.zeros(len(centre)), low, high)
-        expected = evaluated(unknowns)
-        damping = _FIRST_DAMPING
+        point, damping = np.clip(0.0, unknowns.low, unknowns.high), _FIRST_DAMPING
+        expected = evaluated(point)
         for round_ in range(_ROUNDS):
             progress(task, round_, _ROUNDS)
             if round_ in _ROUNDS_WITH_NEW_DERIVATIVES:
-                derivatives = list(pool.map(jacobian, expected, [parameters] * len(expected)))
-                for rows, place in zip(derivatives, places, strict=True):
-                    rows *= scale[place, None]
-            normal, gradient = precision.copy(), -precision @ unknowns
-            noises = [_noise(each) for each in expected]
-            for each, noise, rows, place in zip(expected, noises, derivatives, places, strict=True):
-                residual, weights = _residual_and_weights(each, noise)
-                weighted = rows * weights
-                normal[np.ix_(place, place)] += weighted @ weighted.T
-                gradient[place] += weighted @ (residual * weights)
-            step = _bounded_step(normal + damping * precision, gradient, low - unknowns, high - unknowns)
-            trial = evaluated(unknowns + step)
-            for before, after, rows, place in zip(expected, trial, derivatives, places, strict=True):
+                derivatives = list(pool.map(jacobian, expected, repeat(parameters)))
+                for rows, place in zip(derivatives, unknowns.places, strict=True):
+                    rows *= unknowns.scale[place, None]
+            images = list(map(_Linearised, expected, derivatives, unknowns.places))
+            step = unknowns.step(point, images, damping)
+            trial = evaluated(point + step)
+            for before, after, rows, place in zip(expected, trial, derivatives, unknowns.places, strict=True):
                 _broyden_update(rows, step[place], after.values - before.values)
-            if cost(unknowns + step, trial, noises) < cost(unknowns, expected, noises):
-                unknowns, expected, damping = unknowns + step, trial, damping / 3
+            if cost(point + step, trial, images) < cost(point, expected, images):
+                point, expected, damping = point + step, trial, damping / 3
             else:
                 damping = 4 * max(damping, 1)
-    narrowing = np.sqrt(np.diag(np.linalg.inv(normal)))[:shared]
-    own = np.array([each.own for each in expected])
-    return Solution(expected[0].models, own, narrowing)
+    images = list(map(_Linearised, expected, derivatives, unknowns.places))
+
+    def without(left_out: Collection[int]) -> Models:
+        others = [image for index, image in enumerate(images) if index not in left_out]
+        return unknowns.models(point + unknowns.step(point, others, damping=1.0))
+
+    narrowing = np.sqrt(np.diag(np.linalg.inv(unknowns.equations(point, images)[0])))[: unknowns.shared]
+    return Solution(unknowns.models(point), unknowns.own(point), narrowing, without)
 
 
 def _residual_and_weights(expected: Expected, noise: float) -> tuple[Floats, Floats]:
@@ -119,9 +165,3 @@ def _broyden_update(rows: Floats, step: Floats, change: Floats) -> None:
     step = step.astype(np.float32)
     if step.any():
         rows += np.outer(step / (step @ step), change - step @ rows)
-
-
-def _bounded_step(normal: Floats, gradient: Floats, low: Floats, high: Floats) -> Floats:
-    root = linalg.cholesky(normal)
-    target = linalg.solve_triangular(root, gradient, trans="T")
-    return np.asarray(optimize.lsq_linear(root, target, (low, high), method="bvls").x)

@@ -1,0 +1,1 @@
+"""What the delivery did, in machine units. docs/diagnosis.md gives the method."""

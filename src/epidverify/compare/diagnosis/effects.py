@@ -1,0 +1,111 @@
+"""What one unit of each cause does to the dose, and the ways in which the model itself may be off."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+from scipy import ndimage
+
+from epidverify.compare.diagnosis.causes import (
+    COLLIMATOR,
+    GAP,
+    JAWS,
+    OFFSET,
+    OUTPUT,
+    SHIFT_X,
+    SHIFT_Y,
+    Cause,
+    Values,
+    delivered,
+)
+from epidverify.compare.diagnosis.scene import SPACING_MM, Scene
+from epidverify.core.arrays import Floats
+from epidverify.core.plan import Beam
+from epidverify.predict.leaf_map import COMB_PITCH, comb, exposed_share, nearest_pair
+
+_STEP_MM = 0.4
+_SLOPE = np.array([1, -8, 0, 8, -1]) / (12 * SPACING_MM)
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """Rows are weighted values at the scene's points. A row of `model_errors` is one sigma of it."""
+
+    of_causes: dict[Cause, Floats]
+    model_errors: list[Floats]
+
+
+def effects(scene: Scene, beam: Beam, primary_mu: Floats, gy: Floats) -> Effects:
+    """About a trial delivery `beam`, whose primary fluence and dose are given."""
+
+    def change(values: Values) -> Floats:
+        return scene.weighted(scene.in_water(scene.primary_mu(delivered(beam, values)) - primary_mu))
+
+    rows = {cause: scene.weighted(image) for cause, image in rigid_effects(scene, gy).items()}
+    for jaw in JAWS:
+        if (beam.jaws_x_mm if jaw.axis == "x" else beam.jaws_y_mm) is not None:
+            step_mm = _STEP_MM * (2 * jaw.side - 1)
+            rows[jaw] = change({jaw: step_mm}) / step_mm
+    for index, layer in enumerate(beam.layers):
+        exposed = exposed_share(beam, index) > 0
+        for tooth, side in product(range(COMB_PITCH), (0, 1)):
+            pairs = np.intersect1d(comb(layer.pairs, tooth), np.flatnonzero(exposed[side]))
+            if len(pairs):
+                # Always opening, since a closed pair cannot close further.
+                step_mm = _STEP_MM * (2 * side - 1)
+                leaves = [Cause("leaf", layer.axis, side, int(pair), index) for pair in pairs]
+                together = change(dict.fromkeys(leaves, step_mm)) / step_mm
+                owner = nearest_pair(beam, pairs, *scene.places_mm, index)
+                rows |= {leaf: together * (owner == leaf.index) for leaf in leaves}
+    if beam.layers:
+        rows[GAP] = scene.weighted(scene.dose(delivered(beam, {GAP: _STEP_MM})) - gy) / _STEP_MM
+        rows[OFFSET] = change({OFFSET: _STEP_MM / 4}) / (_STEP_MM / 4)
+    leaves = [cause for cause in rows if cause.kind == "leaf"]
+    for leaf in leaves:
+        if leaf.side == 0 and (opposite := replace(leaf, side=1)) in rows:
+            rows[replace(leaf, kind="pair")] = rows[leaf] + rows[opposite]
+    errors = [scene.weighted(image) for image in _model_errors(scene, beam, primary_mu, gy)]
+    return Effects(rows, [*errors, *_uneven_gaps(beam, {leaf: rows[leaf] for leaf in leaves})])
+
+
+def _uneven_gaps(beam: Beam, leaves: dict[Cause, Floats]) -> Iterator[Floats]:
+    """Gaps vary across a bank, and between leaves of different width, without any leaf being wrong."""
+    if not leaves:
+        return
+    sides_mm = np.array(
+        [beam.layers[leaf.layer].boundaries_mm[leaf.index : leaf.index + 2] for leaf in leaves]
+    )
+    across, width_mm = sides_mm.mean(axis=1) / 100, np.diff(sides_mm)[:, 0]
+    outward = np.array([leaf.side - 0.5 for leaf in leaves])
+    rows = np.array(list(leaves.values()))
+    for pattern in (across, across**2, width_mm > 1.2 * width_mm.min()):
+        yield (0.03 * outward * pattern).astype(np.float32) @ rows
+
+
+def rigid_effects(scene: Scene, gy: Floats) -> dict[Cause, Floats]:
+    slope_y, slope_x = (ndimage.correlate1d(gy, _SLOPE, axis, mode="nearest") for axis in (0, 1))
+    turning = np.radians(1) * (scene.grid.y_mm[:, None] * slope_x - scene.grid.x_mm * slope_y)
+    return {OUTPUT: gy / 100, SHIFT_X: -slope_x, SHIFT_Y: -slope_y, COLLIMATOR: turning}
+
+
+def _model_errors(scene: Scene, beam: Beam, primary_mu: Floats, gy: Floats) -> Iterator[Floats]:
+    x, y = scene.grid.x_mm / 100, scene.grid.y_mm[:, None] / 100
+    yield np.full_like(gy, 0.002 * scene.peak_gy)
+    for unevenness in (x, y, x * x, x * y, y * y):
+        yield 0.003 * unevenness * gy
+    for axis in (0, 1):
+        yield 0.1 * ndimage.correlate1d(gy, np.array([1, -2, 1]) / SPACING_MM**2, axis, mode="nearest")
+    for glare_mm in (3, 10):
+        yield 0.01 * (ndimage.gaussian_filter(gy, glare_mm / SPACING_MM, truncate=3) - gy)
+    if beam.layers:
+        leaves = scene.model.leaves
+        tail_mm = leaves.tip_fraction * leaves.tip_length_mm
+        for change in (
+            {"transmission": 1.08 * leaves.transmission + 0.0002},
+            {"tongue_groove_mm": leaves.tongue_groove_mm + 0.04},
+            # A sharper tip that lets as much through.
+            {"tip_fraction": 0.8 * leaves.tip_fraction, "gap_mm": leaves.gap_mm + 0.4 * tail_mm},
+        ):
+            model = scene.model.model_copy(update={"leaves": leaves.model_copy(update=change)})
+            yield scene.in_water(scene.primary_mu(beam, model) - primary_mu)

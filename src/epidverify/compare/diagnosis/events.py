@@ -1,0 +1,108 @@
+"""Faults that are no small change of a setting: a stop, a dropped segment, a stuck leaf."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from epidverify.compare.diagnosis.causes import INCOMPLETE, Cause, between_mu
+from epidverify.compare.diagnosis.causes import delivered as with_deviations
+from epidverify.compare.diagnosis.inference import Regression
+from epidverify.compare.diagnosis.scene import Scene
+from epidverify.core.arrays import Floats
+from epidverify.core.plan import Beam
+from epidverify.predict.leaf_map import collimator_frame_mm, exposed_share, nearest_pair
+
+_PARTS = 12
+_MOST_SEGMENTS = 40
+_FEWEST_MISSING_MU = 0.5
+_STUCK_TRAVEL_MM = 4.0
+
+
+@dataclass(frozen=True)
+class Event:
+    """`value` is the MU gained, or where the leaf stays. `gain` is the fall in chi-squared."""
+
+    cause: Cause
+    value: float
+    gain: float
+
+
+class Timeline:
+    """The dose of each segment of a step-and-shoot beam, or of each part of any other."""
+
+    def __init__(self, scene: Scene, beam: Beam) -> None:
+        self._beam, steps = beam, np.flatnonzero(beam.step_mu)
+        self._steps = steps if len(steps) <= _MOST_SEGMENTS and _is_step_and_shoot(beam) else None
+        if self._steps is None:
+            # Finer toward the end, where a short stop would hide in a long part.
+            self._edges_mu = beam.meterset_mu * (1 - np.linspace(1, 0, _PARTS + 1) ** 1.5)
+        else:
+            self._edges_mu = np.append(0, beam.cumulative_mu[steps + 1])
+        parts = [between_mu(beam, *ends) for ends in zip(self._edges_mu, self._edges_mu[1:], strict=False)]
+        primary = [scene.primary_mu(part) for part in parts] if len(parts) > 1 else []
+        self._rows = np.array([-scene.weighted(scene.in_water(mu)) for mu in primary])
+
+    def events(self, regression: Regression) -> Iterator[Event]:
+        if not len(self._rows):
+            return
+        pull, products = regression.tried(self._rows)
+        part_mu = np.diff(self._edges_mu)
+        for part in range(len(pull)):
+            later = (np.arange(len(pull)) > part).astype(float)
+            size = max(products[part, part], 1e-12)
+            if self._steps is not None and 0.7 < pull[part] / size < 1.4:
+                cause = Cause("dropped_segment", index=int(self._steps[part]))
+                yield Event(cause, -part_mu[part], pull[part] ** 2 / size)
+            lost = later.copy()
+            lost[part] = np.clip((pull[part] - products[part] @ later) / size, 0, 1)
+            if lost @ part_mu >= _FEWEST_MISSING_MU:
+                yield Event(INCOMPLETE, -float(lost @ part_mu), 2 * lost @ pull - lost @ products @ lost)
+
+
+def _is_step_and_shoot(beam: Beam) -> bool:
+    banks = [bank for layer in beam.layers for bank in (layer.bank1_mm, layer.bank2_mm)]
+    tracks = [track for track in (*banks, beam.jaws_x_mm, beam.jaws_y_mm) if track is not None]
+    return all(np.abs(np.diff(track, axis=0))[beam.step_mu > 0].max() < 0.1 for track in tracks)
+
+
+def stuck_leaves(
+    scene: Scene, beam: Beam, primary_mu: Floats, difference: Floats, regression: Regression
+) -> Iterator[Event]:
+    """In each layer, the pair with most residual behind it is tried with either leaf held still."""
+    for index, layer in enumerate(beam.layers):
+        owner = nearest_pair(beam, np.arange(layer.pairs), *scene.places_mm, index)
+        energy = np.bincount(owner, difference**2, layer.pairs) * exposed_share(beam, index).any(axis=0)
+        pair = int(energy.argmax())
+        if energy[pair] < 0.15 * energy.sum():
+            continue
+        along_mm = collimator_frame_mm(beam, *scene.places_mm)[0 if layer.axis == "x" else 1][owner == pair]
+        banks_mm = np.array([layer.bank1_mm[:, pair], layer.bank2_mm[:, pair]])
+        behind = difference[owner == pair]
+        for side in (0, 1):
+            if np.ptp(banks_mm[side]) > _STUCK_TRAVEL_MM:
+                place_mm = _likeliest_place_mm(
+                    beam, banks_mm, side, along_mm, behind, scene.weights[owner == pair]
+                )
+                leaf = Cause("leaf", layer.axis, side, pair, index)
+                change = scene.primary_mu(with_deviations(beam, {}, {leaf: place_mm})) - primary_mu
+                pull, size = regression.tried(scene.weighted(scene.in_water(change))[None])
+                yield Event(leaf, place_mm, float(2 * pull[0] - size[0, 0]))
+
+
+def _likeliest_place_mm(
+    beam: Beam, banks_mm: Floats, side: int, along_mm: Floats, difference: Floats, weights: Floats
+) -> float:
+    """Compare the difference along the pair's track with what each place would do to its open time."""
+    moments_mu = (np.arange(200) + 0.5) / 200 * beam.meterset_mu
+    low_mm, high_mm = (np.interp(moments_mu, beam.cumulative_mu, bank)[:, None] for bank in banks_mm)
+    track_mm = np.arange(-200.0, 201)
+    planned = ((track_mm > low_mm) & (track_mm < high_mm)).mean(axis=0)
+    sign = 1 - 2 * side
+    past_opposite = (track_mm < high_mm if side == 0 else track_mm > low_mm).mean(axis=0)
+    changes = (sign * (track_mm - track_mm[:, None]) > 0) * past_opposite - planned
+    columns = np.clip(np.rint(along_mm).astype(int) + 200, 0, len(track_mm) - 1)
+    expected = ndimage.gaussian_filter1d(changes, 2.0, axis=1)[:, columns] * weights
+    agreement = expected @ difference / (np.linalg.norm(expected, axis=1) + 1e-12)
+    return float(track_mm[agreement.argmax()])

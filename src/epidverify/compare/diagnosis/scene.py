@@ -1,0 +1,88 @@
+"""A measured dose on the coarse grid where it is compared with many trial deliveries."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from epidverify.core.arrays import Floats
+from epidverify.core.errors import ComparisonError
+from epidverify.core.filtering import convolve
+from epidverify.core.grid import Box, Grid
+from epidverify.core.plan import Beam
+from epidverify.core.planes import Dose
+from epidverify.core.resample import area_average
+from epidverify.machine.beam import DEPTH_MM, BeamModel
+from epidverify.predict.fluence import field_box, primary_fluence, scattered_fluence
+
+SPACING_MM = 1.25
+# Enough to keep the coarse grid from aliasing, and far less than the narrowest leaf.
+_BLUR_MM = 0.8
+_BORDER_MM = 14.0
+_LIT_SHARE = 0.04
+_MOST_POINTS = 14_000
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """`points` are flat indices of the measured pixels that the fit uses, and `weights` are for those."""
+
+    beam: Beam
+    model: BeamModel
+    grid: Grid
+    measured: Floats
+    points: NDArray[np.intp]
+    weights: Floats
+    peak_gy: float
+
+    @classmethod
+    def of(cls, beam: Beam, model: BeamModel, predicted: Dose, measured: Dose) -> "Scene":
+        grid = Grid.covering(_lit_box(predicted, field_box(beam)).grown(_BORDER_MM), SPACING_MM)
+        seen = np.ones_like(measured.gy) if measured.masked is None else (~measured.masked).astype(np.float32)
+        known = area_average(seen, measured.grid, grid, 2.0) > 0.99
+        known &= ndimage.binary_erosion(np.ones(grid.shape, bool), iterations=2)
+        gy = area_average(measured.gy, measured.grid, grid, _BLUR_MM)
+        planned = area_average(predicted.gy, predicted.grid, grid, _BLUR_MM)
+        peak_gy, either = float(planned.max()), np.maximum(gy, planned)
+        points = np.flatnonzero(known & ndimage.binary_dilation(either > _LIT_SHARE * peak_gy, iterations=2))
+        if len(points) < 40:
+            raise ComparisonError("too little of the field was measured to fit the delivery")
+        points = np.sort(np.random.default_rng(0).permutation(points)[:_MOST_POINTS])
+        # A model errs most where the dose is high or steep.
+        error = 0.15 * peak_gy + 0.4 * either + 3.0 * np.hypot(*np.gradient(either, SPACING_MM))
+        scene = cls(beam, model, grid, gy, points, 1 / error.ravel()[points], peak_gy)
+        # The coarse grid misses the scatter from beyond it, so the measurement is made to miss it too.
+        return replace(scene, measured=gy - (planned - scene.dose(beam)))
+
+    @cached_property
+    def places_mm(self) -> tuple[Floats, Floats]:
+        row, column = np.divmod(self.points, self.grid.nx)
+        return self.grid.x_mm[column], self.grid.y_mm[row]
+
+    def weighted(self, gy: Floats) -> Floats:
+        return gy.ravel()[self.points] * self.weights
+
+    def moved(self, x_mm: float, y_mm: float) -> "Scene":
+        """For predictions of a field that appears this far from its place."""
+        return replace(self, grid=self.grid.shifted(-x_mm, -y_mm))
+
+    def primary_mu(self, beam: Beam, model: BeamModel | None = None) -> Floats:
+        return primary_fluence(beam, model or self.model, self.grid, _BLUR_MM).mu
+
+    def scatter_mu(self, beam: Beam) -> Floats:
+        return scattered_fluence(beam, self.model, self.grid).mu
+
+    def in_water(self, mu: Floats) -> Floats:
+        return convolve(mu, self.grid, self.model.water.kernel(DEPTH_MM)) * self.model.gy_per_fluence_mu
+
+    def dose(self, beam: Beam) -> Floats:
+        return self.in_water(self.primary_mu(beam) + self.scatter_mu(beam))
+
+
+def _lit_box(predicted: Dose, jaws: Box) -> Box:
+    lit, grid = predicted.gy > _LIT_SHARE * predicted.gy.max(), predicted.grid
+    x_mm = np.clip(grid.x_mm[lit.any(axis=0)], jaws.x_min_mm, jaws.x_max_mm)
+    y_mm = np.clip(grid.y_mm[lit.any(axis=1)], jaws.y_min_mm, jaws.y_max_mm)
+    return Box(x_mm[0], x_mm[-1], y_mm[0], y_mm[-1])

@@ -1,0 +1,1 @@
+"""Experiments on the virtual linacs. Every figure from here is simulated."""

@@ -1,0 +1,74 @@
+"""A virtual linac, commissioned as a clinic would commission a real one, and beams to try on it."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from epidverify.api.commission import commission
+from epidverify.api.commissioning_plan import write_commissioning_plan
+from epidverify.api.simulate import simulate
+from epidverify.core.image import StoredImage
+from epidverify.core.plan import Beam
+from epidverify.core.planes import Dose
+from epidverify.core.progress import Progress
+from epidverify.core.quality import BeamQuality
+from epidverify.formats.plan_writer import write_plan
+from epidverify.machine.folder import MACHINE_FILE, load_machine
+from epidverify.simulate.anatomy import SITES
+from epidverify.simulate.catalogue import virtual_linac
+from epidverify.simulate.faults import Fault
+from epidverify.simulate.linac import Delivery, VirtualLinac
+from epidverify.simulate.plans import TECHNIQUES, make_plan, plan_of
+from epidverify.verify.bench import Bench
+
+PANELS = {"agility": "iViewGT", "clinac": "aS1000", "truebeam": "aS1200"}
+
+
+@dataclass(frozen=True)
+class StudyBeam:
+    technique: str
+    quality: BeamQuality
+    beam: Beam
+    seed: int
+
+
+@dataclass(frozen=True)
+class CommissionedLinac:
+    linac: VirtualLinac
+    bench: Bench
+
+    def beams(self, number: int) -> Iterator[StudyBeam]:
+        """One beam from each of as many plans, in turn through techniques, sites and qualities."""
+        for index in range(number):
+            turn, technique = divmod(index, len(TECHNIQUES))
+            quality = self.linac.qualities[turn % len(self.linac.qualities)]
+            site, seed = list(SITES)[(turn + 3 * technique) % len(SITES)], 1000 * self.linac.seed + index
+            plan = make_plan(self.linac, site, TECHNIQUES[technique], seed, quality=quality)
+            yield StudyBeam(TECHNIQUES[technique], quality, plan.beams[turn % len(plan.beams)], seed)
+
+    def doses(
+        self, case: StudyBeam, faults: Sequence[Fault] = (), seed: int = 0
+    ) -> tuple[Delivery, Dose, Dose]:
+        """The delivery, and its predicted and measured dose as `verify` makes them."""
+        delivery = self.linac.deliver(case.beam, faults, 100 * case.seed + seed + 1)
+        image = StoredImage(delivery.image.acquisition, lambda: delivery.image)
+        measured = self.bench.measure(image, case.quality, case.beam).dose
+        return delivery, self.bench.predict(case.beam, case.quality, measured.grid), measured
+
+
+def commissioned(name: str, seed: int, folder: Path, progress: Progress) -> CommissionedLinac:
+    """From the commissioning plan's images and the beam data. A machine already in `folder` is reused."""
+    linac, machine = virtual_linac(name, seed), folder / f"{name}-{seed}"
+    if not (machine / MACHINE_FILE).exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            places = (Path(scratch) / str(number) for number in count())
+            inputs = [simulate(linac, next(places), beam_data=True, progress=progress).beam_data]
+            for quality in linac.qualities:
+                template = Path(scratch) / f"{quality}.dcm"
+                write_plan(template, plan_of([linac.open_field(100, quality=quality)], "template"))
+                plan = write_commissioning_plan(template, next(places), PANELS[name], linac.panel.sid_mm)
+                inputs.append(simulate(linac, next(places), plan.plan_path, progress=progress).delivery)
+            commission([path for path in inputs if path], machine, progress=progress)
+    return CommissionedLinac(linac, Bench(load_machine(machine).machine))

@@ -1,0 +1,54 @@
+"""A fitted value as a physicist would say it."""
+
+import numpy as np
+
+from epidverify.compare.diagnosis.causes import Cause
+from epidverify.compare.diagnosis.inference import Reading
+from epidverify.core.plan import Beam
+
+UNITS = {"output": "%", "collimator": "°", "incomplete": "MU", "dropped_segment": "MU"}
+
+
+def wording(cause: Cause, reading: Reading, beam: Beam | None = None) -> str:
+    size, more = _size(cause, reading), reading.value > 0
+    match cause.kind:
+        case "output":
+            return f"the output is {size} too {'high' if more else 'low'}"
+        case "leaf_gap":
+            return f"the leaf gap is {size} {'wider' if more else 'narrower'} than planned"
+        case "collimator":
+            return f"the collimator is turned {size} too far {'counter-' if more else ''}clockwise"
+        case "shift":
+            return f"the field lies {size} toward {'+' if more else '−'}{cause.axis} on the panel"
+        case "jaw":
+            return f"the {side_name(cause)} jaw is {too_far(cause, reading)}"
+        case "leaf_offset":
+            return f"both banks are {size} toward bank {2 if more else 1}"
+        case "pair":
+            return f"both leaves of pair {pair_name(cause, beam)} are {size} toward bank {2 if more else 1}"
+        case "leaf":
+            return f"{side_name(cause)} leaf {pair_name(cause, beam)} is {too_far(cause, reading)}"
+        case "incomplete":
+            return f"the beam stopped {size} early"
+        case "dropped_segment":
+            number = np.count_nonzero(beam.step_mu[: cause.index + 1]) if beam else cause.index + 1
+            return f"segment {number} was not delivered: {size} are missing"
+
+
+def _size(cause: Cause, reading: Reading) -> str:
+    digits = 2 if reading.sigma < 0.095 else 1
+    unit = UNITS.get(cause.kind, "mm")
+    return f"{abs(reading.value):.{digits}f} ± {reading.sigma:.{digits}f}{'' if unit == '°' else ' '}{unit}"
+
+
+def too_far(cause: Cause, reading: Reading) -> str:
+    """Out is away from the opposite side, which opens the field."""
+    return f"{_size(cause, reading)} too far {'out' if (reading.value > 0) == bool(cause.side) else 'in'}"
+
+
+def side_name(cause: Cause) -> str:
+    return f"{cause.axis.upper()}{cause.side + 1}"
+
+
+def pair_name(cause: Cause, beam: Beam | None) -> str:
+    return f"{cause.index + 1}" + (f" of layer {cause.layer + 1}" if beam and len(beam.layers) > 1 else "")
