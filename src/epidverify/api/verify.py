@@ -6,6 +6,7 @@ from pathlib import Path
 
 from epidverify.api.inputs import find_inputs, no_plan_error
 from epidverify.core.criteria import GammaCriteria
+from epidverify.core.image import StoredImage
 from epidverify.core.progress import Progress, silent
 from epidverify.formats.options import NO_OPTIONS, ReadOptions, entry_for
 from epidverify.machine.folder import load_machine
@@ -14,19 +15,26 @@ from epidverify.report.folder import ReportFolder
 from epidverify.verify.beam import Judge
 from epidverify.verify.bench import Bench
 from epidverify.verify.drift import References
-from epidverify.verify.plan import judge_plan
-from epidverify.verify.result import MachineUsed, PlanResult
+from epidverify.verify.maps import BeamMaps
+from epidverify.verify.plan import ShowBeam, judge_plan
+from epidverify.verify.result import BeamResult, MachineUsed, PlanResult
 
 
 @dataclass(frozen=True)
 class VerifyOptions:
-    """`gamma` holds the fields of GammaCriteria that take the place of the machine's."""
+    """`gamma` holds the fields of GammaCriteria that take the place of the machine's.
+
+    `only_plan` is the UID of the one plan to judge, whose beams `pairings` then name; the other plans
+    still claim their own images. `on_maps` receives each evaluated beam with its maps.
+    """
 
     read: ReadOptions = NO_OPTIONS
     gamma: Mapping[str, float | bool] = field(default_factory=dict)
     converter: str | None = None
     pairings: Mapping[str, int] = field(default_factory=dict)
     reference_images: Sequence[Path] = ()
+    only_plan: str | None = None
+    on_maps: ShowBeam | None = None
 
 
 def verify(
@@ -58,13 +66,17 @@ def verify(
         # An image scaled by its own ratio would always agree with its plan.
         others = tuple(image for image in inventory.images if not judge.references.includes(image))
         inventory = replace(inventory, images=others)
+    if options.only_plan:
+        inventory = replace(inventory, images=tuple(_referenced(i, options) for i in inventory.images))
     progress("Matching images with beams", 0, 1)
     matching = judge.bench.match(inventory, options.pairings)
     used = MachineUsed(name=stored.machine.name, folder=stored.source.name, sha256=stored.source.sha256)
     results = []
     for match in matching.plans:
+        if options.only_plan not in (None, match.plan.uid):
+            continue
         report = folder.start(match.plan) if folder else None
-        show = report.draw if report else None
+        show = _to_each(report.draw if report else None, options.on_maps)
         result = judge_plan(match, matching, inventory.problems, judge, show, progress)
         result = result.model_copy(update={"machine": used, "stated_by_user": tuple(_stated(read, result))})
         result = _with_commissioning_images_noted(result, stored.machine)
@@ -79,6 +91,21 @@ def set_aside_reports(paths: Sequence[Path], out: Path | None) -> None:
     """After a run that stopped before it knew its plans, so that no earlier report is taken for its own."""
     if out:
         ReportFolder(out).set_aside_reports_from(paths)
+
+
+def _referenced(image: StoredImage, options: VerifyOptions) -> StoredImage:
+    """A paired image, as one that references the only plan: other plans may have its beam's number."""
+    if entry_for(image.acquisition.source.name, options.pairings) is None:
+        return image
+    return replace(image, acquisition=replace(image.acquisition, plan_uid=options.only_plan))
+
+
+def _to_each(*shows: ShowBeam | None) -> ShowBeam:
+    def show_each(beam: BeamResult, maps: BeamMaps) -> None:
+        for show in filter(None, shows):
+            show(beam, maps)
+
+    return show_each
 
 
 def _judge(bench: Bench, options: VerifyOptions) -> Judge:

@@ -14,13 +14,22 @@ def demo(
     folder: Annotated[
         Path, typer.Argument(metavar="[DIR]", help="Where to write. Nothing there is overwritten.")
     ] = Path("epidverify-demo"),
+    data: Annotated[
+        Path | None, typer.Option(help="Also fill this new folder with the cases, for `serve --data`.")
+    ] = None,
 ) -> None:
     """Commission a virtual linac, then verify a good and a faulty delivery. Needs no files."""
     say("Everything here is simulated: the linac, the plans and the images. It takes about a minute.")
     from epidverify.api import demo as api
+    from epidverify.clinic import samples
 
     with clear_errors(), shown_progress() as progress:
+        if data:
+            samples.check_is_new(data)
         done = api.demo(folder, progress)
+        if data:
+            progress("Filling the service's data folder", 0, 1)
+            samples.fill(data, done.machine, [case.folder for case in done.samples.cases])
     for case, result in zip(done.samples.cases, done.results, strict=True):
         say()
         say(f"== {case.story} ==", "bold")
@@ -36,3 +45,5 @@ def demo(
     say("The same steps, as you would run them on your own files:")
     say(f'  epidverify commission "{done.samples.commissioning}" --out "{done.machine}"')
     say(f'  epidverify verify "{done.samples.cases[-1].folder}" --machine "{done.machine}" --out reports')
+    if data:
+        say(f'To review and approve the cases in a browser: epidverify serve --data "{data}"')

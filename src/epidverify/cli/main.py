@@ -13,6 +13,7 @@ from epidverify.cli.demo import demo
 from epidverify.cli.doses import convert, predict
 from epidverify.cli.gamma import gamma
 from epidverify.cli.inspect import inspect
+from epidverify.cli.serve import accounts, backup, restore, serve
 from epidverify.cli.simulate import simulate
 from epidverify.cli.verify import verify
 
@@ -46,3 +47,7 @@ app.command()(convert)
 app.command()(gamma)
 app.command()(simulate)
 app.command()(commissioning_plan)
+app.command()(serve)
+app.add_typer(accounts, name="accounts")
+app.command()(backup)
+app.command()(restore)

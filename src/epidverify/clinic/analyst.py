@@ -1,0 +1,131 @@
+"""Works through the queued cases and jobs, one at a time.
+
+The queue is the database itself. Nothing is marked as begun, so whatever a crash interrupts is still
+queued at the next start; and an outcome is recorded in the transaction that takes it off the queue.
+"""
+
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from sqlalchemy import select
+
+from epidverify.clinic import machines, work
+from epidverify.clinic.concerns import requeue
+from epidverify.clinic.folder import move_flushed
+from epidverify.clinic.logs import log
+from epidverify.clinic.recording import record_hold, record_result, restore_verdict
+from epidverify.clinic.request import Hold, Request, hold_after, request_for
+from epidverify.clinic.store import Store
+from epidverify.clinic.tables import QUEUED, WAITING, Case, Job, LogEntry, Result
+from epidverify.core.errors import EpidVerifyError
+from epidverify.verify.result import PlanResult
+
+T = TypeVar("T")
+# A trial keeps numbers alone. It has no verdict that could be taken for the plan's.
+_TRIAL_FIELDS = {"number", "name", "pass_rate_percent", "mean_gamma", "max_gamma", "points"}
+
+
+class Runner(Protocol):
+    def __call__(self, task: Callable[..., T], *arguments: object) -> T: ...
+
+
+class Analyst:
+    """A case is left until no file has come for `quiet_s`, so that one export gives one version."""
+
+    def __init__(self, store: Store, run: Runner = work.guarded, quiet_s: float = 0.0) -> None:
+        self._store, self._run, self._quiet_s = store, run, quiet_s
+        self._machines_stamp: object = None
+
+    def step(self) -> bool:
+        """Do one piece of work, if there is any."""
+        self._retry_if_machines_changed()
+        with self._store.reading() as session:
+            job = session.scalar(select(Job).filter_by(status=QUEUED).order_by(Job.id).limit(1))
+            now = time.time()
+            quiet = ~Case.queued_at.between(now - self._quiet_s, now + self._quiet_s)
+            due = select(Case.id).where(Case.status == QUEUED, quiet)
+            case_id = session.scalar(due.order_by(Case.last_file_at.desc()).limit(1))
+        scratch = self._store.folder.scratch()
+        try:
+            if job:
+                self._do_job(job, scratch)
+            elif case_id:
+                self._do_case(case_id, scratch)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        return bool(job or case_id)
+
+    def drain(self) -> None:
+        while self.step():
+            pass
+
+    def _retry_if_machines_changed(self) -> None:
+        if (stamp := machines.stamp(self._store)) != self._machines_stamp:
+            with self._store.writing() as session:
+                requeue(session, Case.status == WAITING)
+            self._machines_stamp = stamp
+
+    def _do_case(self, case_id: int, pictures: Path) -> None:
+        store = self._store
+        with store.writing() as session:
+            case, known = session.get_one(Case, case_id), machines.installed(store, session)
+            request, revision = request_for(session, case, known), case.revision
+            if isinstance(request, Hold):
+                return record_hold(session, case, request)
+            if request.model_dump_json() == case.result_request:
+                return restore_verdict(session, case)
+        outcome: PlanResult | Hold
+        try:
+            outcome = self._run(work.analyse, store.folder, request, pictures, {})
+        except EpidVerifyError as error:
+            outcome = Hold(f"it could not be analysed: {error}")
+        with store.writing() as session:
+            case = session.get_one(Case, case_id)
+            if case.revision != revision:
+                return None
+            if isinstance(outcome, Hold):
+                record_hold(session, case, outcome)
+            elif hold := hold_after(case, request, outcome, machines.one_of(known, request.machine)):
+                record_hold(session, case, hold, outcome)
+            else:
+                record_result(session, store.folder, case, request, outcome, pictures)
+        return log.info("case %d: %s", case_id, case.status)
+
+    def _do_job(self, job: Job, scratch: Path) -> None:
+        try:
+            status, outcome = (
+                "done",
+                self._trial(job, scratch) if job.kind == "trial" else self._commission(job),
+            )
+        except EpidVerifyError as error:
+            status, outcome = "failed", {"notes": [str(error)]}
+        with self._store.writing() as session:
+            stored = session.get_one(Job, job.id)
+            stored.status, stored.outcome = status, outcome
+            if job.kind == "commissioning":
+                detail = f"{job.options['machine']}: {status}"
+                session.add(LogEntry(user=job.user, action="commissioned", detail=detail))
+        log.info("job %d: %s", job.id, status)
+
+    def _trial(self, job: Job, pictures: Path) -> dict[str, Any]:
+        folder = self._store.folder
+        with self._store.reading() as session:
+            version = session.get_one(Result, job.result_id)
+        result = self._run(
+            work.analyse, folder, Request.model_validate_json(version.request), pictures, job.options
+        )
+        if result.machine != PlanResult.model_validate_json(version.document).machine:
+            raise EpidVerifyError("the machine has changed since this version: analyse the plan again first")
+        # An earlier try may have been cut off just after this step.
+        shutil.rmtree(folder.pictures(job.folder), ignore_errors=True)
+        move_flushed(pictures, folder.pictures(job.folder))
+        return {"beams": [beam.model_dump(include=_TRIAL_FIELDS) for beam in result.beams]}
+
+    def _commission(self, job: Job) -> dict[str, Any]:
+        folder, request = self._store.folder, work.CommissionRequest.model_validate(job.options)
+        return {
+            "notes": self._run(work.commission_machine, folder, folder.commissioning(job.folder), request)
+        }

@@ -1,0 +1,93 @@
+"""A data folder as one zip archive, and back."""
+
+import hashlib
+import json
+import os
+import sqlite3
+import tempfile
+import zipfile
+import zlib
+from contextlib import closing
+from pathlib import Path
+
+from epidverify import __version__
+from epidverify.clinic.folder import DATABASE, DataFolder, move_flushed
+from epidverify.clinic.store import Store, disk_errors_as
+from epidverify.core.errors import InputError
+
+_FORMAT_VERSION = 1
+_MANIFEST = "backup.json"
+_FOLDERS = ("files", "results", "machines", "commissioning")
+
+
+def back_up(data: Path, archive: Path) -> int:
+    """Return the number of received files in it. The service may be running.
+
+    The database is copied first. All that it mentions was on disk before it said so, and never changes.
+    """
+    if archive.exists():
+        raise InputError(f"{archive}: it exists already: choose a new name")
+    with (
+        Store(data, create=False) as store,
+        disk_errors_as(f"{archive}: cannot be written"),
+        tempfile.TemporaryDirectory(prefix=".epidverify-", dir=archive.resolve().parent) as scratch,
+    ):
+        root, database, staged = store.folder.root, Path(scratch, DATABASE), Path(scratch, "backup.zip")
+        store.copy_database(database)
+        count = _check_complete(database, store.folder, data)
+        staged.touch(0o600)
+        with staged.open("wb") as stream:
+            with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
+                manifest = {"format_version": _FORMAT_VERSION, "software_version": __version__}
+                packed.writestr(_MANIFEST, json.dumps(manifest))
+                packed.write(database, DATABASE)
+                for file in (file for name in _FOLDERS for file in sorted((root / name).rglob("*"))):
+                    packed.write(file, file.relative_to(root))
+            stream.flush()
+            os.fsync(stream.fileno())
+        move_flushed(staged, archive.resolve())
+    return count
+
+
+def restore(archive: Path, data: Path) -> int:
+    """Into a new or empty folder, which appears only once all has been checked. Sessions are not kept."""
+    with disk_errors_as(f"{archive} cannot be restored to {data}"):
+        if data.exists() and any(data.iterdir()):
+            raise InputError(f"{data}: it is not empty, and nothing is overwritten: name a new folder")
+        data.resolve().parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".epidverify-", dir=data.resolve().parent) as scratch:
+            staged = DataFolder(Path(scratch, "data"))
+            staged.root.mkdir(0o700)
+            try:
+                _unpack(archive, staged.root)
+                count = _check_complete(staged.database, staged, archive)
+                with closing(sqlite3.connect(staged.database)) as database, database:
+                    database.execute("DELETE FROM logins")
+            except (zipfile.BadZipFile, zlib.error, sqlite3.Error, EOFError, KeyError, ValueError) as error:
+                raise InputError(f"{archive}: it is damaged, or is not a backup by epidverify") from error
+            if data.exists():
+                data.resolve().rmdir()
+            move_flushed(staged.root, data.resolve())
+    return count
+
+
+def _unpack(archive: Path, root: Path) -> None:
+    with zipfile.ZipFile(archive) as packed:
+        if json.loads(packed.read(_MANIFEST))["format_version"] != _FORMAT_VERSION:
+            raise InputError(f"{archive}: it is from a later epidverify: upgrade to restore it")
+        packed.extractall(root)
+    (root / _MANIFEST).unlink()
+
+
+def _check_complete(database: Path, folder: DataFolder, name: Path) -> int:
+    with closing(sqlite3.connect(database)) as connection:
+        if connection.execute("PRAGMA integrity_check").fetchone() != ("ok",):
+            raise InputError(f"{name}: its database is damaged")
+        files = connection.execute("SELECT id, sha256 FROM files").fetchall()
+    for number, sha256 in files:
+        path = folder.file(sha256)
+        if not path.is_file() or hashlib.sha256(path.read_bytes()).hexdigest() != sha256:
+            raise InputError(
+                f"{name}: file {number} is lost or changed: send it again, or copy back {path.name}"
+            )
+    return len(files)

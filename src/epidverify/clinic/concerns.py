@@ -1,0 +1,92 @@
+"""Which files bear on which plans. `files_of` and `cases_of` are the two directions of one rule."""
+
+import time
+from collections.abc import Sequence
+
+from sqlalchemy import ColumnElement, and_, false, or_, select, update
+from sqlalchemy.orm import Session
+
+from epidverify.clinic.tables import QUEUED, WAITING, Case, File
+
+# A file that names no patient reopens the decided plans that had a file within this time.
+RECENT_S = 7 * 24 * 3600
+UNPLACED = and_(File.placed_case_id.is_(None), File.aside == "", File.kind != "other")
+NAMELESS = and_(File.patient_key == "", File.plan_uid == "", File.paired_case_id.is_(None))
+
+
+def files_of(session: Session, case: Case) -> list[File]:
+    """Every file that is, or may be, of this plan, in order of arrival. Those set aside are among them."""
+    files = session.scalars(
+        select(File)
+        .where(
+            File.kind != "other",
+            or_(
+                File.paired_case_id == case.id,
+                File.plan_uid == case.plan_uid,
+                and_(File.patient_key.in_({case.patient_key, ""}), File.plan_uid == ""),
+            ),
+        )
+        .order_by(File.id)
+    )
+
+    def belongs(file: File) -> bool:
+        if file.is_plan:
+            return file.patient_key == case.patient_key
+        if file.patient_key or file.plan_uid:
+            return True
+        return file.paired_case_id == case.id or (file.is_nameless and not file.aside)
+
+    return list(filter(belongs, files))
+
+
+def other_plans(session: Session, case: Case) -> list[File]:
+    """The patient's other plans, withdrawn ones too: their images must not be taken for this plan's."""
+    query = select(File).filter_by(kind="plan", problem="", patient_key=case.patient_key)
+    return list(session.scalars(query.where(File.plan_uid != case.plan_uid).order_by(File.id)))
+
+
+def cases_of(file: File) -> ColumnElement[bool]:
+    if file.kind == "other":
+        return false()
+    if file.is_nameless:
+        return or_(
+            Case.decision.is_(None), Case.last_file_at >= time.time() - RECENT_S, Case.status == WAITING
+        )
+    # Any of a patient's plans may have a claim on an image that references none.
+    whole_patient = bool(file.patient_key) and (file.is_plan or not file.plan_uid)
+    return or_(
+        Case.id == (file.paired_case_id or 0),
+        Case.plan_uid == file.plan_uid,
+        Case.patient_key == file.patient_key if whole_patient else false(),
+    )
+
+
+def requeue(session: Session, which: ColumnElement[bool], new_file: bool = False) -> None:
+    """Take the verdict and the decision off these cases until they have been looked at again."""
+    changes = {
+        "revision": Case.revision + 1,
+        "status": QUEUED,
+        "queued_at": time.time(),
+        "decision": None,
+        "summary": "",
+        "lowest_pass_rate_percent": None,
+    }
+    if new_file:
+        changes["last_file_at"] = time.time()
+    session.flush()
+    session.execute(update(Case).where(which).values(changes))
+
+
+def describe(case: Case, plan: File) -> None:
+    case.patient_id, case.patient_name, case.label = plan.patient_id, plan.patient_name, plan.label
+    case.linac = ", ".join(plan.linacs)
+    case.search_text = " ".join([plan.patient_id, plan.patient_name, plan.label, plan.plan_uid]).casefold()
+
+
+def place(files: Sequence[File], case: Case, placed: set[int], reasons: dict[str, str]) -> None:
+    """Note which files the case has accounted for. The others wait on the page of files."""
+    for file in files:
+        if file.id in placed:
+            file.placed_case_id, file.unplaced_reason = case.id, ""
+        elif file.placed_case_id in (None, case.id):
+            file.placed_case_id, file.unplaced_reason = None, reasons.get(file.title, "")

@@ -1,0 +1,84 @@
+"""The data folder's layout, and writes that survive a power cut."""
+
+import os
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+from epidverify.core.errors import InputError
+
+DATABASE = "clinic.sqlite"
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    """No name in it comes from a patient: files are named by their hash, and results at random."""
+
+    root: Path
+
+    @property
+    def database(self) -> Path:
+        return self.root / DATABASE
+
+    @property
+    def machines(self) -> Path:
+        return self.root / "machines"
+
+    @property
+    def work(self) -> Path:
+        """What is not yet recorded. It is emptied at each start."""
+        return self.root / "work"
+
+    def file(self, sha256: str) -> Path:
+        return self.root / "files" / sha256[:2] / f"{sha256}.dcm"
+
+    def pictures(self, name: str) -> Path:
+        return self.root / "results" / name
+
+    def commissioning(self, name: str) -> Path:
+        return self.root / "commissioning" / name
+
+    def scratch(self, suffix: str = "") -> Path:
+        return self.work / f"{uuid.uuid4().hex}{suffix}"
+
+    def create(self) -> None:
+        if not self.database.exists():
+            if (self.root / "files").exists():
+                raise InputError(f"{self.root}: it has files but no {DATABASE}: restore a backup")
+            if {path.name for path in self.root.glob("[!.]*")} - {"machines", "lost+found"}:
+                raise InputError(
+                    f"{self.root}: it holds other files: name a new or empty folder for the data"
+                )
+            self.root.mkdir(parents=True, exist_ok=True)
+            self.root.chmod(0o700)
+            self.database.touch()
+        for folder in (self.machines, self.work):
+            folder.mkdir(exist_ok=True)
+
+
+def write_flushed(path: Path, content: bytes) -> None:
+    with path.open("wb") as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+def move_flushed(source: Path, target: Path) -> None:
+    """Rename a file or folder whose content is already flushed, and flush the new name too."""
+    new_folders = [folder for folder in target.parents if not folder.exists()]
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)
+    for path in (target, *new_folders):
+        _flush_folder(path.parent)
+    if target.is_dir():
+        _flush_folder(target)
+
+
+def _flush_folder(folder: Path) -> None:
+    # Windows cannot open a folder, and NTFS journals its names.
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,109 @@
+"""The DICOM storage service. docs/dicom.md has its conformance statement."""
+
+import ipaddress
+import ssl
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from pydicom import uid
+from pynetdicom import AE, evt
+
+from epidverify.clinic.intake import LARGEST_BYTES, take
+from epidverify.clinic.logs import log
+from epidverify.clinic.store import DISK_ERRORS, Store, cause_of
+from epidverify.core.errors import InputError
+
+TITLE = "EPIDVERIFY"
+_VERIFICATION = "1.2.840.10008.1.1"
+_HALCYON_PLAN = "1.2.246.352.70.1.70"
+_CLASSES = (uid.RTPlanStorage, uid.RTIonPlanStorage, _HALCYON_PLAN, uid.RTImageStorage)
+# Explicit first: it keeps the type of Elekta's private scale factor.
+_SYNTAXES: list[str] = [
+    uid.ExplicitVRLittleEndian,
+    uid.ImplicitVRLittleEndian,
+    uid.ExplicitVRBigEndian,
+    uid.RLELossless,
+    uid.JPEGLosslessSV1,
+    uid.JPEGLossless,
+]
+SUCCESS, OUT_OF_RESOURCES = 0x0000, 0xA700
+
+
+@dataclass(frozen=True)
+class Sender:
+    """An address or network that may send, under any title or under one."""
+
+    network: ipaddress.IPv4Network | ipaddress.IPv6Network
+    title: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> "Sender":
+        title, _, address = text.rpartition("@")
+        try:
+            return cls(ipaddress.ip_network(address.strip()), title.strip())
+        except ValueError:
+            raise InputError(f"'{text}' is not a sender: write an IP address, or TITLE@ADDRESS") from None
+
+    def admits(self, title: str, address: str) -> bool:
+        return self.title in ("", title.strip()) and ipaddress.ip_address(address) in self.network
+
+
+THIS_COMPUTER = (Sender.parse("127.0.0.0/8"), Sender.parse("::1"))
+
+
+@contextmanager
+def receiving(
+    store: Store, host: str, port: int, senders: Sequence[Sender], tls: ssl.SSLContext | None = None
+) -> Iterator[int]:
+    """Listen while the block runs, and yield the port."""
+    entity = AE(TITLE)
+    entity.require_called_aet = True
+    entity.maximum_pdu_size = 2**20
+    entity.maximum_associations = 20
+    for sop_class in (_VERIFICATION, *_CLASSES):
+        entity.add_supported_context(sop_class, _SYNTAXES)
+    handlers = [(evt.EVT_REQUESTED, _check_sender, [senders]), (evt.EVT_C_STORE, _store, [store])]
+    try:
+        server = entity.start_server((host, port), block=False, ssl_context=tls, evt_handlers=handlers)  # type: ignore[arg-type]
+    except OSError as error:
+        raise InputError(
+            f"cannot listen on {host} port {port}: {error.strerror}: try --dicom-port"
+        ) from error
+    try:
+        yield server.server_address[1] if server else port
+    finally:
+        entity.shutdown()
+
+
+def _check_sender(event: evt.Event, senders: Sequence[Sender]) -> None:
+    """pynetdicom carries on if this raises, so the refusal does not depend on getting to the end."""
+    association, allowed = event.assoc, False
+    address = association.requestor.address
+    try:
+        title = getattr(association.requestor.primitive, "calling_ae_title", "")
+        allowed = any(sender.admits(title, address) for sender in senders)
+    finally:
+        if not allowed:
+            log.warning("refused a DICOM sender at %s, as its address or title is not allowed", address)
+            association.acse.send_reject(0x01, 0x01, 0x03)  # for good, by the user: caller not recognised
+            association.kill()
+
+
+def _store(event: evt.Event, store: Store) -> int:
+    requestor, content = event.assoc.requestor, event.encoded_dataset()
+    cause = f"it is past the limit of {LARGEST_BYTES // 2**20} MiB"
+    if len(content) <= LARGEST_BYTES:
+        try:
+            take(store, content, "", f"{requestor.ae_title} at {requestor.address}", keep_any=True)
+        except DISK_ERRORS as error:
+            cause = cause_of(error)
+        else:
+            return SUCCESS
+    log.error("refused a file from %s: %s", requestor.address, cause)
+    store.troubles["receiver"] = (
+        f"On {time.strftime('%Y-%m-%d at %H:%M')}, a file from {requestor.ae_title} could not be stored: "
+        f"{cause}. Send it again; until then a plan may lack its latest delivery."
+    )
+    return OUT_OF_RESOURCES

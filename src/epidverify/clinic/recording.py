@@ -1,0 +1,84 @@
+"""Writing down what became of a queued case. Each function runs inside the caller's transaction."""
+
+import uuid
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from epidverify.clinic.concerns import describe, files_of, place
+from epidverify.clinic.folder import DataFolder, move_flushed
+from epidverify.clinic.request import Hold, Request
+from epidverify.clinic.tables import Case, Decision, File, LogEntry, Result
+from epidverify.clinic.trend_points import record_points
+from epidverify.core.criteria import Verdict
+from epidverify.verify.result import PlanResult
+
+# Another plan's files can change these, and leave this plan's findings as they were.
+_INCIDENTAL = {"verified_at": True, "unused_files": True, "beams": {"__all__": {"match_margin"}}}
+
+
+def record_hold(session: Session, case: Case, hold: Hold, result: PlanResult | None = None) -> None:
+    case.status, case.summary = hold.status, hold.reason
+    _place_files(session, case, result)
+
+
+def record_result(
+    session: Session, folder: DataFolder, case: Case, request: Request, result: PlanResult, pictures: Path
+) -> None:
+    """Add a version, unless it says just what the latest does, as after a second copy of a file."""
+    latest = session.get(Result, case.result_id) if case.result_id else None
+    if latest is None or not _says_the_same(PlanResult.model_validate_json(latest.document), result):
+        name = uuid.uuid4().hex
+        move_flushed(pictures, folder.pictures(name))
+        latest = Result(
+            case_id=case.id,
+            version=latest.version + 1 if latest else 1,
+            verdict=result.verdict.value,
+            pictures=name,
+            request=request.model_dump_json(),
+            document=result.model_dump_json(),
+        )
+        session.add(latest)
+        session.flush()
+        record_points(session, case.id, request.machine, result)
+        detail = f"version {latest.version}: {latest.verdict}"
+        session.add(LogEntry(action="verified", case_id=case.id, detail=detail))
+    case.result_id, case.result_request = latest.id, request.model_dump_json()
+    restore_verdict(session, case, result)
+
+
+def restore_verdict(session: Session, case: Case, result: PlanResult | None = None) -> None:
+    """Show the latest version, which the caller has found to cover all of the case's input."""
+    latest = session.get_one(Result, case.result_id)
+    result = result or PlanResult.model_validate_json(latest.document)
+    rates = [beam.pass_rate_percent for beam in result.beams if beam.pass_rate_percent is not None]
+    case.status, case.summary = latest.verdict, next(iter(result.reasons), "")
+    case.lowest_pass_rate_percent, case.simulated = min(rates, default=None), result.simulated
+    decisions = select(Decision.decision).filter_by(result_id=latest.id).order_by(Decision.id.desc())
+    case.decision = session.scalar(decisions.limit(1))
+    _place_files(session, case, result)
+
+
+def _says_the_same(first: PlanResult, second: PlanResult) -> bool:
+    return first.model_dump_json(exclude=_INCIDENTAL) == second.model_dump_json(exclude=_INCIDENTAL)  # type: ignore[arg-type]
+
+
+def _place_files(session: Session, case: Case, result: PlanResult | None) -> None:
+    files = files_of(session, case)
+    if plans := [file for file in files if file.is_plan and not file.aside]:
+        describe(case, plans[-1])
+    used = {i.sha256 for b in (result.beams if result else ()) for i in (*b.images, *b.earlier_images)}
+    copies = {file.uid for file in files if file.sha256 in used} - {""}
+    unused = {file.file: file.reason for file in result.unused_files} if result else {}
+
+    def is_placed(file: File) -> bool:
+        claims = file.paired_case_id == case.id if file.paired_case_id else file.plan_uid == case.plan_uid
+        if result is None:
+            return file.placed_case_id == case.id or (claims and not file.problem)
+        if file.title in unused:
+            # In a pass, it is a setup beam's image or has been replaced by a later one.
+            return claims and result.verdict == Verdict.PASS
+        return claims or file.sha256 in used or file.uid in copies
+
+    place(files, case, {file.id for file in files if is_placed(file)}, unused)

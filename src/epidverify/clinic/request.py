@@ -1,0 +1,153 @@
+"""What an analysis is given, and whether a plan is ready for one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pydantic import Field
+from sqlalchemy.orm import Session
+
+from epidverify.clinic.concerns import files_of, other_plans
+from epidverify.clinic.machines import Installed
+from epidverify.clinic.tables import WAITING, WITHDRAWN, Case, File
+from epidverify.core.criteria import Record
+from epidverify.core.quality import BeamQuality
+from epidverify.formats.options import ReadOptions
+from epidverify.verify.result import PlanResult
+
+
+class Reading(Record):
+    """What a physicist says where the files are silent, as with the options of `verify`."""
+
+    quality: str | None = Field(default=None, max_length=20)
+    setup_beams: tuple[int, ...] = ()
+    inverted: bool | None = None
+    unity_centre: tuple[float, float] | None = None
+
+    def options(self, scale_factors: dict[str, float] | None = None) -> ReadOptions:
+        return ReadOptions(
+            setup_beams=self.setup_beams,
+            scale_factors=scale_factors or {},
+            quality=BeamQuality.parse(self.quality) if self.quality else None,
+            inverted=self.inverted,
+            unity_centre_pixel=self.unity_centre,
+        )
+
+
+class Statements(Record):
+    """A machine chosen by hand covers the `image_linacs` that were there to be seen, and no later ones."""
+
+    reading: Reading = Reading()
+    machine: str | None = None
+    machine_chosen_by: str = ""
+    image_linacs: tuple[str, ...] = ()
+    times_asked: int = 0
+
+
+class Input(Record):
+    sha256: str
+    title: str
+    beam: int | None = None
+    scale_factor: float | None = None
+
+
+class Request(Record):
+    """All that a result rests on but the machine's state. `remarks` go into the result."""
+
+    plan_uid: str
+    machine: str
+    inputs: tuple[Input, ...]
+    statements: Statements
+    remarks: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Why a plan has no verdict."""
+
+    reason: str
+    status: str = WAITING
+
+
+def request_for(session: Session, case: Case, machines: Sequence[Installed]) -> Request | Hold:
+    statements, files = Statements.model_validate(case.statements), files_of(session, case)
+    given = [file for file in files if not file.aside and file.paired_case_id in (None, case.id)]
+    plans, images = [file for file in given if file.is_plan], [file for file in given if file.kind == "image"]
+    if not plans:
+        return Hold("its plan file was set aside", WITHDRAWN)
+    for file in given:
+        if file.is_nameless:
+            return Hold(f"{file.title} names no patient, and may be a delivery of this plan: see Files")
+        if file.kind == "plan" and file.problem:
+            return Hold(f"{file.title} may be a change to this plan, and cannot be read: {file.problem}")
+    machine = _machine_for(plans, statements, machines)
+    if isinstance(machine, Hold):
+        return machine
+    if awaits_images(case) and len(images) < len(plans[-1].beams):
+        return Hold(f"{len(images)} of {len(plans[-1].beams)} images are in")
+    if any(not image.plan_uid for image in images):
+        given += other_plans(session, case)
+    # Of two copies of an image, the first is kept: it must be the one that was paired.
+    given.sort(key=lambda file: file.paired_beam is None)
+    inputs = [
+        Input(sha256=f.sha256, title=f.title, beam=f.paired_beam, scale_factor=f.scale_factor) for f in given
+    ]
+    return Request(
+        plan_uid=case.plan_uid,
+        machine=machine.key,
+        inputs=tuple(inputs),
+        statements=statements,
+        remarks=tuple(_remarks(case, files, statements)),
+    )
+
+
+def awaits_images(case: Case) -> bool:
+    """Once a plan has had a verdict, or one was asked for, a missing image is part of the verdict."""
+    return case.result_id is None and not case.statements.get("times_asked")
+
+
+def _machine_for(
+    plans: list[File], statements: Statements, machines: Sequence[Installed]
+) -> Installed | Hold:
+    names = sorted({name for plan in plans for name in plan.linacs})
+    if statements.machine:
+        fitting = [machine for machine in machines if machine.key == statements.machine]
+        names = [statements.machine]
+    elif not plans[-1].beams:
+        return Hold("the plan has no beam that can be evaluated: choose its machine to see why")
+    elif not names:
+        return Hold("the plan names no linac: choose its machine")
+    else:
+        fitting = [machine for machine in machines if all(map(machine.is_called, names))]
+    if len(fitting) == 1:
+        return fitting[0]
+    if fitting:
+        return Hold(
+            f"the machines {' and '.join(m.key for m in fitting)} are both for {names[0]}: choose one"
+        )
+    return Hold(f"no machine is set up for the linac {' and '.join(names)}: add one, or choose one")
+
+
+def _remarks(case: Case, files: list[File], statements: Statements) -> Iterator[str]:
+    if statements.machine:
+        yield f"the machine {statements.machine} was chosen by {statements.machine_chosen_by}"
+    for file in files:
+        if file.aside:
+            yield f"{file.title} was set aside {file.aside}"
+        elif file.paired_case_id == case.id:
+            yield f"{file.title} was matched to beam {file.paired_beam} by {file.paired_by}"
+        elif file.paired_case_id:
+            yield f"{file.title} was matched to another plan by {file.paired_by}"
+
+
+def hold_after(case: Case, request: Request, result: PlanResult, machine: Installed) -> Hold | None:
+    """What only the matching could show: images from another linac, or beams that have none yet."""
+    named = {image.machine_name for beam in result.beams for image in beam.images} - {""}
+    if others := sorted(n for n in named - {*request.statements.image_linacs} if not machine.is_called(n)):
+        return Hold(
+            f"its images were taken on {' and '.join(others)}, which is not a name of the machine "
+            f"{machine.key}: choose the machine, or give it that name"
+        )
+    lacking = [str(b.number) for b in result.beams if any(r.startswith("no image of") for r in b.reasons)]
+    if lacking and awaits_images(case):
+        return Hold(f"there is no image yet of beam {', '.join(lacking)}")
+    return None

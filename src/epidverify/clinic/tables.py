@@ -1,0 +1,231 @@
+"""The database's tables. A change here needs a migration. Times are seconds since 1970 unless typed."""
+
+import time
+from datetime import datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, ForeignKey, Index, MetaData, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+QUEUED, WAITING, WITHDRAWN = "queued", "waiting", "withdrawn"
+
+
+class Table(DeclarativeBase):
+    # SQLite can alter only constraints that have a name.
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {dict[str, Any]: JSON, list[str]: JSON, list[int]: JSON}
+
+    id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
+
+
+class Case(Table):
+    """A patient's plan, and its newest state.
+
+    `status` is a verdict only while `result_id` covers every file received. Whatever changes the input
+    raises `revision`, queues the case and clears `decision`, in the transaction that makes the change.
+    """
+
+    __tablename__ = "cases"
+    __table_args__ = (UniqueConstraint("plan_uid", "patient_key"), Index(None, "decision", "last_file_at"))
+
+    plan_uid: Mapped[str]
+    patient_key: Mapped[str] = mapped_column(index=True)
+    patient_id: Mapped[str] = mapped_column(default="")
+    patient_name: Mapped[str] = mapped_column(default="")
+    label: Mapped[str] = mapped_column(default="")
+    linac: Mapped[str] = mapped_column(default="", index=True)
+    search_text: Mapped[str] = mapped_column(default="")
+    statements: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    last_file_at: Mapped[float] = mapped_column(default=time.time, index=True)
+    revision: Mapped[int] = mapped_column(default=0)
+    queued_at: Mapped[float] = mapped_column(default=time.time)
+    status: Mapped[str] = mapped_column(default=QUEUED, index=True)
+    summary: Mapped[str] = mapped_column(default="")
+    lowest_pass_rate_percent: Mapped[float | None]
+    simulated: Mapped[bool] = mapped_column(default=False)
+    result_id: Mapped[int | None]
+    result_request: Mapped[str] = mapped_column(default="")
+    decision: Mapped[str | None]
+    ever_approved: Mapped[bool] = mapped_column(default=False)
+
+
+class File(Table):
+    """A received file. `plan_uid` is a plan's own, or the one that an image references; "" is unknown."""
+
+    __tablename__ = "files"
+    __table_args__ = (Index(None, "patient_key", "plan_uid"), Index(None, "placed_case_id", "aside", "kind"))
+
+    sha256: Mapped[str] = mapped_column(unique=True)
+    name: Mapped[str]
+    source: Mapped[str]
+    received_at: Mapped[float] = mapped_column(default=time.time)
+    kind: Mapped[str]
+    problem: Mapped[str] = mapped_column(default="")
+    uid: Mapped[str] = mapped_column(default="")
+    plan_uid: Mapped[str] = mapped_column(default="", index=True)
+    patient_key: Mapped[str] = mapped_column(default="")
+    patient_id: Mapped[str] = mapped_column(default="")
+    patient_name: Mapped[str] = mapped_column(default="")
+    label: Mapped[str] = mapped_column(default="")
+    linacs: Mapped[list[str]] = mapped_column(default=list)
+    beams: Mapped[list[int]] = mapped_column(default=list)
+    taken_at: Mapped[datetime | None]
+    # What the latest analysis made of it.
+    placed_case_id: Mapped[int | None] = mapped_column(ForeignKey("cases.id"))
+    unplaced_reason: Mapped[str] = mapped_column(default="")
+    # What a physicist said of it.
+    aside: Mapped[str] = mapped_column(default="")
+    paired_case_id: Mapped[int | None] = mapped_column(ForeignKey("cases.id"), index=True)
+    paired_beam: Mapped[int | None]
+    paired_by: Mapped[str] = mapped_column(default="")
+    scale_factor: Mapped[float | None]
+
+    @property
+    def title(self) -> str:
+        return f"file {self.id} ({self.name})"
+
+    @property
+    def is_plan(self) -> bool:
+        return self.kind == "plan" and not self.problem
+
+    @property
+    def is_nameless(self) -> bool:
+        return self.kind != "other" and not (self.patient_key or self.plan_uid or self.paired_case_id)
+
+
+class Result(Table):
+    """One version of a case's analysis. Like Decision and LogEntry, it can be added but never changed."""
+
+    __tablename__ = "results"
+    __table_args__ = (UniqueConstraint("case_id", "version"),)
+
+    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"))
+    version: Mapped[int]
+    at: Mapped[float] = mapped_column(default=time.time)
+    verdict: Mapped[str]
+    pictures: Mapped[str]
+    request: Mapped[str]
+    document: Mapped[str]
+
+
+class Decision(Table):
+    """A version's latest decision is the one that stands."""
+
+    __tablename__ = "decisions"
+
+    result_id: Mapped[int] = mapped_column(ForeignKey("results.id"), index=True)
+    at: Mapped[float] = mapped_column(default=time.time)
+    user: Mapped[str]
+    decision: Mapped[str]
+    comment: Mapped[str]
+
+
+class LogEntry(Table):
+    """Who did what. `user` is "" for the service itself."""
+
+    __tablename__ = "log"
+
+    at: Mapped[float] = mapped_column(default=time.time)
+    user: Mapped[str] = mapped_column(default="")
+    action: Mapped[str]
+    case_id: Mapped[int | None] = mapped_column(ForeignKey("cases.id"), index=True)
+    detail: Mapped[str] = mapped_column(default="")
+
+
+class Job(Table):
+    """A trial of other criteria, or a commissioning. It stays queued until its outcome is recorded."""
+
+    __tablename__ = "jobs"
+
+    kind: Mapped[str]
+    at: Mapped[float] = mapped_column(default=time.time)
+    user: Mapped[str]
+    result_id: Mapped[int | None] = mapped_column(ForeignKey("results.id"), index=True)
+    folder: Mapped[str]
+    options: Mapped[dict[str, Any]]
+    status: Mapped[str] = mapped_column(default=QUEUED, index=True)
+    outcome: Mapped[dict[str, Any]] = mapped_column(default=dict)
+
+
+class Series(Table):
+    """Beams that can be trended together."""
+
+    __tablename__ = "series"
+    __table_args__ = (UniqueConstraint("machine", "quality", "criteria", "simulated"),)
+
+    machine: Mapped[str]
+    quality: Mapped[str]
+    criteria: Mapped[str]
+    simulated: Mapped[bool]
+
+
+class TrendPoint(Table):
+    """One delivery of one beam. The beams of a plan that were delivered on one day share `delivered_at`."""
+
+    __tablename__ = "trend_points"
+    __table_args__ = (Index(None, "series_id", "delivered_at", "case_id"),)
+
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"))
+    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), index=True)
+    beam: Mapped[int]
+    image_sha256: Mapped[str]
+    delivered_at: Mapped[datetime]
+    verdict: Mapped[str]
+    pass_rate_percent: Mapped[float | None]
+    mean_gamma: Mapped[float | None]
+    dose_ratio: Mapped[float | None]
+    output_percent: Mapped[float | None]
+    leaf_gap_mm: Mapped[float | None]
+
+
+class Alias(Table):
+    """Another name under which a machine's linac appears in files."""
+
+    __tablename__ = "aliases"
+
+    name: Mapped[str] = mapped_column(unique=True)
+    machine: Mapped[str]
+
+
+class Seen(Table):
+    """A file of the watched folder that has been taken in, by the hash of its path."""
+
+    __tablename__ = "seen"
+
+    path_sha256: Mapped[str] = mapped_column(unique=True)
+    stamp: Mapped[str]
+    file_id: Mapped[int | None] = mapped_column(ForeignKey("files.id"))
+
+
+class Account(Table):
+    __tablename__ = "accounts"
+
+    name: Mapped[str] = mapped_column(unique=True)
+    password_hash: Mapped[str]
+    role: Mapped[str]
+    enabled: Mapped[bool] = mapped_column(default=True)
+
+
+class Login(Table):
+    __tablename__ = "logins"
+
+    token_sha256: Mapped[str] = mapped_column(unique=True)
+    csrf_token: Mapped[str]
+    account_id: Mapped[int] = mapped_column(ForeignKey("accounts.id"))
+    expires_at: Mapped[float]
+
+
+class Attempt(Table):
+    """A try at a password that has not succeeded. The name is hashed, as people type passwords there."""
+
+    __tablename__ = "attempts"
+
+    at: Mapped[float] = mapped_column(default=time.time)
+    name_sha256: Mapped[str]
+    address: Mapped[str]

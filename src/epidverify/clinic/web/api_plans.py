@@ -1,0 +1,115 @@
+"""The API for plans, their versions and trials."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Response
+
+from epidverify.clinic import actions, documents, queries
+from epidverify.clinic.concerns import files_of
+from epidverify.clinic.request import Reading
+from epidverify.clinic.store import found
+from epidverify.clinic.tables import Case, Job
+from epidverify.clinic.web.gate import TheStore, View, Who
+from epidverify.clinic.web.schemas import (
+    DecisionRow,
+    FileRow,
+    JobRow,
+    Listed,
+    PlanDetail,
+    PlanRow,
+    VersionRow,
+)
+from epidverify.core.criteria import GammaCriteria, Record
+from epidverify.core.errors import InputError
+
+router = APIRouter()
+_LONGEST_COMMENT = 600  # what the PDF shows whole
+
+
+class NewDecision(Record):
+    decision: actions.Choice
+    comment: str = ""
+
+
+class MachineChoice(Record):
+    machine: str | None = None
+
+
+@router.get("/plans")
+def list_plans(wanted: Annotated[queries.PlanFilter, Query()], session: View) -> Listed[PlanRow]:
+    return Listed[PlanRow].model_validate(queries.plans(session, wanted))
+
+
+@router.get("/plans/{plan}")
+def read_plan(plan: int, session: View) -> PlanDetail:
+    case = found(session, Case, plan)
+    versions = [
+        VersionRow(
+            version=result.version,
+            at=datetime.fromtimestamp(result.at, UTC),
+            verdict=result.verdict,
+            stands=actions.stands(case, result),
+            decisions=[DecisionRow.model_validate(each) for each in queries.decisions(session, result)],
+        )
+        for result in queries.versions(session, case)
+    ]
+    files = [FileRow.model_validate(file) for file in files_of(session, case)]
+    return PlanDetail(**dict(PlanRow.model_validate(case)), versions=versions, files=files)
+
+
+@router.post("/plans/{plan}/analysis", status_code=204)
+def analyse_again(plan: int, store: TheStore, user: Who) -> None:
+    actions.analyse_again(store, plan, user.name)
+
+
+@router.post("/plans/{plan}/machine", status_code=204)
+def choose_machine(plan: int, choice: MachineChoice, store: TheStore, user: Who) -> None:
+    actions.choose_machine(store, plan, choice.machine, user.name)
+
+
+@router.post("/plans/{plan}/reading", status_code=204)
+def state_reading(plan: int, reading: Reading, store: TheStore, user: Who) -> None:
+    actions.state_reading(store, plan, reading, user.name)
+
+
+@router.get("/plans/{plan}/versions/{version}")
+def read_result(plan: int, version: int, session: View) -> Response:
+    result = actions.version_of(session, found(session, Case, plan), version)
+    return Response(result.document, media_type="application/json")
+
+
+@router.get("/plans/{plan}/versions/{version}/report.pdf")
+def download_pdf(plan: int, version: int, session: View, store: TheStore) -> Response:
+    case = found(session, Case, plan)
+    pdf = documents.pdf_report(session, store.folder, case, actions.version_of(session, case, version))
+    disposition = f'attachment; filename="plan-{plan}-version-{version}.pdf"'
+    return Response(pdf, media_type="application/pdf", headers={"Content-Disposition": disposition})
+
+
+@router.get("/plans/{plan}/versions/{version}/maps/{beam}")
+def read_maps(plan: int, version: int, beam: int, session: View, store: TheStore) -> dict[str, Any]:
+    result = actions.version_of(session, found(session, Case, plan), version)
+    return documents.maps_of(store.folder.pictures(result.pictures), beam)
+
+
+@router.post("/plans/{plan}/versions/{version}/decision", status_code=204)
+def decide(plan: int, version: int, new: NewDecision, store: TheStore, user: Who) -> None:
+    if len(new.comment) > _LONGEST_COMMENT:
+        raise InputError(f"the comment is past the limit of {_LONGEST_COMMENT} characters")
+    actions.decide(store, plan, version, new.decision, new.comment, user.name)
+
+
+@router.post("/plans/{plan}/versions/{version}/trials", status_code=202)
+def try_criteria(plan: int, version: int, gamma: GammaCriteria, store: TheStore, user: Who) -> dict[str, int]:
+    return {"job": actions.try_criteria(store, plan, version, gamma, user.name)}
+
+
+@router.get("/jobs/{job}")
+def read_job(job: int, session: View) -> JobRow:
+    return JobRow.model_validate(found(session, Job, job))
+
+
+@router.get("/jobs/{job}/maps/{beam}")
+def read_trial_maps(job: int, beam: int, session: View, store: TheStore) -> dict[str, Any]:
+    return documents.maps_of(store.folder.pictures(found(session, Job, job).folder), beam)

@@ -1,0 +1,59 @@
+"""Pages from templates. Every value is escaped."""
+
+from fastapi import Request
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from sqlalchemy.orm import Session
+from starlette.responses import HTMLResponse
+
+from epidverify import __version__
+from epidverify.clinic import queries
+from epidverify.clinic.concerns import NAMELESS, UNPLACED
+from epidverify.clinic.documents import local_time
+from epidverify.clinic.tables import Case, File
+from epidverify.report import content, fit_facts, provenance
+from epidverify.report.page import DISCLAIMER
+from epidverify.report.text import printable
+from epidverify.verify.rules import rate_text
+
+_environment = Environment(
+    loader=PackageLoader("epidverify.clinic.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: printable(value) if type(value) is str else value,
+)
+_environment.globals.update(
+    content=content, fit_facts=fit_facts, provenance=provenance, software=__version__, disclaimer=DISCLAIMER
+)
+_environment.filters.update(
+    time=local_time,
+    rate=lambda percent: "–" if percent is None else rate_text(percent),
+    person=lambda name: " ".join(name.replace("^", " ").split()),
+    sentence=lambda text: text[:1].upper() + text[1:],
+)
+
+
+def render(
+    request: Request, template: str, session: Session | None, status: int = 200, **values: object
+) -> HTMLResponse:
+    """Without a session, the page has no counts or warnings."""
+    user = request.state.user
+    counts, troubles = {"/": 0, "/files": 0}, []
+    if session:
+        counts = {
+            "/": queries.count(session, Case, queries.OPEN),
+            "/files": queries.count(session, File, UNPLACED),
+        }
+        troubles = list(request.app.state.store.troubles.values())
+        if queries.count(session, File, UNPLACED, NAMELESS):
+            troubles.append("A file that names no patient holds up the plans. See Files.")
+    page = _environment.get_template(template).render(
+        url=request.url,
+        user=user,
+        may_edit=bool(user and user.may_act_as("physicist")),
+        counts=counts,
+        troubles=troubles,
+        **values,
+    )
+    return HTMLResponse(page, status)

@@ -1,0 +1,34 @@
+"""Debian's Chromium, driven by Playwright, which is given no browser of its own."""
+
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+
+
+@contextmanager
+def browser_page(width=1360, height=900):
+    """A page, and the list of its script errors and of its requests to any other address."""
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
+        page, faults = browser.new_page(viewport={"width": width, "height": height}), []
+        page.set_default_timeout(90_000)
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("console", lambda note: "Content Security Policy" in note.text and faults.append(note.text))
+        page.on(
+            "request",
+            lambda sent: (
+                sent.url.startswith(("http://127.0.0.1:", "data:", "blob:")) or faults.append(sent.url)
+            ),
+        )
+        yield page, faults
+        browser.close()
+
+
+def log_in_at(page, name, password):
+    page.get_by_label("User name").fill(name)
+    page.get_by_label("Password").fill(password)
+    page.get_by_label("Password").press("Enter")
+    page.get_by_role("button", name="Log out").wait_for()

@@ -1,0 +1,170 @@
+"""The service for tests and benchmarks: in this process, or as the real command on free loopback ports."""
+
+import re
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+
+import httpx2
+from builders import make_beam
+from fastapi.testclient import TestClient
+from pydicom import dcmread, uid
+from pynetdicom import AE
+
+from epidverify.clinic.accounts import add_account
+from epidverify.clinic.analyst import Analyst
+from epidverify.clinic.store import Store
+from epidverify.clinic.web.app import create_app
+
+PASSWORD = "a long test password"
+SQUARE = make_beam(jaws_x=(-25, 25), jaws_y=(-25, 25))
+STRIP = make_beam(jaws_x=(0, 20), jaws_y=(-35, 35), number=2)
+
+
+def overdose(values, grid):
+    return values * 1.15
+
+
+def log_in(client, name, password=PASSWORD):
+    answer = client.post(
+        "/api/login", json={"name": name, "password": password}, headers={"X-CSRF-Token": "-"}
+    )
+    if answer.is_success:
+        client.headers["X-CSRF-Token"] = answer.json()["csrf_token"]
+    return answer
+
+
+class Desk:
+    """A physicist, logged in to a service whose analyses run only when `work` is called."""
+
+    def __init__(self, data, machine=None, name="pat"):
+        self.store = Store(data)
+        if machine:
+            shutil.copytree(machine, self.store.folder.machines / "one")
+        self.app, self.analyst = create_app(self.store), Analyst(self.store)
+        self.client = self.account(name, "physicist")
+
+    def stranger(self):
+        return TestClient(self.app, base_url="http://localhost", follow_redirects=False)
+
+    def account(self, name, role):
+        add_account(self.store, name, PASSWORD, role, "test")
+        log_in(client := self.stranger(), name).raise_for_status()
+        return client
+
+    def get(self, path, **query):
+        return self.client.get(f"/api/{path}", params=query).raise_for_status().json()
+
+    def post(self, path, **body):
+        return self.client.post(f"/api/{path}", json=body)
+
+    def do(self, path, **body):
+        self.post(path, **body).raise_for_status()
+        self.work()
+
+    def upload(self, *paths):
+        """The files' numbers."""
+        files = [file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
+        parts = [("files", (file.name, file.read_bytes())) for file in files]
+        return [
+            each["file_id"] for each in self.client.post("/api/files", files=parts).raise_for_status().json()
+        ]
+
+    def work(self):
+        self.analyst.drain()
+
+    def state(self, plan=1):
+        """The status, the decision and the number of versions, which the worklist must agree with."""
+        detail = self.get(f"plans/{plan}")
+        (row,) = [row for row in self.get("plans", show="all")["rows"] if row["id"] == plan]
+        assert (row["status"], row["decision"]) == (detail["status"], detail["decision"])
+        return detail["status"], detail["decision"], len(detail["versions"])
+
+    def decide(self, version=1, plan=1, decision="approved", comment=""):
+        return self.post(f"plans/{plan}/versions/{version}/decision", decision=decision, comment=comment)
+
+
+class Server:
+    """`epidverify serve`, with all that it and its worker print in `lines`."""
+
+    def __init__(self, data, *options):
+        command = [sys.executable, "-c", "from epidverify.cli.main import app; app()", "serve"]
+        command += [
+            "--data",
+            str(data),
+            "--port",
+            "0",
+            "--dicom-port",
+            "0",
+            "--settle",
+            "0",
+            *map(str, options),
+        ]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        self.lines, self._printed, self._ended = [], threading.Condition(), False
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def __enter__(self):
+        try:
+            self.url = self.printed(r"Pages: +(\S+)")[1]
+            self.dicom_port = int(self.printed(r"DICOM: .* port (\d+)")[1])
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.wait_for_end()
+
+    def wait_for_end(self):
+        """The output closes only once the worker has ended too."""
+        self.process.wait(60)
+        with self._printed:
+            assert self._printed.wait_for(lambda: self._ended, 60), "a process outlived the service"
+
+    def _listen(self):
+        with self.process.stdout as stream:
+            for line in stream:
+                with self._printed:
+                    self.lines.append(line)
+                    self._printed.notify_all()
+        with self._printed:
+            self._ended = True
+            self._printed.notify_all()
+
+    def printed(self, pattern, timeout_s=180):
+        def search():
+            return re.search(pattern, "".join(self.lines))
+
+        with self._printed:
+            self._printed.wait_for(lambda: search() or self._ended, timeout_s)
+            assert search(), f"{pattern} is not in:\n{''.join(self.lines)}"
+            return search()
+
+    @contextmanager
+    def client(self, name):
+        with httpx2.Client(base_url=self.url, trust_env=False, timeout=60) as client:
+            log_in(client, name).raise_for_status()
+            yield client
+
+
+@contextmanager
+def association(port, title="LINAC", called="EPIDVERIFY", **options):
+    entity = AE(title)
+    for sop_class in ("1.2.840.10008.1.1", uid.RTPlanStorage, uid.RTImageStorage):
+        for syntax in (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian):
+            entity.add_requested_context(sop_class, syntax)
+    link = entity.associate("127.0.0.1", port, ae_title=called, **options)
+    try:
+        yield link
+    finally:
+        link.release()
+
+
+def send(port, paths, **options):
+    """Each file's status."""
+    with association(port, **options) as link:
+        return [link.send_c_store(dcmread(path)).get("Status") for path in paths]

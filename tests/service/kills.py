@@ -1,0 +1,80 @@
+"""Killing the real service at random moments, and counting what was lost or doubled."""
+
+import random
+import shutil
+import sqlite3
+import threading
+from collections import Counter
+from contextlib import closing, suppress
+
+from clinic import Clinic
+from pydicom import dcmread
+from service.harness import SQUARE, STRIP, Server, association
+
+from epidverify.clinic.folder import DataFolder
+from epidverify.clinic.store import Store
+from epidverify.core.plan import Patient
+
+
+def survive_kills(folder, kills, seed):
+    """Each round sends a new plan of two beams, what is still unacknowledged, and two files a second time.
+
+    Even rounds are killed within 0.1 s of the start of a file's transfer. Odd rounds are killed up to
+    6 s after the last file, while the worker starts, analyses or is being recorded.
+    """
+    chance, clinic, data = random.Random(seed), Clinic(folder / "linac"), DataFolder(folder / "data")
+    with Store(data.root):
+        shutil.copytree(clinic.folder, data.machines / "one")
+    files, acknowledged, counts = [], set(), Counter(lost=0)
+
+    def rows(query):
+        with closing(sqlite3.connect(data.database)) as database:
+            return database.execute(query).fetchall()
+
+    def send_all(server, batch, before_each=lambda index: None):
+        with suppress(RuntimeError), association(server.dicom_port) as link:
+            link.dimse_timeout = link.acse_timeout = 20
+            for index, path in enumerate(batch):
+                before_each(index)
+                if link.send_c_store(dcmread(path)).get("Status") != 0:
+                    return link.abort()
+                acknowledged.add(path)
+
+    def count_lost():
+        stored = {uid: data.file(sha256) for uid, sha256 in rows("SELECT uid, sha256 FROM files")}
+        for sent in map(dcmread, acknowledged):
+            kept = stored.get(sent.SOPInstanceUID)
+            counts["lost"] += not (kept and kept.is_file() and dcmread(kept) == sent)
+
+    for turn in range(kills):
+        clinic.case(folder / str(turn), [SQUARE, STRIP], patient=Patient(f"P{turn}", "Test^Phantom"))
+        files += sorted((folder / str(turn)).iterdir())
+        batch = [path for path in files if path not in acknowledged] + chance.choices(files, k=2)
+        chance.shuffle(batch)
+        with Server(data.root) as server:
+            at = len(batch) - 1 if turn % 2 else chance.randrange(len(batch))
+            killer = threading.Timer(chance.uniform(0, 6 if turn % 2 else 0.1), server.process.kill)
+            send_all(server, batch, lambda index, at=at, killer=killer: index == at and killer.start())
+            killer.join()
+        counts["kills with files unacknowledged"] += not acknowledged.issuperset(files)
+        counts["kills with analyses due"] += bool(rows("SELECT id FROM cases WHERE status = 'queued'"))
+        counts["kills inside an analysis"] += any(path.is_dir() for path in data.work.iterdir())
+        count_lost()
+    finished = {number for (number,) in rows("SELECT id FROM cases WHERE status = 'pass'")}
+    with Server(data.root) as server:
+        send_all(server, [path for path in files if path not in acknowledged])
+        for number in set(range(1, kills + 1)) - finished:
+            # A case that a second copy reopened comes back without a word, and before those that need work.
+            if not rows(f"SELECT id FROM results WHERE case_id = {number}"):
+                server.printed(f"case {number}: pass", 600)
+    count_lost()
+    versions = Counter(dict(rows("SELECT case_id, count(*) FROM results WHERE verdict = 'pass' GROUP BY 1")))
+    counts["acknowledged"] = len(acknowledged)
+    counts["plans that passed"] = len(versions)
+    counts["doubled"] = len(rows("SELECT id FROM results")) - len(versions)
+    counts["trend points"] = len(rows("SELECT id FROM trend_points"))
+    counts["results without maps"] = sum(
+        len(list(data.pictures(name).glob("*.npz"))) != 2 for (name,) in rows("SELECT pictures FROM results")
+    )
+    assert rows("PRAGMA integrity_check") == [("ok",)]
+    return counts

@@ -1,0 +1,153 @@
+"""Crashes, upgrades, backups and the log."""
+
+import logging
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from clinic import edit_dicom, run
+from service.harness import SQUARE, Desk, Server, log_in, send
+from service.kills import survive_kills
+
+from epidverify.clinic import analyst, samples, store
+from epidverify.clinic.logs import PrivateFormatter
+from epidverify.clinic.store import Store
+from epidverify.clinic.tables import Table
+from epidverify.clinic.worker import Worker
+from epidverify.core.errors import EpidVerifyError, InputError
+from epidverify.core.plan import Patient
+
+
+def test_kills_lose_nothing_and_double_nothing(tmp_path):
+    counts = survive_kills(tmp_path, kills=3, seed=1)
+    assert (counts["lost"], counts["doubled"], counts["results without maps"]) == (0, 0, 0)
+    assert (counts["acknowledged"], counts["plans that passed"], counts["trend points"]) == (9, 3, 6)
+
+
+def test_a_crash_just_before_the_commit_leaves_the_plan_queued(desk, linac, tmp_path, monkeypatch):
+    linac.case(tmp_path / "in", [SQUARE])
+    desk.upload(tmp_path / "in")
+
+    def crash(*arguments, record=analyst.record_result):
+        record(*arguments)
+        raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(analyst, "record_result", crash)
+        desk.work()
+    assert desk.state() == ("queued", None, 0)
+    desk.work()
+    assert desk.state() == ("pass", None, 1) and len(desk.get("trends/1")["plans"]) == 1
+
+
+def test_a_worker_that_dies_gives_a_message_and_is_replaced():
+    worker = Worker()
+    try:
+        with pytest.raises(EpidVerifyError, match="ended unexpectedly"):
+            worker(os._exit, 1)
+        assert worker(os.getpid) != os.getpid()
+    finally:
+        worker.stop()
+
+
+def test_a_bug_in_the_analysis_holds_the_plan_in_view(desk, approved, monkeypatch):
+    monkeypatch.setattr("epidverify.api.verify.verify", lambda *_: 1 / 0)
+    desk.do("plans/1/analysis")
+    assert desk.state() == ("waiting", None, 1) and "ZeroDivisionError" in desk.get("plans/1")["summary"]
+
+
+def test_the_migrations_give_the_tables(desk):
+    with desk.store.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
+
+
+def test_an_upgrade_is_backed_up_first_and_is_all_or_nothing(desk, tmp_path, monkeypatch):
+    later, root = shutil.copytree(store.MIGRATIONS, tmp_path / "migrations"), desk.store.folder.root
+    script = "from alembic import op\nrevision, down_revision = 'next', '0001'\ndef upgrade():\n"
+    script += "    op.execute('DROP TABLE attempts')\n"
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "MIGRATIONS", later)
+        (later / "versions/next.py").write_text(script + "    op.execute('DROP TABLE missing')\n")
+        with pytest.raises(InputError, match="cannot be opened"):
+            Store(root)
+        (later / "versions/next.py").write_text(script)
+        with Store(root):
+            pass
+    with closing(sqlite3.connect(max(root.glob("before-upgrade/*.sqlite")))) as copy:
+        assert copy.execute("SELECT name FROM accounts LEFT JOIN attempts").fetchall() == [("pat",)]
+    with pytest.raises(InputError, match="later epidverify"):
+        Store(root)
+
+
+def test_a_backup_restores_everything_but_sessions(desk, approved, tmp_path):
+    archive, root = tmp_path / "backup.zip", desk.store.folder.root
+    assert run("backup", archive, "--data", root).exit_code == 0
+    assert "exists already" in run("backup", archive, "--data", root).output
+    assert "not empty" in run("restore", archive, "--data", root).output
+    assert run("restore", archive, "--data", tmp_path / "again").exit_code == 0
+    original = desk.get("plans/1"), desk.get("plans/1/versions/1/maps/1")
+    restored = Desk(tmp_path / "again", name="ann")
+    with restored.store:
+        restored.client.cookies = desk.client.cookies
+        assert restored.client.get("/api/plans").status_code == 401
+        log_in(restored.client, "pat")
+        restored.do("plans/1/analysis")
+        assert (restored.get("plans/1"), restored.get("plans/1/versions/1/maps/1")) == original
+    content = bytearray(archive.read_bytes())
+    content[len(content) // 2] ^= 0xFF
+    archive.write_bytes(content)
+    assert "damaged" in run("restore", archive, "--data", tmp_path / "third").output
+    assert not (tmp_path / "third").exists()
+    next(root.glob("files/*/*")).unlink()
+    assert "is lost" in run("backup", tmp_path / "second.zip", "--data", root).output
+
+
+def test_a_folder_of_other_files_is_not_taken_over(tmp_path):
+    (tmp_path / "thesis.txt").touch()
+    with pytest.raises(InputError, match="holds other files"):
+        Store(tmp_path)
+
+
+def test_samples_fill_a_new_folder_only(linac, tmp_path, no_figures):
+    linac.case(tmp_path / "in", [SQUARE])
+    samples.fill(tmp_path / "data", linac.folder, [tmp_path / "in"])
+    desk = Desk(tmp_path / "data")
+    with desk.store:
+        assert desk.state() == ("pass", None, 1)
+    assert "not empty" in run("demo", tmp_path / "demo", "--data", tmp_path / "data").output
+
+
+@pytest.mark.parametrize("logger", ["pydicom", "pynetdicom.dimse", "uvicorn.error", "py.warnings"])
+def test_a_librarys_words_are_withheld(logger):
+    error = ValueError("Zebulon")
+    record = logging.LogRecord(
+        logger, logging.ERROR, "x.py", 7, "bad %s", ("Zebulon",), (ValueError, error, None)
+    )
+    line = PrivateFormatter().format(record)
+    assert "Zebulon" not in line and logger in line and "ValueError" in line
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_no_log_or_file_name_names_a_patient(desk, linac, tmp_path):
+    root, patient = desk.store.folder.root, Patient("Zebulon1", "Zebulon^Quist")
+    linac.case(tmp_path / "in", [SQUARE], patient=patient, label="Zebulon", name="Zebulon.dcm")
+    # pydicom quotes a character set that it does not know.
+    edit_dicom(tmp_path / "in/1.dcm", lambda dataset: setattr(dataset, "SpecificCharacterSet", "Zebulon"))
+    (watched := tmp_path / "watched").mkdir()
+    shutil.move(tmp_path / "in/Zebulon.dcm", watched)
+    with Server(root, "--watch", watched) as server, server.client("pat") as client:
+        assert send(server.dicom_port, [tmp_path / "in/1.dcm"]) == [0]
+        server.printed("case 1: pass")
+        assert "Quist" in client.get("/?q=Zebulon").text
+        assert client.get("/plans/Zebulon").status_code == 422
+        assert log_in(client, "Zebulon").status_code == 401
+        server.process.terminate()
+        server.wait_for_end()
+    written = (root / "service.log").read_text()
+    assert "pydicom at" in written and (os.name != "posix" or server.process.returncode == 0)
+    assert "zebulon" not in "".join([*server.lines, written, *map(str, root.rglob("*"))]).lower()
+    assert os.name != "posix" or root.stat().st_mode & 0o077 == 0

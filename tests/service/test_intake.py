@@ -1,0 +1,168 @@
+"""The receiver, the watched folder and uploads."""
+
+import errno
+import os
+import shutil
+import ssl
+import subprocess
+import threading
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+import pytest
+from service.harness import SQUARE, STRIP, association, send
+from sqlalchemy import event
+
+from epidverify.clinic.receiver import THIS_COMPUTER, Sender, receiving
+from epidverify.clinic.service import Settings, running
+from epidverify.clinic.watcher import Watcher
+from epidverify.core.errors import InputError
+
+
+@pytest.fixture
+def files(linac, tmp_path):
+    linac.case(tmp_path / "in", [SQUARE, STRIP])
+    return sorted((tmp_path / "in").iterdir())
+
+
+@pytest.fixture
+def port(desk):
+    with receiving(desk.store, "127.0.0.1", 0, THIS_COMPUTER) as port:
+        yield port
+
+
+def test_four_senders_of_the_same_files_give_one_result(desk, port, files):
+    with ThreadPoolExecutor(4) as senders:
+        assert list(senders.map(send, [port] * 4, [files] * 4)) == [[0, 0, 0]] * 4
+    desk.work()
+    assert desk.state() == ("pass", None, 1) and desk.get("files", show="all")["total"] == 3
+
+
+@pytest.mark.parametrize(
+    ("allowed", "called", "admitted"),
+    [
+        ("127.0.0.1", "EPIDVERIFY", True),
+        ("LINAC@127.0.0.0/8", "EPIDVERIFY", True),
+        ("OTHER@127.0.0.1", "EPIDVERIFY", False),
+        ("LINAC@127.0.0.2", "EPIDVERIFY", False),
+        ("127.0.0.1", "ELSEWHERE", False),
+    ],
+)
+def test_only_listed_senders_are_answered(desk, allowed, called, admitted):
+    with (
+        receiving(desk.store, "127.0.0.1", 0, [Sender.parse(allowed)]) as port,
+        association(port, called=called) as link,
+    ):
+        assert link.is_established == admitted
+        assert link.send_c_echo().Status == 0 if admitted else link.is_rejected
+
+
+def test_a_file_is_flushed_before_it_is_recorded(desk, port, files, monkeypatch):
+    steps, fsync = [], os.fsync
+    monkeypatch.setattr(
+        os, "fsync", lambda descriptor: (steps.append(os.fstat(descriptor).st_ino), fsync(descriptor))
+    )
+    event.listen(desk.store.engine, "commit", lambda _: steps.append("commit"))
+    assert send(port, files[:1]) == [0]
+    (stored,) = desk.store.folder.root.glob("files/*/*")
+    assert (steps[0], steps[-1]) == (stored.stat().st_ino, "commit")
+    assert os.name != "posix" or stored.parent.stat().st_ino in steps
+    with desk.store.engine.connect() as connection:
+        assert connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2
+
+
+def test_a_full_disk_gives_the_sender_a_failure(desk, port, files, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        assert send(port, files[:1]) == [0xA700]
+        assert (
+            desk.client.post("/api/files", files={"files": ("1.dcm", files[0].read_bytes())}).status_code
+            == 507
+        )
+    assert desk.get("files", show="all")["total"] == 0 and not list(desk.store.folder.work.iterdir())
+    assert "No space left" in desk.client.get("/").text
+    assert send(port, files) == [0, 0, 0]
+
+
+def test_a_full_database_gives_the_sender_a_failure(desk, port, linac, tmp_path):
+    desk.store.engine.dispose()
+    event.listen(
+        desk.store.engine, "connect", lambda database, _: database.execute("PRAGMA max_page_count=1")
+    )
+    statuses = []
+    while 0xA700 not in statuses and len(statuses) < 60:
+        linac.plan(tmp_path, [SQUARE])
+        statuses += send(port, [tmp_path / "plan.dcm"])
+    assert statuses[-1] == 0xA700 and desk.get("files", show="all")["total"] == statuses.count(0)
+
+
+def test_an_archive_is_unpacked_and_other_files_are_ignored(desk, files, tmp_path):
+    with zipfile.ZipFile(tmp_path / "export.zip", "w") as archive:
+        archive.writestr("notes.txt", "not DICOM")
+        for file in files:
+            archive.write(file, f"../{file.name}")
+    assert desk.upload(tmp_path / "export.zip") == [None, 1, 2, 3]
+
+
+def test_the_watched_folder_is_read_once_and_left_as_it_is(desk, files, tmp_path):
+    whole = files[0].read_bytes()
+    files[0].write_bytes(whole[:100])
+    watcher = Watcher(desk.store, tmp_path / "in", settle_s=0)
+    watcher.scan()
+    assert desk.get("files", show="all")["total"] == 0
+    watcher.scan()
+    desk.work()
+    assert desk.state() == ("waiting", None, 0)
+    files[0].write_bytes(whole)
+    for each in (watcher, watcher, restarted := Watcher(desk.store, tmp_path / "in", settle_s=0), restarted):
+        each.scan()
+    desk.work()
+    assert desk.state() == ("pass", None, 1)
+    assert desk.get("files", show="all")["total"] == 4 and all(file.exists() for file in files)
+    shutil.rmtree(tmp_path / "in")
+    watcher.scan()
+    assert "The watched folder may hold a delivery" in desk.client.get("/").text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"host": "0.0.0.0"}, "need TLS"),
+        ({"dicom_host": "0.0.0.0"}, "--allow-sender"),
+        ({"dicom_host": "0.0.0.0", "senders": ["127.0.0.1"]}, "needs TLS"),
+        ({"senders": ["linac"]}, "not a sender"),
+    ],
+)
+def test_unsafe_settings_are_refused_before_anything_is_made(tmp_path, options, message):
+    with pytest.raises(InputError, match=message), running(Settings(tmp_path / "data", **options)):
+        pass
+    assert not (tmp_path / "data").exists()
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the test's certificate")
+def test_pages_and_dicom_over_tls(tmp_path, files):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    trust = ssl.create_default_context(cafile=certificate)
+    settings = Settings(tmp_path / "data", port=0, dicom_port=0, certificate=certificate, key=key)
+    with running(settings) as service:
+        (pages := threading.Thread(target=service.serve_pages)).start()
+        try:
+            first = {"name": "boss", "password": "x" * 12, "code": service.setup_url.partition("#")[2]}
+            with httpx2.Client(
+                verify=trust, trust_env=False, headers={"X-CSRF-Token": "-"}, timeout=60
+            ) as client:
+                assert "Secure" in client.post(f"{service.url}/api/setup", json=first).headers["set-cookie"]
+        finally:
+            service.stop()
+            pages.join()
+        with pytest.raises(InputError, match="already running"), running(settings):
+            pass
+        (identity := ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)).load_cert_chain(certificate, key)
+        with receiving(service.store, "127.0.0.1", 0, THIS_COMPUTER, identity) as port:
+            assert send(port, files[:1], tls_args=(trust, "127.0.0.1")) == [0]
