@@ -3,7 +3,8 @@
 import numpy as np
 
 from epidverify.compare.diagnosis.causes import COLLIMATOR, GAP, OUTPUT, Cause
-from epidverify.compare.diagnosis.search import Explanation, explain
+from epidverify.compare.diagnosis.search import explain
+from epidverify.compare.diagnosis.selection import Explanation
 from epidverify.compare.statistics import compare
 from epidverify.core.criteria import Criteria, GammaCriteria, Record, Verdict
 from epidverify.simulate.faults import Fault

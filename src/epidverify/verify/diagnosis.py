@@ -7,7 +7,8 @@ import numpy as np
 
 from epidverify.compare.diagnosis.causes import COLLIMATOR, GAP, OUTPUT, SHIFT_X, SHIFT_Y, Cause, delivered
 from epidverify.compare.diagnosis.scene import Scene
-from epidverify.compare.diagnosis.search import Explanation, explain
+from epidverify.compare.diagnosis.search import explain
+from epidverify.compare.diagnosis.selection import Explanation
 from epidverify.compare.diagnosis.sensitivity import LARGEST, smallest_failing
 from epidverify.core.criteria import Criteria
 from epidverify.machine.spread import Spread

@@ -8,7 +8,7 @@ import numpy as np
 
 from epidverify.compare.diagnosis.causes import GAP, OFFSET, Cause
 from epidverify.compare.diagnosis.inference import Reading
-from epidverify.compare.diagnosis.search import SIGMAS, Explanation
+from epidverify.compare.diagnosis.selection import SIGMAS, Explanation
 from epidverify.core.arrays import Floats
 from epidverify.core.criteria import Tolerances
 from epidverify.core.plan import Beam

@@ -7,7 +7,7 @@ import numpy as np
 
 from epidverify.compare.diagnosis.causes import COLLIMATOR, GAP, OUTPUT
 from epidverify.compare.diagnosis.inference import Reading
-from epidverify.compare.diagnosis.search import SIGMAS, usual
+from epidverify.compare.diagnosis.selection import SIGMAS, usual
 from epidverify.core.criteria import Tolerances, Verdict
 from epidverify.machine.machine import Machine
 from epidverify.verify.diagnosis import fit_key

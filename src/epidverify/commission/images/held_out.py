@@ -11,7 +11,8 @@ from epidverify.commission.images.solver import Solution
 from epidverify.compare.diagnosis.causes import Cause
 from epidverify.compare.diagnosis.inference import Reading
 from epidverify.compare.diagnosis.scene import Scene
-from epidverify.compare.diagnosis.search import SPREAD_FIELDS, plain_readings, usual
+from epidverify.compare.diagnosis.search import plain_readings
+from epidverify.compare.diagnosis.selection import SPREAD_FIELDS, usual
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.cleaning import CleanImage
 from epidverify.core.errors import ComparisonError

@@ -22,7 +22,7 @@ from epidverify.compare.diagnosis.causes import (
 from epidverify.compare.diagnosis.scene import SPACING_MM, Scene
 from epidverify.core.arrays import Floats
 from epidverify.core.plan import Beam
-from epidverify.predict.leaf_map import COMB_PITCH, comb, exposed_share, nearest_pair
+from epidverify.predict.leaf_map import COMB_PITCH, collimator_frame_mm, comb, exposed_share, nearest_pair
 
 _STEP_MM = 0.4
 _SLOPE = np.array([1, -8, 0, 8, -1]) / (12 * SPACING_MM)
@@ -45,7 +45,8 @@ def effects(scene: Scene, beam: Beam, primary_mu: Floats, gy: Floats) -> Effects
     rows = {cause: scene.weighted(image) for cause, image in rigid_effects(scene, gy).items()}
     for jaw in JAWS:
         if (beam.jaws_x_mm if jaw.axis == "x" else beam.jaws_y_mm) is not None:
-            step_mm = _STEP_MM * (2 * jaw.side - 1)
+            # Inward, since a jaw that opens further often stays hidden behind the leaves.
+            step_mm = _STEP_MM * (1 - 2 * jaw.side)
             rows[jaw] = change({jaw: step_mm}) / step_mm
     for index, layer in enumerate(beam.layers):
         exposed = exposed_share(beam, index) > 0
@@ -66,7 +67,24 @@ def effects(scene: Scene, beam: Beam, primary_mu: Floats, gy: Floats) -> Effects
         if leaf.side == 0 and (opposite := replace(leaf, side=1)) in rows:
             rows[replace(leaf, kind="pair")] = rows[leaf] + rows[opposite]
     errors = [scene.weighted(image) for image in _model_errors(scene, beam, primary_mu, gy)]
-    return Effects(rows, [*errors, *_uneven_gaps(beam, {leaf: rows[leaf] for leaf in leaves})])
+    return Effects(
+        rows,
+        [
+            *errors,
+            *_wandering_jaws(scene, beam, rows),
+            *_uneven_gaps(beam, {leaf: rows[leaf] for leaf in leaves}),
+        ],
+    )
+
+
+def _wandering_jaws(scene: Scene, beam: Beam, rows: dict[Cause, Floats]) -> Iterator[Floats]:
+    """Jaws sag as the gantry turns, so an edge that is swept during an arc is not quite straight."""
+    for jaw in JAWS:
+        if jaw in rows and beam.is_arc:
+            along_mm = collimator_frame_mm(beam, *scene.places_mm)[jaw.axis == "x"]
+            position = (along_mm - along_mm.mean()) / (np.ptp(along_mm) / 2)
+            for shape in (position, position**2, position**3):
+                yield 0.4 * shape * rows[jaw]
 
 
 def _uneven_gaps(beam: Beam, leaves: dict[Cause, Floats]) -> Iterator[Floats]:
@@ -91,11 +109,11 @@ def rigid_effects(scene: Scene, gy: Floats) -> dict[Cause, Floats]:
 
 def _model_errors(scene: Scene, beam: Beam, primary_mu: Floats, gy: Floats) -> Iterator[Floats]:
     x, y = scene.grid.x_mm / 100, scene.grid.y_mm[:, None] / 100
-    yield np.full_like(gy, 0.002 * scene.peak_gy)
+    yield np.full_like(gy, 0.004 * scene.peak_gy)
     for unevenness in (x, y, x * x, x * y, y * y):
         yield 0.003 * unevenness * gy
     for axis in (0, 1):
-        yield 0.1 * ndimage.correlate1d(gy, np.array([1, -2, 1]) / SPACING_MM**2, axis, mode="nearest")
+        yield 0.2 * ndimage.correlate1d(gy, np.array([1, -2, 1]) / SPACING_MM**2, axis, mode="nearest")
     for glare_mm in (3, 10):
         yield 0.01 * (ndimage.gaussian_filter(gy, glare_mm / SPACING_MM, truncate=3) - gy)
     if beam.layers:
@@ -103,6 +121,13 @@ def _model_errors(scene: Scene, beam: Beam, primary_mu: Floats, gy: Floats) -> I
         tail_mm = leaves.tip_fraction * leaves.tip_length_mm
         for change in (
             {"transmission": 1.08 * leaves.transmission + 0.0002},
+            {"interleaf_mm": 1.3 * leaves.interleaf_mm + 0.0005},
+            {
+                "transmission_factor_by_pair": tuple(
+                    1.3 * f - 0.3 for f in leaves.transmission_factor_by_pair
+                ),
+                "interleaf_extra_by_pair_mm": tuple(1.3 * mm for mm in leaves.interleaf_extra_by_pair_mm),
+            },
             {"tongue_groove_mm": leaves.tongue_groove_mm + 0.04},
             # A sharper tip that lets as much through.
             {"tip_fraction": 0.8 * leaves.tip_fraction, "gap_mm": leaves.gap_mm + 0.4 * tail_mm},

@@ -20,13 +20,14 @@ _FEWEST_MISSING_MU = 0.5
 _STUCK_TRAVEL_MM = 4.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Event:
-    """`value` is the MU gained, or where the leaf stays. `gain` is the fall in chi-squared."""
+    """`value` is the MU gained, or where the leaf stays. Its `effect` lowers chi-squared by `gain`."""
 
     cause: Cause
     value: float
     gain: float
+    effect: Floats
 
 
 class Timeline:
@@ -54,11 +55,18 @@ class Timeline:
             size = max(products[part, part], 1e-12)
             if self._steps is not None and 0.7 < pull[part] / size < 1.4:
                 cause = Cause("dropped_segment", index=int(self._steps[part]))
-                yield Event(cause, -part_mu[part], pull[part] ** 2 / size)
+                yield Event(
+                    cause, -part_mu[part], pull[part] ** 2 / size, pull[part] / size * self._rows[part]
+                )
             lost = later.copy()
             lost[part] = np.clip((pull[part] - products[part] @ later) / size, 0, 1)
             if lost @ part_mu >= _FEWEST_MISSING_MU:
-                yield Event(INCOMPLETE, -float(lost @ part_mu), 2 * lost @ pull - lost @ products @ lost)
+                yield Event(
+                    INCOMPLETE,
+                    -float(lost @ part_mu),
+                    2 * lost @ pull - lost @ products @ lost,
+                    lost @ self._rows,
+                )
 
 
 def _is_step_and_shoot(beam: Beam) -> bool:
@@ -87,8 +95,9 @@ def stuck_leaves(
                 )
                 leaf = Cause("leaf", layer.axis, side, pair, index)
                 change = scene.primary_mu(with_deviations(beam, {}, {leaf: place_mm})) - primary_mu
-                pull, size = regression.tried(scene.weighted(scene.in_water(change))[None])
-                yield Event(leaf, place_mm, float(2 * pull[0] - size[0, 0]))
+                effect = scene.weighted(scene.in_water(change))
+                pull, size = regression.tried(effect[None])
+                yield Event(leaf, place_mm, float(2 * pull[0] - size[0, 0]), effect)
 
 
 def _likeliest_place_mm(

@@ -49,18 +49,14 @@ class Regression:
         held = self._held(released)
         scaled = self._products * np.outer(held, held) / self.noise_variance
         # Single precision leaves the products of alike rows slightly short of positive.
-        scaled[np.diag_indices_from(scaled)] = 1 + np.diagonal(scaled) * (1 + 1e-5)
+        scaled[np.diag_indices_from(scaled)] = 1 + np.diagonal(scaled) * (1 + 2e-6)
         return np.asarray(linalg.inv(scaled) * np.outer(held, held))
 
-    def residual(self, released: frozenset[Cause]) -> Floats:
-        means = self._covariance(released) @ self._pull / self.noise_variance
-        return np.asarray(self._target - means.astype(np.float32) @ self._rows)
-
-    def widen_model_errors(self, released: frozenset[Cause]) -> None:
-        """Where the model is plainly further off than assumed, trust it that much less."""
-        errors = slice(len(self.causes), None)
-        means = self._covariance(released) @ self._pull / self.noise_variance
-        self._usual[errors] = np.clip(np.abs(means[errors]), 1, 10)
+    def unexplained(self, less: Floats | float = 0.0) -> Floats:
+        """What is left of the target, less a further effect, with every cause free."""
+        target = (self._target - less).astype(np.float32)
+        means = self._covariance(frozenset(self.causes)) @ (self._rows @ target) / self.noise_variance
+        return np.asarray(target - means.astype(np.float32) @ self._rows)
 
     def readings(self, released: frozenset[Cause]) -> dict[Cause, Reading]:
         """Each cause with itself freed. Its sigma includes its usual size, and is infinite if unseen."""
@@ -75,6 +71,10 @@ class Regression:
                 sigma = math.sqrt(max(variance, 0) / share + usual**2) * self.sigma_factors.get(cause.kind, 1)
                 readings[cause] = Reading(float(mean / share), max(sigma, float(usual)))
         return readings
+
+    def strength(self, cause: Cause, reading: Reading) -> float:
+        """The fall in chi-squared that releasing a cause brings, on one scale for every kind."""
+        return (reading.sigmas_from_zero * self.sigma_factors.get(cause.kind, 1)) ** 2
 
     def tried(self, rows: Floats) -> tuple[Floats, Floats]:
         """For further effects: their pull on the residual, and their products, beyond what the causes mimic.

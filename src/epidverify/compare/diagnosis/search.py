@@ -1,10 +1,9 @@
 """Finding the causes of a difference: explain, apply what was found, and look again."""
 
-import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage, special
+from scipy import ndimage
 
 from epidverify.compare.diagnosis.causes import (
     COLLIMATOR,
@@ -12,6 +11,7 @@ from epidverify.compare.diagnosis.causes import (
     SHIFT_X,
     SHIFT_Y,
     Cause,
+    Values,
     between_mu,
     delivered,
 )
@@ -19,88 +19,141 @@ from epidverify.compare.diagnosis.effects import Effects, effects, rigid_effects
 from epidverify.compare.diagnosis.events import Event, Timeline, stuck_leaves
 from epidverify.compare.diagnosis.inference import Reading, Regression
 from epidverify.compare.diagnosis.scene import SPACING_MM, Scene
+from epidverify.compare.diagnosis.selection import (
+    SIGMAS,
+    Explanation,
+    noise_variance,
+    regression_of,
+    selected,
+)
 from epidverify.core.arrays import Floats
 from epidverify.core.plan import Beam
 from epidverify.machine.spread import Spread
 
-SIGMAS = 3.0
-SPREAD_FIELDS = {
-    "output": "output_percent",
-    "leaf_gap": "leaf_gap_mm",
-    "leaf_offset": "leaf_offset_mm",
-    "jaw": "jaw_mm",
-    "collimator": "collimator_deg",
-    "shift": "shift_mm",
-    "leaf": "leaf_mm",
-    "pair": "leaf_mm",
-}
-_MU_SIGMA = 0.2
 # Events are tried at many moments and places, and any one sends the beam to review.
 _EVENT_GAIN = 6.0**2
-_MOST_PASSES, _MOST_RELEASED = 5, 12
+_MOST_PASSES = 6
 # Within these changes of a value the dose is close enough to linear.
 _LINEAR = {"output": 4.0, "collimator": 0.3, "incomplete": 0.5, "dropped_segment": 3.0}
 _LINEAR_MM = 0.7
-_BLOCK_MM = 8.0
-_MOST_LEAF_SIGMA_MM, _FEWEST_LEAVES = 1.0, 12
 
 
-@dataclass
-class Explanation:
-    """`released` runs from the best explanation down. `rivals` are causes that would have served as well."""
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    """One delivery, and its weighted difference from the measurement."""
 
-    readings: dict[Cause, Reading] = field(default_factory=dict)
-    released: list[Cause] = field(default_factory=list)
-    rivals: dict[Cause, dict[Cause, Reading]] = field(default_factory=dict)
-    stuck_mm: dict[Cause, float] = field(default_factory=dict)
-    leaf_sigmas: float = SIGMAS
+    values: dict[Cause, float]
+    scene: Scene
+    beam: Beam
+    primary_mu: Floats
+    gy: Floats
+    difference: Floats
 
-    def threshold(self, cause: Cause) -> float:
-        return self.leaf_sigmas if cause.is_of_one_pair else SIGMAS
-
-    @property
-    def values(self) -> dict[Cause, float]:
-        return {cause: self.readings[cause].value for cause in self.released}
-
-
-def explain(scene: Scene, spread: Spread) -> Explanation:
-    values, found, timeline = _rough_place(scene), Explanation(), None
-    events: list[Cause] = []
-    for remaining in reversed(range(_MOST_PASSES)):
-        beam = delivered(scene.beam, values, found.stuck_mm)
+    @classmethod
+    def of(cls, scene: Scene, values: dict[Cause, float], stuck_mm: Values | None = None) -> "_Trial":
+        beam = delivered(scene.beam, values, stuck_mm)
         moved = scene.moved(values.get(SHIFT_X, 0), values.get(SHIFT_Y, 0))
         primary_mu = moved.primary_mu(beam)
         gy = moved.in_water(primary_mu + moved.scatter_mu(beam))
-        linear = effects(moved, beam, primary_mu, gy)
-        _add_missing_mu(linear, moved, beam, scene.beam, events)
-        difference = scene.weighted(scene.measured - gy)
-        target = difference + sum(value * linear.of_causes.get(cause, 0) for cause, value in values.items())
-        regression = _regression(linear, spread, target)
-        found = _selected(scene, regression, Explanation(released=list(events), stuck_mm=found.stuck_mm))
-        event = None
-        if remaining and not events:
-            timeline = timeline or Timeline(moved, beam)
-            event = _best_event(moved, beam, primary_mu, difference, timeline, regression)
-        if event and event.cause.kind == "leaf":
-            events, found.stuck_mm = [event.cause], {event.cause: event.value}
-            values = {cause: value for cause, value in values.items() if not cause.is_of_one_pair}
-        elif event:
-            events, values = [event.cause], {event.cause: _refined_mu(scene, event)}
-        elif (further := _next_values(found.values, values)) is not None:
-            values = further
-        else:
+        return cls(values, moved, beam, primary_mu, gy, scene.weighted(scene.measured - gy))
+
+    @property
+    def misfit(self) -> float:
+        return float(self.difference @ self.difference)
+
+    def regression(self, spread: Spread, events: list[Cause]) -> Regression:
+        linear = effects(self.scene, self.beam, self.primary_mu, self.gy)
+        _add_missing_mu(linear, self.scene, self.beam, self.scene.beam, events)
+        applied = sum(value * linear.of_causes.get(cause, 0) for cause, value in self.values.items())
+        return regression_of(self.scene, linear, spread, self.difference + applied)
+
+
+def explain(scene: Scene, spread: Spread) -> Explanation:
+    trial = _roughly_placed(scene)
+    regression = trial.regression(spread, [])
+    events, stuck_mm = [], {}
+    if event := _best_event(trial, regression):
+        events, stuck_mm = [event.cause], {event.cause: event.value} if event.cause.kind == "leaf" else {}
+        trial = _Trial.of(scene, {} if stuck_mm else {event.cause: _refined_mu(scene, event)}, stuck_mm)
+        regression = trial.regression(spread, events)
+    for _ in range(_MOST_PASSES):
+        found = selected(regression, Explanation(released=list(events), stuck_mm=stuck_mm))
+        if (further := _closer_trial(scene, trial, found)) is None:
             break
+        trial, regression = further, further.regression(spread, events)
     return found
 
 
-def _next_values(found: dict[Cause, float], applied: dict[Cause, float]) -> dict[Cause, float] | None:
-    """None once the fit has settled. What follows a large change may only be its echo, so that waits."""
-    values = {}
-    for cause, value in found.items():
-        values[cause] = _within_reach(cause, value, applied)
-        if abs(value - applied.get(cause, 0)) > _LINEAR.get(cause.kind, _LINEAR_MM):
-            return {cause: applied[cause] for cause in found if cause in applied} | values
+def plain_readings(scene: Scene, spread: Spread) -> dict[Cause, Reading]:
+    """One linear fit about the plan, for a delivery that is known to be near it."""
+    return selected(_Trial.of(scene, {}).regression(spread, []), Explanation()).readings
+
+
+def _is_linear(cause: Cause, change: float) -> bool:
+    return abs(change) <= _LINEAR.get(cause.kind, _LINEAR_MM)
+
+
+def _closer_trial(scene: Scene, trial: _Trial, found: Explanation) -> _Trial | None:
+    """A step in the first cause that is out of linear reach; what follows it may only be its echo."""
+    values = {cause: trial.values[cause] for cause in found.released if cause in trial.values}
+    for cause, value in found.values.items():
+        before = trial.values.get(cause, 0.0)
+        if not _is_linear(cause, value - before):
+            best = trial
+            for share in (1, 0.5, 0.25):
+                tried = _Trial.of(
+                    scene, values | {cause: _stepped(cause, before, share * (value - before))}, found.stuck_mm
+                )
+                if tried.misfit < best.misfit:
+                    best = tried
+                elif best is not trial:
+                    break
+            return None if best is trial else best
+        values[cause] = value
     return None
+
+
+def _stepped(cause: Cause, value: float, step: float) -> float:
+    reach = 1000.0 if cause.kind in ("output", "incomplete", "dropped_segment") else 10.0
+    return value + float(np.clip(step, -reach, reach))
+
+
+def _roughly_placed(scene: Scene) -> _Trial:
+    """A large turn or shift, found on blurred doses, where a linear fit reaches far."""
+    trial, rigid = _Trial.of(scene, {}), (SHIFT_X, SHIFT_Y, COLLIMATOR)
+    for blur_mm in (6, 4, 2):
+        gy, difference = (
+            ndimage.gaussian_filter(image, blur_mm / SPACING_MM, truncate=3)
+            for image in (trial.gy, scene.measured - trial.gy)
+        )
+        rows, target = rigid_effects(trial.scene, gy), difference.ravel()[scene.points]
+        design = np.column_stack([row.ravel()[scene.points] for row in rows.values()])
+        steps = np.linalg.lstsq(design, target, rcond=1e-3)[0]
+        step = dict(zip(rows, steps, strict=True))
+        # Another fault also pulls on these, but they then leave most of it unexplained.
+        is_rigid = np.linalg.norm(target - design @ steps) < 0.6 * np.linalg.norm(target)
+        if not is_rigid or all(_is_linear(cause, step[cause]) for cause in rigid):
+            break
+        trial = _Trial.of(scene, {c: _stepped(c, trial.values.get(c, 0), step[c]) for c in rigid})
+    return trial
+
+
+def _best_event(trial: _Trial, regression: Regression) -> Event | None:
+    """An event, if it explains more than the best single change of a setting does."""
+    candidates = list(Timeline(trial.scene, trial.beam).events(regression))
+    candidates += stuck_leaves(trial.scene, trial.beam, trial.primary_mu, trial.difference, regression)
+    # A dropped last segment is also a stop, and the segment is the plainer account.
+    best = max(
+        candidates, key=lambda each: each.gain * (0.98 if each.cause == INCOMPLETE else 1), default=None
+    )
+    if best is None:
+        return None
+    rival = max(reading.sigmas_from_zero**2 for reading in regression.readings(frozenset()).values())
+    # A large event passes for noise until it is taken out.
+    clearer = max(
+        1, regression.noise_variance / noise_variance(trial.scene, regression.unexplained(best.effect))
+    )
+    return best if best.gain * clearer > max(_EVENT_GAIN, 1.1 * rival * clearer + SIGMAS**2) else None
 
 
 def _refined_mu(scene: Scene, event: Event) -> float:
@@ -121,49 +174,6 @@ def _last_mu(beam: Beam) -> Beam:
     return between_mu(beam, max(beam.meterset_mu - 0.5, 0), beam.meterset_mu)
 
 
-def plain_readings(scene: Scene, spread: Spread) -> dict[Cause, Reading]:
-    """One linear fit about the plan, for a delivery that is known to be near it."""
-    primary_mu = scene.primary_mu(scene.beam)
-    gy = scene.in_water(primary_mu + scene.scatter_mu(scene.beam))
-    linear = effects(scene, scene.beam, primary_mu, gy)
-    regression = _regression(linear, spread, scene.weighted(scene.measured - gy))
-    return _selected(scene, regression, Explanation()).readings
-
-
-def usual(cause: Cause, spread: Spread) -> float:
-    return float(getattr(spread, SPREAD_FIELDS[cause.kind])) if cause.kind in SPREAD_FIELDS else _MU_SIGMA
-
-
-def _regression(linear: Effects, spread: Spread, target: Floats) -> Regression:
-    return Regression(linear, {cause: usual(cause, spread) for cause in linear.of_causes}, target)
-
-
-def _within_reach(cause: Cause, value: float, before: dict[Cause, float]) -> float:
-    reach = 1000.0 if cause.kind in ("output", "incomplete", "dropped_segment") else 8.0
-    return before.get(cause, 0) + float(np.clip(value - before.get(cause, 0), -reach, reach))
-
-
-def _rough_place(scene: Scene) -> dict[Cause, float]:
-    """A large turn or shift, found on blurred doses, where a linear fit reaches far."""
-    values = dict.fromkeys((SHIFT_X, SHIFT_Y, COLLIMATOR), 0.0)
-    for blur_mm in (6, 4, 2):
-        moved = scene.moved(values[SHIFT_X], values[SHIFT_Y])
-        gy = moved.dose(delivered(scene.beam, values))
-        rows = rigid_effects(moved, ndimage.gaussian_filter(gy, blur_mm / SPACING_MM, truncate=3))
-        difference = ndimage.gaussian_filter(scene.measured - gy, blur_mm / SPACING_MM, truncate=3)
-        design = np.column_stack([row.ravel()[scene.points] for row in rows.values()])
-        steps = np.linalg.lstsq(design, difference.ravel()[scene.points], rcond=1e-3)[0]
-        left = np.linalg.norm(difference.ravel()[scene.points] - design @ steps)
-        step = dict(zip(rows, steps, strict=True))
-        # Another fault also pulls on these, but they then leave most of it unexplained.
-        if left > 0.6 * np.linalg.norm(difference.ravel()[scene.points]) or all(
-            abs(step[cause]) < _LINEAR.get(cause.kind, _LINEAR_MM) for cause in values
-        ):
-            break
-        values = {cause: _within_reach(cause, value + step[cause], values) for cause, value in values.items()}
-    return {cause: value for cause, value in values.items() if value}
-
-
 def _add_missing_mu(linear: Effects, scene: Scene, beam: Beam, planned: Beam, events: list[Cause]) -> None:
     for cause in events:
         if cause == INCOMPLETE:
@@ -173,81 +183,3 @@ def _add_missing_mu(linear: Effects, scene: Scene, beam: Beam, planned: Beam, ev
         else:
             continue
         linear.of_causes[cause] = scene.weighted(scene.dose(part)) / part.meterset_mu
-
-
-def _selected(scene: Scene, regression: Regression, found: Explanation) -> Explanation:
-    # With every cause free, what is left is the model's error and nothing else.
-    regression.noise_variance = 1e-4
-    for _ in range(2):
-        regression.noise_variance = _noise_variance(scene, regression.residual(frozenset(regression.causes)))
-    found.released = [cause for cause in found.released if cause in regression.causes]
-    settings = frozenset(cause for cause in regression.causes if not cause.is_of_one_pair)
-    for _ in range(2):
-        regression.widen_model_errors(settings)
-    readings = regression.readings(settings)
-    leaves = []
-    for kind in ("pair", "leaf"):
-        leaves = [
-            r.sigmas_from_zero
-            for c, r in readings.items()
-            if c.kind == kind and r.sigma < _MOST_LEAF_SIGMA_MM
-        ]
-        # Most leaves are right, so the scatter of the others shows how far the fit of one can be trusted.
-        if len(leaves) >= _FEWEST_LEAVES:
-            scatter = float(np.quantile(leaves, 0.8) / special.ndtri(0.9))
-            regression.sigma_factors[kind] = max(scatter * (1 + 1.5 / math.sqrt(len(leaves))), 0.4)
-    found.leaf_sigmas = -float(special.ndtri(special.ndtr(-SIGMAS) / max(len(leaves), 1)))
-    readings = regression.readings(frozenset(found.released))
-    while len(found.released) < _MOST_RELEASED:
-        strength = {
-            cause: reading.sigmas_from_zero**2 - found.threshold(cause) ** 2
-            for cause, reading in readings.items()
-            if cause not in found.released
-        }
-        best = max(strength, key=strength.__getitem__)
-        if strength[best] <= 0:
-            break
-        found.released.append(best)
-        before, readings = readings, regression.readings(frozenset(found.released))
-        found.rivals[best] = {
-            cause: before[cause]
-            for cause in strength
-            if cause != best
-            and strength[cause] > max(0, 0.9 * strength[best] - SIGMAS**2)
-            and readings[cause].sigmas_from_zero < SIGMAS
-        }
-    found.readings = readings
-    return found
-
-
-def _noise_variance(scene: Scene, residual: Floats) -> float:
-    """The variance of independent points that would err as much, over blocks, as these correlated ones do."""
-    x_block, y_block = (np.floor(mm / _BLOCK_MM).astype(int) for mm in scene.places_mm)
-    block = np.unique(x_block * 1000 + y_block, return_inverse=True)[1]
-    over_blocks = float(np.sum(np.bincount(block, residual) ** 2)) / len(residual)
-    per_point = float(np.mean(residual**2))
-    # Errors that alternate within a block cancel in its sum, yet they mislead the fit of an edge.
-    return max(over_blocks, 0.3 * per_point * len(residual) / (block.max() + 1), 1e-6)
-
-
-def _best_event(
-    scene: Scene,
-    beam: Beam,
-    primary_mu: Floats,
-    difference: Floats,
-    timeline: Timeline,
-    regression: Regression,
-) -> Event | None:
-    """An event, if it explains more than the best single change of a setting does."""
-    candidates = list(timeline.events(regression))
-    candidates += stuck_leaves(scene, beam, primary_mu, difference, regression)
-    # A dropped last segment is also a stop, and the segment is the plainer account.
-    best = max(
-        candidates, key=lambda event: event.gain * (0.98 if event.cause == INCOMPLETE else 1), default=None
-    )
-    rival = max(
-        (reading.sigmas_from_zero**2 for reading in regression.readings(frozenset()).values()), default=0
-    )
-    if best is None or best.gain < max(_EVENT_GAIN, 1.1 * rival + SIGMAS**2) or not math.isfinite(best.gain):
-        return None
-    return best
