@@ -75,4 +75,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         with_slices(Path(scratch, "slices"))
         for elekta in (False, True):
-            with_beams(Path(scratch, str(elekta)), int(sys.argv[1]) if sys.argv[1:] else 20, elekta)
+            with_beams(Path(scratch, str(elekta)), int(sys.argv[1]) if sys.argv[1:] else 10, elekta)

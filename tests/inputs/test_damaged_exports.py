@@ -1,5 +1,6 @@
 """Damage, followed through `verify`: the same dose or no verdict, and never a traceback."""
 
+import json
 from contextlib import suppress
 from dataclasses import astuple, replace
 
@@ -7,11 +8,12 @@ import numpy as np
 import pydicom
 import pytest
 from builders import SIX_MV, make_beam
-from clinic import Clinic
+from clinic import Clinic, run
 from dicom_builders import removals, save
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from epidverify.core.criteria import Verdict
 from epidverify.core.errors import EpidVerifyError
 from epidverify.core.grid import Grid
 from epidverify.core.source import SourceFile
@@ -101,3 +103,27 @@ def test_an_absurd_number_gives_a_verdict_or_a_message(case, name, share, value)
     finally:
         path.write_bytes(whole)
     assert dose is None or np.isfinite(dose[1:]).all()
+
+
+@pytest.mark.parametrize("case", ["c-series"], indirect=True)
+@settings(max_examples=20)
+@given(
+    name=st.sampled_from(["plan.dcm", "image.dcm"]),
+    changes=st.lists(st.tuples(st.integers(132, 1400), st.integers(0, 255)), max_size=3),
+    kept=st.none() | st.integers(0, 1400),
+)
+def test_corrupt_or_cut_files_give_an_exit_code_and_a_verdict(case, name, changes, kept):
+    clinic, folder = case
+    whole = (folder / name).read_bytes()
+    content = bytearray(whole)
+    for place, value in changes:
+        content[place % len(content)] = value
+    try:
+        (folder / name).write_bytes(content[:kept])
+        outcome = run("verify", folder, "--machine", clinic.folder, "--json")
+    finally:
+        (folder / name).write_bytes(whole)
+    verdict = Verdict(json.loads(outcome.stdout)["verdict"])
+    assert outcome.exit_code == verdict.exit_code
+    if kept is not None and name == "image.dcm":
+        assert verdict == "not_evaluated"
