@@ -15,6 +15,7 @@ from epidverify.cli.gamma import gamma
 from epidverify.cli.inspect import inspect
 from epidverify.cli.serve import accounts, backup, restore, serve
 from epidverify.cli.simulate import simulate
+from epidverify.cli.study import study
 from epidverify.cli.verify import verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -51,3 +52,4 @@ app.command()(serve)
 app.add_typer(accounts, name="accounts")
 app.command()(backup)
 app.command()(restore)
+app.add_typer(study, name="study")

@@ -1,7 +1,7 @@
 """A virtual linac, commissioned as a clinic would commission a real one, and beams to try on it."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -39,14 +39,13 @@ class CommissionedLinac:
     linac: VirtualLinac
     bench: Bench
 
-    def beams(self, number: int) -> Iterator[StudyBeam]:
-        """One beam from each of as many plans, in turn through techniques, sites and qualities."""
-        for index in range(number):
-            turn, technique = divmod(index, len(TECHNIQUES))
-            quality = self.linac.qualities[turn % len(self.linac.qualities)]
-            site, seed = list(SITES)[(turn + 3 * technique) % len(SITES)], 1000 * self.linac.seed + index
-            plan = make_plan(self.linac, site, TECHNIQUES[technique], seed, quality=quality)
-            yield StudyBeam(TECHNIQUES[technique], quality, plan.beams[turn % len(plan.beams)], seed)
+    def beam(self, index: int) -> StudyBeam:
+        """Each is from a plan of its own, in turn through techniques, sites and qualities."""
+        turn, technique = divmod(index, len(TECHNIQUES))
+        quality = self.linac.qualities[turn % len(self.linac.qualities)]
+        site, seed = list(SITES)[(turn + 3 * technique) % len(SITES)], 1000 * self.linac.seed + index
+        plan = make_plan(self.linac, site, TECHNIQUES[technique], seed, quality=quality)
+        return StudyBeam(TECHNIQUES[technique], quality, plan.beams[turn % len(plan.beams)], seed)
 
     def doses(
         self, case: StudyBeam, faults: Sequence[Fault] = (), seed: int = 0

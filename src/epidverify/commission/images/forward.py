@@ -13,6 +13,7 @@ from epidverify.commission.images.parameters import (
     FLOOD,
     LEAF_OFFSET,
     Acts,
+    Key,
     Models,
     Parameter,
 )
@@ -140,7 +141,7 @@ def _point_positions_mm(observation: Observation) -> tuple[Floats, Floats]:
     return observation.grid.x_mm[column], observation.grid.y_mm[row]
 
 
-def _add_flood_rows(expected: Expected, rows: Floats, row_of: dict[tuple[str | int, ...], int]) -> None:
+def _add_flood_rows(expected: Expected, rows: Floats, row_of: dict[Key, int]) -> None:
     observation, flood = expected.observation, expected.models.panel.flood_correction
     x_mm, y_mm = _point_positions_mm(observation)
     radius_mm = np.hypot(x_mm - observation.pixels.x_mm.mean(), y_mm - observation.pixels.y_mm.mean())
@@ -151,7 +152,7 @@ def _add_flood_rows(expected: Expected, rows: Floats, row_of: dict[tuple[str | i
 
 
 def _add_pair_rows(
-    expected: Expected, rows: Floats, row_of: dict[tuple[str | int, ...], int], parameters: list[Parameter]
+    expected: Expected, rows: Floats, row_of: dict[Key, int], parameters: list[Parameter]
 ) -> None:
     observation, models = expected.observation, expected.models
     x_mm, y_mm = _point_positions_mm(observation)
@@ -165,7 +166,17 @@ def _add_pair_rows(
             changed = np.intersect1d(comb(pairs, tooth), behind_leaves)
             if not len(changed):
                 continue
-            paths = [(*path, int(pair)) for pair in changed]
-            stepped = models.with_values((each, models.value(each) + step) for each in paths)
+            slope = _pair_change(expected, [(*path, int(pair)) for pair in changed], step)
             owner = nearest_pair(observation.beam, changed, x_mm - shift_x_mm, y_mm - shift_y_mm)
-            rows[first_row[owner], np.arange(len(owner))] = expected.changed(stepped, Acts.PAIR) / step
+            rows[first_row[owner], np.arange(len(owner))] = slope
+
+
+def _pair_change(expected: Expected, paths: list[Key], step: float) -> Floats:
+    def slope(signed_step: float) -> Floats:
+        stepped = expected.models.with_values(
+            (path, expected.models.value(path) + signed_step) for path in paths
+        )
+        return expected.changed(stepped, Acts.PAIR) / signed_step
+
+    # A pair moved either way from its neighbours loses dose to tongue and groove, which is no slope.
+    return (slope(step) + slope(-step)) / 2 if "extra_offset_by_pair_mm" in paths[0] else slope(step)

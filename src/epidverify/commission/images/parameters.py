@@ -131,19 +131,17 @@ def _head(beam: BeamModel) -> list[Parameter]:
             head(f"{name} jaws, transmission", "", (jaws, "transmission"), 0.002, 0, 0.03),
         ]
     found.append(head("Head scatter, fall-off", "", ("head_scatter", "falloff"), 0.2, 0, 3))
-    if not beam.from_beam_data:
-        found.append(
-            head("Backscatter to the monitor", "", ("head_scatter", "monitor_backscatter"), 0.015, 0, 0.08)
-        )
-        for name, jaws in (("X", "jaws_x"), ("Y", "jaws_y")):
-            found.append(head(f"{name} jaws, distance", "mm", (jaws, "source_distance_mm"), 12, 200, 700))
-        # Head scatter sets the output in water, which a tank measures better than a panel.
-        for width in ("narrow", "broad"):
-            weight, sigma_mm = (getattr(beam.head_scatter, f"{width}_{of}") for of in ("weight", "sigma_mm"))
-            label, path = f"Head scatter, {width}", ("head_scatter", f"{width}_weight")
-            found.append(head(f"{label} share", "", path, 0.003 + 0.15 * weight, 0, 0.3))
-            path = ("head_scatter", f"{width}_sigma_mm")
-            found.append(head(f"{label} width", "mm", path, 0.15 * sigma_mm, 2, 200))
+    found.append(
+        head("Backscatter to the monitor", "", ("head_scatter", "monitor_backscatter"), 0.015, 0, 0.08)
+    )
+    for name, jaws in (("X", "jaws_x"), ("Y", "jaws_y")):
+        found.append(head(f"{name} jaws, distance", "mm", (jaws, "source_distance_mm"), 12, 200, 700))
+    for width in ("narrow", "broad"):
+        weight, sigma_mm = (getattr(beam.head_scatter, f"{width}_{of}") for of in ("weight", "sigma_mm"))
+        label, path = f"Head scatter, {width}", ("head_scatter", f"{width}_weight")
+        found.append(head(f"{label} share", "", path, 0.003 + 0.15 * weight, 0, 0.3))
+        path = ("head_scatter", f"{width}_sigma_mm")
+        found.append(head(f"{label} width", "mm", path, 0.15 * sigma_mm, 2, 200))
     return found
 
 
@@ -183,7 +181,7 @@ def _leaves(beam: BeamModel) -> list[Parameter]:
         )
         # Held tightly, so that a leaf that is out on the day is shown rather than learned.
         found.append(Parameter("Gap by leaf", "mm", (*BY_PAIR[1], pair), Acts.PAIR, 0.02, -0.12, 0.12))
-        found.append(Parameter("Offset by leaf", "mm", (*BY_PAIR[3], pair), Acts.PAIR, 0.06, -0.2, 0.2))
+        found.append(Parameter("Offset by leaf", "mm", (*BY_PAIR[3], pair), Acts.PAIR, 0.1, -0.2, 0.2))
     return found
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from epidverify.commission.images.observation import Observation
-from epidverify.commission.images.parameters import FLOOD, Parameter
+from epidverify.commission.images.parameters import FLOOD, Models, Parameter
 from epidverify.core.arrays import Floats
 from epidverify.core.delivery import open_field
 from epidverify.core.grid import Grid
@@ -14,10 +14,12 @@ from epidverify.core.quality import BeamQuality
 from epidverify.machine.beam import BeamModel
 from epidverify.machine.curves import RadialCurve
 from epidverify.machine.panel import PanelModel
+from epidverify.predict.dose import axis_dose_gy, reference_gy_per_mu
 from epidverify.predict.signal import predict_signal
 
 _KERNEL = {0.8: 0.15, 2.0: 0.05, 5.0: 0.04, 12.0: 0.04, 28.0: 0.05, 60.0: 0.05, 130.0: 0.04}
 _FLOOD_KNOT_MM = 12.0
+_OUTPUT_SIDES_MM, _OUTPUT_SIGMA = (25, 50, 170, 280), 0.0005
 
 
 def has_arm_backscatter(acquisition: Acquisition) -> bool:
@@ -59,7 +61,7 @@ def unit_correction(observations: Sequence[Observation]) -> RadialCurve:
     return RadialCurve(radii_mm=tuple(radii_mm), values=(1.0,) * len(radii_mm))
 
 
-def prior_covariance(parameters: list[Parameter]) -> Floats:
+def prior_covariance(parameters: list[Parameter], prior: Models) -> Floats:
     """Values are independent, except that the off-axis response is smooth, and 1 on the axis."""
     covariance = np.diag([parameter.sigma**2 for parameter in parameters])
     knots = [index for index, parameter in enumerate(parameters) if parameter.path[:-1] == FLOOD]
@@ -71,4 +73,25 @@ def prior_covariance(parameters: list[Parameter]) -> Floats:
     )
     change = np.hstack([-np.ones((len(knots), 1)), np.eye(len(knots))])
     covariance[np.ix_(knots, knots)] = change @ smooth @ change.T
-    return covariance
+    if not prior.beam.from_beam_data:
+        return covariance
+    # A panel shows the shape of head scatter better than a tank, but the tank's output factors must stay.
+    slopes = _output_slopes(parameters, prior)
+    shared = covariance @ slopes
+    spread = slopes.T @ shared + _OUTPUT_SIGMA**2 * np.eye(len(_OUTPUT_SIDES_MM))
+    return np.asarray(covariance - shared @ np.linalg.solve(spread, shared.T))
+
+
+def _output_slopes(parameters: list[Parameter], prior: Models) -> Floats:
+    def outputs(model: BeamModel) -> Floats:
+        squares = (
+            open_field(BeamQuality(0, None), (-mm / 2, mm / 2), (-mm / 2, mm / 2)) for mm in _OUTPUT_SIDES_MM
+        )
+        return np.log([axis_dose_gy(square, model) / reference_gy_per_mu(model) for square in squares])
+
+    before, slopes = outputs(prior.beam), np.zeros((len(parameters), len(_OUTPUT_SIDES_MM)))
+    for row, parameter in zip(slopes, parameters, strict=True):
+        if "head_scatter" in parameter.path or parameter.path[-1] == "source_distance_mm":
+            moved = prior.with_values([(parameter.path, prior.value(parameter.path) + parameter.sigma)])
+            row[:] = (outputs(moved.beam) - before) / parameter.sigma
+    return slopes

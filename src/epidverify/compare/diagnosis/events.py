@@ -8,8 +8,8 @@ from scipy import ndimage
 
 from epidverify.compare.diagnosis.causes import INCOMPLETE, Cause, between_mu
 from epidverify.compare.diagnosis.causes import delivered as with_deviations
-from epidverify.compare.diagnosis.inference import Regression
 from epidverify.compare.diagnosis.scene import Scene
+from epidverify.compare.diagnosis.selection import Evidence
 from epidverify.core.arrays import Floats
 from epidverify.core.plan import Beam
 from epidverify.predict.leaf_map import collimator_frame_mm, exposed_share, nearest_pair
@@ -45,10 +45,10 @@ class Timeline:
         primary = [scene.primary_mu(part) for part in parts] if len(parts) > 1 else []
         self._rows = np.array([-scene.weighted(scene.in_water(mu)) for mu in primary])
 
-    def events(self, regression: Regression) -> Iterator[Event]:
+    def events(self, evidence: Evidence) -> Iterator[Event]:
         if not len(self._rows):
             return
-        pull, products = regression.tried(self._rows)
+        pull, products = evidence.regression.tried(self._rows, evidence.noise)
         part_mu = np.diff(self._edges_mu)
         for part in range(len(pull)):
             later = (np.arange(len(pull)) > part).astype(float)
@@ -76,7 +76,7 @@ def _is_step_and_shoot(beam: Beam) -> bool:
 
 
 def stuck_leaves(
-    scene: Scene, beam: Beam, primary_mu: Floats, difference: Floats, regression: Regression
+    scene: Scene, beam: Beam, primary_mu: Floats, difference: Floats, evidence: Evidence
 ) -> Iterator[Event]:
     """In each layer, the pair with most residual behind it is tried with either leaf held still."""
     for index, layer in enumerate(beam.layers):
@@ -96,7 +96,7 @@ def stuck_leaves(
                 leaf = Cause("leaf", layer.axis, side, pair, index)
                 change = scene.primary_mu(with_deviations(beam, {}, {leaf: place_mm})) - primary_mu
                 effect = scene.weighted(scene.in_water(change))
-                pull, size = regression.tried(effect[None])
+                pull, size = evidence.regression.tried(effect[None], evidence.noise)
                 yield Event(leaf, place_mm, float(2 * pull[0] - size[0, 0]), effect)
 
 

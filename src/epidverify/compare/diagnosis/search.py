@@ -17,13 +17,13 @@ from epidverify.compare.diagnosis.causes import (
 )
 from epidverify.compare.diagnosis.effects import Effects, effects, rigid_effects
 from epidverify.compare.diagnosis.events import Event, Timeline, stuck_leaves
-from epidverify.compare.diagnosis.inference import Reading, Regression
+from epidverify.compare.diagnosis.inference import Reading
 from epidverify.compare.diagnosis.scene import SPACING_MM, Scene
 from epidverify.compare.diagnosis.selection import (
     SIGMAS,
+    Evidence,
     Explanation,
     noise_variance,
-    regression_of,
     selected,
 )
 from epidverify.core.arrays import Floats
@@ -61,32 +61,32 @@ class _Trial:
     def misfit(self) -> float:
         return float(self.difference @ self.difference)
 
-    def regression(self, spread: Spread, events: list[Cause]) -> Regression:
+    def evidence(self, spread: Spread, events: list[Cause]) -> Evidence:
         linear = effects(self.scene, self.beam, self.primary_mu, self.gy)
         _add_missing_mu(linear, self.scene, self.beam, self.scene.beam, events)
         applied = sum(value * linear.of_causes.get(cause, 0) for cause, value in self.values.items())
-        return regression_of(self.scene, linear, spread, self.difference + applied)
+        return Evidence(self.scene, linear, spread, self.difference + applied)
 
 
 def explain(scene: Scene, spread: Spread) -> Explanation:
     trial = _roughly_placed(scene)
-    regression = trial.regression(spread, [])
+    evidence = trial.evidence(spread, [])
     events, stuck_mm = [], {}
-    if event := _best_event(trial, regression):
+    if event := _best_event(trial, evidence):
         events, stuck_mm = [event.cause], {event.cause: event.value} if event.cause.kind == "leaf" else {}
         trial = _Trial.of(scene, {} if stuck_mm else {event.cause: _refined_mu(scene, event)}, stuck_mm)
-        regression = trial.regression(spread, events)
+        evidence = trial.evidence(spread, events)
     for _ in range(_MOST_PASSES):
-        found = selected(regression, Explanation(released=list(events), stuck_mm=stuck_mm))
+        found = selected(evidence, Explanation(released=list(events), stuck_mm=stuck_mm))
         if (further := _closer_trial(scene, trial, found)) is None:
             break
-        trial, regression = further, further.regression(spread, events)
+        trial, evidence = further, further.evidence(spread, events)
     return found
 
 
 def plain_readings(scene: Scene, spread: Spread) -> dict[Cause, Reading]:
     """One linear fit about the plan, for a delivery that is known to be near it."""
-    return selected(_Trial.of(scene, {}).regression(spread, []), Explanation()).readings
+    return selected(_Trial.of(scene, {}).evidence(spread, []), Explanation()).readings
 
 
 def _is_linear(cause: Cause, change: float) -> bool:
@@ -138,20 +138,20 @@ def _roughly_placed(scene: Scene) -> _Trial:
     return trial
 
 
-def _best_event(trial: _Trial, regression: Regression) -> Event | None:
+def _best_event(trial: _Trial, evidence: Evidence) -> Event | None:
     """An event, if it explains more than the best single change of a setting does."""
-    candidates = list(Timeline(trial.scene, trial.beam).events(regression))
-    candidates += stuck_leaves(trial.scene, trial.beam, trial.primary_mu, trial.difference, regression)
+    candidates = list(Timeline(trial.scene, trial.beam).events(evidence))
+    candidates += stuck_leaves(trial.scene, trial.beam, trial.primary_mu, trial.difference, evidence)
     # A dropped last segment is also a stop, and the segment is the plainer account.
     best = max(
         candidates, key=lambda each: each.gain * (0.98 if each.cause == INCOMPLETE else 1), default=None
     )
     if best is None:
         return None
-    rival = max(reading.sigmas_from_zero**2 for reading in regression.readings(frozenset()).values())
+    rival = max(evidence.strengths([]).values())
     # A large event passes for noise until it is taken out.
     clearer = max(
-        1, regression.noise_variance / noise_variance(trial.scene, regression.unexplained(best.effect))
+        1, evidence.noise / noise_variance(trial.scene, evidence.regression.unexplained(best.effect))
     )
     return best if best.gain * clearer > max(_EVENT_GAIN, 1.1 * rival * clearer + SIGMAS**2) else None
 

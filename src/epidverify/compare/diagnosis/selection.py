@@ -1,6 +1,7 @@
 """Which causes one linear fit calls for, and how sure it is of them."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -28,6 +29,8 @@ _MU_SIGMA = 0.2
 _MOST_RELEASED = 12
 # A model's errors repeat from one segment or picket to the next, so they are alike over this distance.
 _BLOCK_MM = 30.0
+# One leaf is told from its neighbours by finer detail.
+_LEAF_BLOCK_MM = 5.0
 _MOST_LEAF_SIGMA_MM, _FEWEST_LEAVES = 1.0, 12
 
 
@@ -53,58 +56,76 @@ def usual(cause: Cause, spread: Spread) -> float:
     return float(getattr(spread, SPREAD_FIELDS[cause.kind])) if cause.kind in SPREAD_FIELDS else _MU_SIGMA
 
 
-def regression_of(scene: Scene, linear: Effects, spread: Spread, target: Floats) -> Regression:
-    regression = Regression(linear, {cause: usual(cause, spread) for cause in linear.of_causes}, target)
-    regression.noise_variance = 1e-4
-    for _ in range(2):
-        regression.noise_variance = noise_variance(scene, regression.unexplained())
-    return regression
+class Evidence:
+    """A regression with the noise that its own residual shows."""
+
+    def __init__(self, scene: Scene, linear: Effects, spread: Spread, target: Floats) -> None:
+        self.regression = Regression(
+            linear, {cause: usual(cause, spread) for cause in linear.of_causes}, target
+        )
+        unexplained = self.regression.unexplained()
+        self.noise = noise_variance(scene, unexplained)
+        self._leaf_noise = noise_variance(scene, unexplained, _LEAF_BLOCK_MM)
+
+    def strengths(self, released: Collection[Cause]) -> dict[Cause, float]:
+        """The fall in chi-squared that releasing each cause would bring."""
+        readings = self.regression.readings(frozenset(released), self.noise)
+        return {cause: reading.sigmas_from_zero**2 for cause, reading in readings.items()}
+
+    def readings(self, released: Collection[Cause]) -> dict[Cause, Reading]:
+        regression = self.regression
+        readings = regression.readings(frozenset(released), self.noise)
+        of_leaves = regression.readings(frozenset(released), self._leaf_noise)
+        for kind in ("leaf", "pair"):
+            own = {cause: reading for cause, reading in of_leaves.items() if cause.kind == kind}
+            factor = _scatter([reading for cause, reading in own.items() if cause not in released])
+            for cause, reading in own.items():
+                readings[cause] = Reading(reading.value, max(factor * reading.sigma, regression.usual[cause]))
+        return readings
 
 
-def selected(regression: Regression, found: Explanation) -> Explanation:
+def _scatter(readings: list[Reading]) -> float:
+    """Most leaves are right, so the scatter of the others shows how far the fit of one can be trusted."""
+    seen = [reading.sigmas_from_zero for reading in readings if reading.sigma < _MOST_LEAF_SIGMA_MM]
+    if len(seen) < _FEWEST_LEAVES:
+        return 1.5
+    return max(float(np.quantile(seen, 0.8) / special.ndtri(0.9)) * (1 + 1 / math.sqrt(len(seen))), 0.3)
+
+
+def selected(evidence: Evidence, found: Explanation) -> Explanation:
     """`found` with the causes released that are past their thresholds, the strongest first."""
-    found.released = [cause for cause in found.released if cause in regression.causes]
-    found.leaf_sigmas = -float(special.ndtri(special.ndtr(-SIGMAS) / _scale_leaf_sigmas(regression)))
-    readings = regression.readings(frozenset(found.released))
+    found.released = [cause for cause in found.released if cause in evidence.regression.causes]
+    readings = evidence.readings(found.released)
+    tested = sum(
+        cause.kind == "leaf" and each.sigma < _MOST_LEAF_SIGMA_MM for cause, each in readings.items()
+    )
+    found.leaf_sigmas = -float(special.ndtri(special.ndtr(-SIGMAS) / max(tested, 1)))
     while len(found.released) < _MOST_RELEASED:
-        strength = {
-            cause: regression.strength(cause, reading)
-            for cause, reading in readings.items()
-            if cause not in found.released and reading.sigmas_from_zero > found.threshold(cause)
-        }
-        if not strength:
+        past = [
+            c
+            for c, each in readings.items()
+            if c not in found.released and each.sigmas_from_zero > found.threshold(c)
+        ]
+        if not past:
             break
-        best = max(strength, key=strength.__getitem__)
+        strengths = evidence.strengths(found.released)
+        best = max(past, key=strengths.__getitem__)
         found.released.append(best)
-        before, readings = readings, regression.readings(frozenset(found.released))
-        lead = (SIGMAS * regression.sigma_factors.get(best.kind, 1)) ** 2
+        before, readings = readings, evidence.readings(found.released)
         found.rivals[best] = {
             cause: before[cause]
-            for cause in strength
+            for cause in past
             if cause != best
-            and strength[cause] > 0.9 * strength[best] - lead
+            and strengths[cause] > 0.85 * strengths[best]
             and readings[cause].sigmas_from_zero < SIGMAS
         }
     found.readings = readings
     return found
 
 
-def _scale_leaf_sigmas(regression: Regression) -> int:
-    """Most leaves are right, so their scatter shows how far the fit of one can be trusted. Counts them."""
-    readings = regression.readings(frozenset(c for c in regression.causes if not c.is_of_one_pair))
-    tested = 1
-    for kind in ("pair", "leaf"):
-        seen = [r for c, r in readings.items() if c.kind == kind and r.sigma < _MOST_LEAF_SIGMA_MM]
-        tested = max(tested, len(seen))
-        if len(seen) >= _FEWEST_LEAVES:
-            scatter = float(np.quantile([each.sigmas_from_zero for each in seen], 0.8) / special.ndtri(0.9))
-            regression.sigma_factors[kind] = max(scatter * (1 + 1 / math.sqrt(len(seen))), 0.1)
-    return tested
-
-
-def noise_variance(scene: Scene, residual: Floats) -> float:
+def noise_variance(scene: Scene, residual: Floats, block_mm: float = _BLOCK_MM) -> float:
     """The variance of independent points that would err as much, over blocks, as these correlated ones do."""
-    x_block, y_block = (np.floor(mm / _BLOCK_MM).astype(int) for mm in scene.places_mm)
+    x_block, y_block = (np.floor(mm / block_mm).astype(int) for mm in scene.places_mm)
     block = np.unique(x_block * 1000 + y_block, return_inverse=True)[1]
     over_blocks = float(np.sum(np.bincount(block, residual) ** 2)) / len(residual)
     per_point = float(np.mean(residual**2))

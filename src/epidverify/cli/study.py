@@ -1,0 +1,52 @@
+"""The `study` commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from epidverify.cli.common import clear_errors, shown_progress
+from epidverify.cli.output import say
+from epidverify.storage import staged_folder
+
+study = typer.Typer(no_args_is_help=True, help="Experiments on the virtual linacs. All of it is simulated.")
+
+Out = Annotated[
+    Path, typer.Option(help="A folder for the work and its summary. A stopped run resumes there.")
+]
+Beams = Annotated[int, typer.Option(min=1, max=999, help="Beams on each of the three linacs.")]
+Seed = Annotated[int, typer.Option(min=0, help="Chooses the sister machines and their plans.")]
+
+
+@study.command()
+def accuracy(out: Out, beams: Beams = 18, seed: Seed = 1) -> None:
+    """Score faultless deliveries: measured against predicted dose, and both against the true dose."""
+    from epidverify.studies.accuracy import Agreement, accuracy_table, agreement_of
+    from epidverify.studies.running import run_on_beams
+
+    with clear_errors(), shown_progress() as progress:
+        table = accuracy_table(run_on_beams(agreement_of, Agreement, out, beams, seed, progress))
+        _publish(out, "accuracy", table)
+
+
+@study.command()
+def sensitivity(out: Out, beams: Beams = 34, seed: Seed = 1) -> None:
+    """Make each kind and size of error, and count how often gamma and the fit catch it."""
+    from epidverify.report.page import png_of
+    from epidverify.studies.running import run_on_beams
+    from epidverify.studies.sensitivity import roc_figure, sensitivity_tables
+    from epidverify.studies.trials import Trial, trials_of
+
+    with clear_errors(), shown_progress() as progress:
+        trials = run_on_beams(trials_of, Trial, out, beams, seed, progress)
+        _publish(out, "sensitivity", sensitivity_tables(trials), png_of(roc_figure(trials), dpi=100))
+
+
+def _publish(out: Path, name: str, tables: str, figure: bytes | None = None) -> None:
+    text = f"Simulated images, analytic converter. This is not clinical accuracy.\n\n{tables}"
+    with staged_folder(out) as stage:
+        (stage / f"{name}.md").write_text(text, encoding="utf-8")
+        if figure:
+            (stage / f"{name}.png").write_bytes(figure)
+    say(text)
+    say(f"Wrote {out / name}.md")

@@ -1,0 +1,63 @@
+"""Faultless deliveries: how well prediction, measurement and the simulator's true dose agree."""
+
+from collections.abc import Iterator, Sequence
+from statistics import mean
+
+from epidverify.compare.statistics import GammaStatistics, compare
+from epidverify.core.criteria import GammaCriteria, Record
+from epidverify.studies.bench import CommissionedLinac, StudyBeam
+from epidverify.studies.tables import markdown_table
+
+
+class Agreement(Record):
+    """`usual` is at 3 %/2 mm, and the others at 2 %/2 mm."""
+
+    linac: str
+    usual: GammaStatistics
+    measured_to_predicted: GammaStatistics
+    predicted_to_true: GammaStatistics
+    measured_to_true: GammaStatistics
+
+
+def agreement_of(linac: CommissionedLinac, case: StudyBeam) -> list[Agreement]:
+    delivery, predicted, measured = linac.doses(case)
+    tight = GammaCriteria(dose_percent=2)
+    return [
+        Agreement(
+            linac=f"{linac.linac.model} {case.quality}",
+            usual=compare(predicted, measured, GammaCriteria()).statistics,
+            measured_to_predicted=compare(predicted, measured, tight).statistics,
+            predicted_to_true=compare(delivery.dose, predicted, tight).statistics,
+            measured_to_true=compare(delivery.dose, measured, tight).statistics,
+        )
+    ]
+
+
+def accuracy_table(agreements: Sequence[Agreement]) -> str:
+    heads = (
+        "Virtual linac",
+        "Beams",
+        "Comparison",
+        "Pass %, mean",
+        "Pass %, worst",
+        "Mean γ",
+        "Dose ratio, range",
+    )
+    return markdown_table(heads, _rows(agreements))
+
+
+def _rows(agreements: Sequence[Agreement]) -> Iterator[Sequence[str]]:
+    for linac in sorted({each.linac for each in agreements}):
+        own = [each for each in agreements if each.linac == linac]
+        for field, name in (
+            ("usual", "measured against predicted, 3 %/2 mm"),
+            ("measured_to_predicted", "measured against predicted, 2 %/2 mm"),
+            ("predicted_to_true", "predicted against true, 2 %/2 mm"),
+            ("measured_to_true", "measured against true, 2 %/2 mm"),
+        ):
+            statistics: list[GammaStatistics] = [getattr(each, field) for each in own]
+            rates = [each.pass_rate_percent for each in statistics]
+            ratios = [each.dose_ratio for each in statistics if each.dose_ratio is not None]
+            gamma = mean(each.mean_gamma for each in statistics)
+            figures = f"{mean(rates):.1f}", f"{min(rates):.1f}", f"{gamma:.2f}"
+            yield linac, str(len(own)), name, *figures, f"{min(ratios):.3f}–{max(ratios):.3f}"
