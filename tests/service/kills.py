@@ -19,8 +19,8 @@ from epidverify.core.plan import Patient
 def survive_kills(folder, kills, seed):
     """Each round sends a new plan of two beams, what is still unacknowledged, and two files a second time.
 
-    Even rounds are killed within 0.1 s of the start of a file's transfer. Odd rounds are killed up to
-    6 s after the last file, while the worker starts, analyses or is being recorded.
+    Even rounds are killed within 0.1 s of the start of a file's transfer. Odd rounds are killed within
+    2 s of the start of an analysis, which is by turns the worker's first and the one after it.
     """
     chance, clinic, data = random.Random(seed), Clinic(folder / "linac"), DataFolder(folder / "data")
     with Store(data.root):
@@ -52,20 +52,21 @@ def survive_kills(folder, kills, seed):
         batch = [path for path in files if path not in acknowledged] + chance.choices(files, k=2)
         chance.shuffle(batch)
         with Server(data.root) as server:
-            at = len(batch) - 1 if turn % 2 else chance.randrange(len(batch))
-            killer = threading.Timer(chance.uniform(0, 6 if turn % 2 else 0.1), server.process.kill)
+            at = None if turn % 2 else chance.randrange(len(batch))
+            killer = threading.Timer(chance.uniform(0, 2 if turn % 2 else 0.1), server.process.kill)
             send_all(server, batch, lambda index, at=at, killer=killer: index == at and killer.start())
+            if at is None:
+                server.printed(r"(?s)analysing.*(analysing|: pass)" if turn % 4 == 3 else "analysing")
+                killer.start()
             killer.join()
         counts["kills with files unacknowledged"] += not acknowledged.issuperset(files)
         counts["kills with analyses due"] += bool(rows("SELECT id FROM cases WHERE status = 'queued'"))
         counts["kills inside an analysis"] += any(path.is_dir() for path in data.work.iterdir())
         count_lost()
-    finished = {number for (number,) in rows("SELECT id FROM cases WHERE status = 'pass'")}
     with Server(data.root) as server:
         send_all(server, [path for path in files if path not in acknowledged])
-        for number in set(range(1, kills + 1)) - finished:
-            # A case that a second copy reopened comes back without a word, and before those that need work.
-            if not rows(f"SELECT id FROM results WHERE case_id = {number}"):
+        for number in range(1, kills + 1):
+            if rows(f"SELECT status FROM cases WHERE id = {number}") != [("pass",)]:
                 server.printed(f"case {number}: pass", 600)
     count_lost()
     versions = Counter(dict(rows("SELECT case_id, count(*) FROM results WHERE verdict = 'pass' GROUP BY 1")))

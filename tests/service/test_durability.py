@@ -60,6 +60,19 @@ def test_a_bug_in_the_analysis_holds_the_plan_in_view(desk, approved, monkeypatc
     assert desk.state() == ("waiting", None, 1) and "ZeroDivisionError" in desk.get("plans/1")["summary"]
 
 
+def test_a_plan_that_cannot_be_recorded_does_not_block_the_others(desk, linac, tmp_path, monkeypatch):
+    for name in ("first", "second"):
+        linac.case(tmp_path / name, [SQUARE])
+        desk.upload(tmp_path / name)
+
+    def record(session, folder, case, *rest, real=analyst.record_result):
+        return 1 / 0 if case.id == 2 else real(session, folder, case, *rest)
+
+    monkeypatch.setattr(analyst, "record_result", record)
+    desk.work()
+    assert (desk.state(1), desk.state(2)) == (("pass", None, 1), ("waiting", None, 0))
+
+
 def test_the_migrations_give_the_tables(desk):
     with desk.store.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
@@ -103,7 +116,8 @@ def test_a_backup_restores_everything_but_sessions(desk, approved, tmp_path):
     assert "damaged" in run("restore", archive, "--data", tmp_path / "third").output
     assert not (tmp_path / "third").exists()
     next(root.glob("files/*/*")).unlink()
-    assert "is lost" in run("backup", tmp_path / "second.zip", "--data", root).output
+    second = run("backup", tmp_path / "second.zip", "--data", root)
+    assert second.exit_code == 3 and "lost or changed" in second.output and (tmp_path / "second.zip").exists()
 
 
 def test_a_folder_of_other_files_is_not_taken_over(tmp_path):

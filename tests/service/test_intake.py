@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import socket
 import ssl
 import subprocess
 import threading
@@ -85,7 +86,8 @@ def test_a_full_disk_gives_the_sender_a_failure(desk, port, files, monkeypatch):
         )
     assert desk.get("files", show="all")["total"] == 0 and not list(desk.store.folder.work.iterdir())
     assert "No space left" in desk.client.get("/").text
-    assert send(port, files) == [0, 0, 0]
+    assert send(port, files[1:]) == [0, 0] and "No space left" in desk.client.get("/").text
+    assert send(port, files[:1]) == [0] and "No space left" not in desk.client.get("/").text
 
 
 def test_a_full_database_gives_the_sender_a_failure(desk, port, linac, tmp_path):
@@ -128,6 +130,17 @@ def test_the_watched_folder_is_read_once_and_left_as_it_is(desk, files, tmp_path
     assert "The watched folder may hold a delivery" in desk.client.get("/").text
 
 
+def test_one_empty_file_being_finished_does_not_excuse_another(desk, files, tmp_path):
+    whole, watcher = files[0].read_bytes(), Watcher(desk.store, tmp_path / "in", settle_s=0)
+    (tmp_path / "in/failed.dcm").touch()
+    for content in (b"", whole):
+        files[0].write_bytes(content)
+        watcher.scan()
+        watcher.scan()
+    desk.work()
+    assert desk.state() == ("waiting", None, 0) and desk.get("files")["total"] == 1
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -143,6 +156,8 @@ def test_unsafe_settings_are_refused_before_anything_is_made(tmp_path, options, 
     assert not (tmp_path / "data").exists()
 
 
+# pynetdicom complains if it is shut down while the silent caller is still connected.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the test's certificate")
 def test_pages_and_dicom_over_tls(tmp_path, files):
     certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
@@ -165,4 +180,6 @@ def test_pages_and_dicom_over_tls(tmp_path, files):
             pass
         (identity := ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)).load_cert_chain(certificate, key)
         with receiving(service.store, "127.0.0.1", 0, THIS_COMPUTER, identity) as port:
-            assert send(port, files[:1], tls_args=(trust, "127.0.0.1")) == [0]
+            silent = socket.create_connection(("127.0.0.1", port))
+            with silent:
+                assert send(port, files[:1], tls_args=(trust, "127.0.0.1")) == [0]

@@ -12,6 +12,7 @@ from platformdirs import user_data_path
 
 from epidverify.cli.common import clear_errors
 from epidverify.cli.output import say
+from epidverify.core.errors import InputError
 
 _PAGES, _DICOM = "Pages for other computers", "DICOM from other computers"
 _BY = "the command line"
@@ -98,8 +99,9 @@ def backup(
     from epidverify.clinic.backup import back_up
 
     with clear_errors():
-        count = back_up(data, archive)
-    say(f"Wrote {archive}, with {count} received files. It holds patient data, and is not encrypted.")
+        contents = back_up(data, archive)
+        say(f"Wrote {archive}, with {contents.files} received files. It holds patient data, unencrypted.")
+        _check_none_lost(contents.lost)
 
 
 def restore(
@@ -109,8 +111,15 @@ def restore(
     from epidverify.clinic import backup
 
     with clear_errors():
-        count = backup.restore(archive, data)
-    say(f"Restored {data}, with {count} received files. Send again whatever came after the backup.")
+        contents = backup.restore(archive, data)
+        say(f"Restored {data}, with {contents.files} received files. Send again what came after the backup.")
+        _check_none_lost(contents.lost)
+
+
+def _check_none_lost(numbers: tuple[int, ...]) -> None:
+    if numbers:
+        listed = ", ".join(map(str, numbers))
+        raise InputError(f"these files had been lost or changed on disk, so send them again: {listed}")
 
 
 def _new_password() -> str:

@@ -18,8 +18,9 @@ from epidverify.clinic.folder import move_flushed
 from epidverify.clinic.logs import log
 from epidverify.clinic.recording import record_hold, record_result, restore_verdict
 from epidverify.clinic.request import Hold, Request, hold_after, request_for
-from epidverify.clinic.store import Store
+from epidverify.clinic.store import DISK_ERRORS, Store
 from epidverify.clinic.tables import QUEUED, WAITING, Case, Job, LogEntry, Result
+from epidverify.clinic.worker import Stopped
 from epidverify.core.errors import EpidVerifyError
 from epidverify.verify.result import PlanResult
 
@@ -54,6 +55,11 @@ class Analyst:
                 self._do_job(job, scratch)
             elif case_id:
                 self._do_case(case_id, scratch)
+        except (*DISK_ERRORS, Stopped):
+            raise
+        except Exception:
+            log.exception("gave up on %s %s", *(("job", job.id) if job else ("case", case_id)))
+            self._give_up(job, case_id)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
         return bool(job or case_id)
@@ -62,6 +68,17 @@ class Analyst:
         while self.step():
             pass
 
+    def _give_up(self, job: Job | None, case_id: int | None) -> None:
+        """Left in the queue, work that meets a bug would keep all the rest from its turn."""
+        reason = "epidverify itself failed: please report it, with service.log"
+        with self._store.writing() as session:
+            if job:
+                stored = session.get_one(Job, job.id)
+                stored.status, stored.outcome = "failed", {"notes": [reason]}
+            else:
+                case = session.get_one(Case, case_id)
+                case.status, case.summary, case.decision = WAITING, reason, None
+
     def _retry_if_machines_changed(self) -> None:
         if (stamp := machines.stamp(self._store)) != self._machines_stamp:
             with self._store.writing() as session:
@@ -69,37 +86,41 @@ class Analyst:
             self._machines_stamp = stamp
 
     def _do_case(self, case_id: int, pictures: Path) -> None:
-        store = self._store
-        with store.writing() as session:
-            case, known = session.get_one(Case, case_id), machines.installed(store, session)
-            request, revision = request_for(session, case, known), case.revision
+        with self._store.writing() as session:
+            case, known = session.get_one(Case, case_id), machines.installed(self._store, session)
+            request = request_for(session, case, known)
             if isinstance(request, Hold):
-                return record_hold(session, case, request)
-            if request.model_dump_json() == case.result_request:
-                return restore_verdict(session, case)
+                record_hold(session, case, request)
+            elif request.model_dump_json() == case.result_request:
+                restore_verdict(session, case)
+        if isinstance(request, Request) and case.status == QUEUED:
+            case = self._analyse(case, request, machines.one_of(known, request.machine), pictures)
+        log.info("case %d: %s", case_id, case.status)
+
+    def _analyse(self, queued: Case, request: Request, machine: machines.Installed, pictures: Path) -> Case:
+        """If the case's input changes meanwhile, the outcome is dropped and the case stays queued."""
+        folder = self._store.folder
         outcome: PlanResult | Hold
         try:
-            outcome = self._run(work.analyse, store.folder, request, pictures, {})
+            outcome = self._run(work.analyse, folder, request, pictures, {})
         except EpidVerifyError as error:
             outcome = Hold(f"it could not be analysed: {error}")
-        with store.writing() as session:
-            case = session.get_one(Case, case_id)
-            if case.revision != revision:
-                return None
+        with self._store.writing() as session:
+            case = session.get_one(Case, queued.id)
+            if case.revision != queued.revision:
+                return case
             if isinstance(outcome, Hold):
                 record_hold(session, case, outcome)
-            elif hold := hold_after(case, request, outcome, machines.one_of(known, request.machine)):
+            elif hold := hold_after(case, request, outcome, machine):
                 record_hold(session, case, hold, outcome)
             else:
-                record_result(session, store.folder, case, request, outcome, pictures)
-        return log.info("case %d: %s", case_id, case.status)
+                record_result(session, folder, case, request, outcome, pictures)
+        return case
 
     def _do_job(self, job: Job, scratch: Path) -> None:
         try:
-            status, outcome = (
-                "done",
-                self._trial(job, scratch) if job.kind == "trial" else self._commission(job),
-            )
+            outcome = self._trial(job, scratch) if job.kind == "trial" else self._commission(job)
+            status = "done"
         except EpidVerifyError as error:
             status, outcome = "failed", {"notes": [str(error)]}
         with self._store.writing() as session:

@@ -1,6 +1,5 @@
 """A data folder as one zip archive, and back."""
 
-import hashlib
 import json
 import os
 import sqlite3
@@ -8,6 +7,7 @@ import tempfile
 import zipfile
 import zlib
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 from epidverify import __version__
@@ -20,8 +20,16 @@ _MANIFEST = "backup.json"
 _FOLDERS = ("files", "results", "machines", "commissioning")
 
 
-def back_up(data: Path, archive: Path) -> int:
-    """Return the number of received files in it. The service may be running.
+@dataclass(frozen=True)
+class Contents:
+    """How many received files the database lists, and the numbers of those that are lost or changed."""
+
+    files: int
+    lost: tuple[int, ...]
+
+
+def back_up(data: Path, archive: Path) -> Contents:
+    """The service may be running. A file that the disk has lost does not stop the rest from being saved.
 
     The database is copied first. All that it mentions was on disk before it said so, and never changes.
     """
@@ -34,10 +42,12 @@ def back_up(data: Path, archive: Path) -> int:
     ):
         root, database, staged = store.folder.root, Path(scratch, DATABASE), Path(scratch, "backup.zip")
         store.copy_database(database)
-        count = _check_complete(database, store.folder, data)
+        contents = _contents(database, store.folder, data)
         staged.touch(0o600)
         with staged.open("wb") as stream:
-            with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
+            with zipfile.ZipFile(
+                stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
+            ) as packed:
                 manifest = {"format_version": _FORMAT_VERSION, "software_version": __version__}
                 packed.writestr(_MANIFEST, json.dumps(manifest))
                 packed.write(database, DATABASE)
@@ -46,10 +56,10 @@ def back_up(data: Path, archive: Path) -> int:
             stream.flush()
             os.fsync(stream.fileno())
         move_flushed(staged, archive.resolve())
-    return count
+    return contents
 
 
-def restore(archive: Path, data: Path) -> int:
+def restore(archive: Path, data: Path) -> Contents:
     """Into a new or empty folder, which appears only once all has been checked. Sessions are not kept."""
     with disk_errors_as(f"{archive} cannot be restored to {data}"):
         if data.exists() and any(data.iterdir()):
@@ -60,7 +70,7 @@ def restore(archive: Path, data: Path) -> int:
             staged.root.mkdir(0o700)
             try:
                 _unpack(archive, staged.root)
-                count = _check_complete(staged.database, staged, archive)
+                contents = _contents(staged.database, staged, archive)
                 with closing(sqlite3.connect(staged.database)) as database, database:
                     database.execute("DELETE FROM logins")
             except (zipfile.BadZipFile, zlib.error, sqlite3.Error, EOFError, KeyError, ValueError) as error:
@@ -68,7 +78,7 @@ def restore(archive: Path, data: Path) -> int:
             if data.exists():
                 data.resolve().rmdir()
             move_flushed(staged.root, data.resolve())
-    return count
+    return contents
 
 
 def _unpack(archive: Path, root: Path) -> None:
@@ -79,15 +89,9 @@ def _unpack(archive: Path, root: Path) -> None:
     (root / _MANIFEST).unlink()
 
 
-def _check_complete(database: Path, folder: DataFolder, name: Path) -> int:
+def _contents(database: Path, folder: DataFolder, name: Path) -> Contents:
     with closing(sqlite3.connect(database)) as connection:
         if connection.execute("PRAGMA integrity_check").fetchone() != ("ok",):
             raise InputError(f"{name}: its database is damaged")
         files = connection.execute("SELECT id, sha256 FROM files").fetchall()
-    for number, sha256 in files:
-        path = folder.file(sha256)
-        if not path.is_file() or hashlib.sha256(path.read_bytes()).hexdigest() != sha256:
-            raise InputError(
-                f"{name}: file {number} is lost or changed: send it again, or copy back {path.name}"
-            )
-    return len(files)
+    return Contents(len(files), tuple(number for number, sha256 in files if not folder.is_intact(sha256)))

@@ -13,6 +13,7 @@ from epidverify.clinic import queries
 from epidverify.clinic.actions import stands
 from epidverify.clinic.errors import NotFound
 from epidverify.clinic.folder import DataFolder
+from epidverify.clinic.request import Request
 from epidverify.clinic.tables import Case, Result
 from epidverify.report.content import Fact
 from epidverify.verify.result import PlanResult
@@ -41,6 +42,7 @@ def pdf_report(session: Session, folder: DataFolder, case: Case, version: Result
     if not stands(case, version):
         standing = "OUT OF DATE"
         facts.insert(0, Fact("Do not rely on it", "The plan has had other files or a new analysis since."))
+    facts += [Fact("By hand", remark) for remark in Request.model_validate_json(version.request).remarks]
     facts.append(Fact("Printed", local_time(datetime.now().timestamp())))
     figures = {int(file.stem): file.read_bytes() for file in folder.pictures(version.pictures).glob("*.png")}
     result = PlanResult.model_validate_json(version.document)

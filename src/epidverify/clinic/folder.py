@@ -1,5 +1,6 @@
 """The data folder's layout, and writes that survive a power cut."""
 
+import hashlib
 import os
 import uuid
 from dataclasses import dataclass
@@ -31,6 +32,10 @@ class DataFolder:
 
     def file(self, sha256: str) -> Path:
         return self.root / "files" / sha256[:2] / f"{sha256}.dcm"
+
+    def is_intact(self, sha256: str) -> bool:
+        file = self.file(sha256)
+        return file.is_file() and hashlib.sha256(file.read_bytes()).hexdigest() == sha256
 
     def pictures(self, name: str) -> Path:
         return self.root / "results" / name

@@ -1,7 +1,9 @@
 """Taking a file in. When `take` returns, the file and its effect on every plan are on disk."""
 
 import hashlib
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -17,6 +19,7 @@ from epidverify.clinic.tables import Case, File, LogEntry
 from epidverify.core.errors import InputError
 from epidverify.core.plan import Patient
 from epidverify.formats import limits
+from epidverify.formats.dicom import kind_of, looks_like_dicom, reading
 from epidverify.formats.discovery import Inventory, discover
 from epidverify.formats.files import InputFile, Opener
 
@@ -48,14 +51,14 @@ def take(store: Store, content: bytes, name: str, source: str, keep_any: bool = 
 def take_path(store: Store, path: Path, name: str, source: str) -> Iterator[Receipt]:
     """A file, or each member of a zip archive. Raises InputError if it cannot even be copied."""
     members, damage = _members(path)
-    for member in members:
+    for member, head in members:
         own_name = PurePosixPath(member.members[-1][1]).name if member.members else name
         try:
-            content = member.read(LARGEST_BYTES)
+            content = member.read(LARGEST_BYTES) if _may_matter(own_name, head) else None
         except InputError as error:
             damage.append(str(error))
         else:
-            yield take(store, content, own_name, source)
+            yield Receipt(own_name, "ignored") if content is None else take(store, content, own_name, source)
     if damage:
         # What cannot be unpacked may hold a plan's latest delivery.
         content, scratch = InputFile(path).read(LARGEST_BYTES), store.folder.scratch()
@@ -67,14 +70,23 @@ def take_path(store: Store, path: Path, name: str, source: str) -> Iterator[Rece
             scratch.unlink(missing_ok=True)
 
 
-def _members(path: Path) -> tuple[list[InputFile], list[str]]:
+def _members(path: Path) -> tuple[list[tuple[InputFile, bytes]], list[str]]:
     members, damage = [], []
     for member, head in Opener().heads(path):
         if isinstance(head, InputError):
             damage.append(str(head))
         else:
-            members.append(member)
+            members.append((member, head))
     return members, damage
+
+
+def _may_matter(name: str, head: bytes) -> bool:
+    """Passes over CT slices, doses and documents unread, whatever their size."""
+    if not looks_like_dicom(head):
+        return name.lower().endswith(".dcm")
+    with suppress(InputError), reading(name):
+        return kind_of(head) not in (None, "dose")
+    return True
 
 
 def _identified(inventory: Inventory) -> File:
@@ -120,15 +132,15 @@ def _keep(store: Store, scratch: Path, content: bytes, file: File, name: str, so
     file.name = name[-200:] or file.label or file.kind
     with store.writing() as session:
         # Even for a second copy, which then mends a first that the disk has lost.
-        target = store.folder.file(file.sha256)
-        if not target.is_file() or target.read_bytes() != content:
-            move_flushed(scratch, target)
+        if not store.folder.is_intact(file.sha256):
+            move_flushed(scratch, store.folder.file(file.sha256))
         earlier = session.scalar(select(File).filter_by(sha256=file.sha256))
         if earlier and not (earlier.is_nameless and earlier.aside):
             return Receipt(file.name, "duplicate", earlier.id, earlier.problem)
         if earlier:
             # Two failed exports can be the same empty file.
-            earlier.aside, earlier.name, file = "", file.name, earlier
+            earlier.aside, earlier.name, earlier.source = "", file.name, source
+            earlier.received_at, file = time.time(), earlier
         session.add(file)
         session.flush()
         _record_arrival(session, file, source)

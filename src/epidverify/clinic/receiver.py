@@ -1,11 +1,13 @@
 """The DICOM storage service. docs/dicom.md has its conformance statement."""
 
 import ipaddress
+import socket
 import ssl
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any, cast
 
 from pydicom import uid
 from pynetdicom import AE, evt
@@ -53,6 +55,17 @@ class Sender:
 THIS_COMPUTER = (Sender.parse("127.0.0.0/8"), Sender.parse("::1"))
 
 
+@dataclass(frozen=True)
+class _LateHandshake:
+    """pynetdicom shakes hands in its listening thread, where one silent caller would block all others."""
+
+    context: ssl.SSLContext
+
+    def wrap_socket(self, connection: socket.socket, server_side: bool) -> ssl.SSLSocket:
+        connection.settimeout(60)
+        return self.context.wrap_socket(connection, server_side, do_handshake_on_connect=False)
+
+
 @contextmanager
 def receiving(
     store: Store, host: str, port: int, senders: Sequence[Sender], tls: ssl.SSLContext | None = None
@@ -64,9 +77,13 @@ def receiving(
     entity.maximum_associations = 20
     for sop_class in (_VERIFICATION, *_CLASSES):
         entity.add_supported_context(sop_class, _SYNTAXES)
-    handlers = [(evt.EVT_REQUESTED, _check_sender, [senders]), (evt.EVT_C_STORE, _store, [store])]
+    handlers: list[Any] = [
+        (evt.EVT_REQUESTED, _check_sender, [senders]),
+        (evt.EVT_C_STORE, _store, [store, set()]),
+    ]
+    context = cast(ssl.SSLContext, _LateHandshake(tls)) if tls else None
     try:
-        server = entity.start_server((host, port), block=False, ssl_context=tls, evt_handlers=handlers)  # type: ignore[arg-type]
+        server = entity.start_server((host, port), block=False, ssl_context=context, evt_handlers=handlers)
     except OSError as error:
         raise InputError(
             f"cannot listen on {host} port {port}: {error.strerror}: try --dicom-port"
@@ -91,8 +108,10 @@ def _check_sender(event: evt.Event, senders: Sequence[Sender]) -> None:
             association.kill()
 
 
-def _store(event: evt.Event, store: Store) -> int:
+def _store(event: evt.Event, store: Store, owed: set[str]) -> int:
+    """`owed` holds the UIDs of refused files. The pages warn until all of them have come again."""
     requestor, content = event.assoc.requestor, event.encoded_dataset()
+    instance = str(event.file_meta.MediaStorageSOPInstanceUID)
     cause = f"it is past the limit of {LARGEST_BYTES // 2**20} MiB"
     if len(content) <= LARGEST_BYTES:
         try:
@@ -100,10 +119,14 @@ def _store(event: evt.Event, store: Store) -> int:
         except DISK_ERRORS as error:
             cause = cause_of(error)
         else:
+            owed.discard(instance)
+            if not owed:
+                store.troubles.pop("receiver", None)
             return SUCCESS
     log.error("refused a file from %s: %s", requestor.address, cause)
+    owed.add(instance)
     store.troubles["receiver"] = (
         f"On {time.strftime('%Y-%m-%d at %H:%M')}, a file from {requestor.ae_title} could not be stored: "
-        f"{cause}. Send it again; until then a plan may lack its latest delivery."
+        f"{cause}. Send again all that failed; until then a plan may lack its latest delivery."
     )
     return OUT_OF_RESOURCES

@@ -9,12 +9,15 @@ from sqlalchemy import select
 
 from epidverify.clinic.actions import set_aside
 from epidverify.clinic.intake import take_path
+from epidverify.clinic.queries import count
 from epidverify.clinic.store import Store
 from epidverify.clinic.tables import File, Seen
 from epidverify.core.errors import InputError
 from epidverify.formats.files import list_files
 
 SOURCE = "the watched folder"
+# After this, a file of the same name is another export, not the rest of a copy.
+_LONGEST_STALL_S = 3600
 
 
 class Watcher:
@@ -63,7 +66,9 @@ class Watcher:
         receipts = list(take_path(self._store, path, name, SOURCE))
         with self._store.reading() as session:
             before = session.scalar(select(File).join(Seen).where(Seen.path_sha256 == key))
-        if before and not before.aside and before.id not in [receipt.file_id for receipt in receipts]:
+            # Two empty files are one stored file, and the other may never be finished.
+            alone = before is not None and count(session, Seen, Seen.file_id == before.id) == 1
+        if before and alone and before.id not in [receipt.file_id for receipt in receipts]:
             self._drop_if_unfinished(before, path)
         with self._store.writing() as session:
             seen = session.scalar(select(Seen).filter_by(path_sha256=key)) or Seen(path_sha256=key)
@@ -72,6 +77,9 @@ class Watcher:
 
     def _drop_if_unfinished(self, unreadable: File, path: Path) -> None:
         """A copy that stalled was taken for a damaged file, and is the beginning of what is there now."""
+        is_old = time.time() - unreadable.received_at > _LONGEST_STALL_S
+        if is_old or unreadable.aside or unreadable.source != SOURCE:
+            return
         beginning = self._store.folder.file(unreadable.sha256).read_bytes().rstrip(b"\0")
         with path.open("rb") as stream:
             if stream.read(len(beginning)) == beginning:

@@ -1,6 +1,5 @@
 """What the worker process runs. It reads the data folder, and never touches the database."""
 
-import hashlib
 import multiprocessing
 import os
 import signal
@@ -63,8 +62,8 @@ def analyse(
     from epidverify.api.verify import VerifyOptions, verify
 
     inputs = {str(folder.file(given.sha256)): given for given in request.inputs}
-    for path, given in inputs.items():
-        if not Path(path).is_file() or hashlib.sha256(Path(path).read_bytes()).hexdigest() != given.sha256:
+    for given in request.inputs:
+        if not folder.is_intact(given.sha256):
             raise InputError(f"{given.title} has been lost or changed on disk: send it again")
     factors = {path: given.scale_factor for path, given in inputs.items() if given.scale_factor}
     options = VerifyOptions(
@@ -78,6 +77,7 @@ def analyse(
     titles = {path: given.title for path, given in inputs.items()}
     titles[str(machine)] = f"machines/{request.machine}"
     pictures.mkdir()
+    log.info("analysing %d files", len(inputs))
     try:
         results = verify(list(map(Path, inputs)), machine, None, options)
     except EpidVerifyError as error:

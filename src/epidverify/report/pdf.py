@@ -63,7 +63,7 @@ def pdf_of(
             story += [PageBreak(), *_beam_page(beam, figures.get(beam.number))]
     title = printable(content.title(result))
     heading = (
-        f"{title[: 50 if standing else 70]} · {content.verdict_name(result.verdict)}"
+        f"{title[: 64 if standing else 70]} · {content.verdict_name(result.verdict)}"
         + " · simulated images" * result.simulated
     )
 
