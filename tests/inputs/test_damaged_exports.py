@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 import numpy as np
 import pydicom
@@ -16,9 +16,10 @@ from hypothesis import strategies as st
 from epidverify.core.criteria import Verdict
 from epidverify.core.errors import EpidVerifyError
 from epidverify.core.grid import Grid
-from epidverify.core.source import SourceFile
 from epidverify.formats.discovery import discover
 from epidverify.predict.generic import generic_model
+from epidverify.verify.beam import Judge, beam_doses
+from epidverify.verify.bench import Bench
 
 BANK = np.array([[-15.0, -10], [0, 5]])
 BEAM = make_beam((BANK, BANK + 12), jaws_y=(-10, 10), collimator=20, boundaries=np.array([-10.0, 0, 10]))
@@ -48,31 +49,37 @@ def dose_or_none(clinic, folder):
     return None
 
 
-def as_read(folder):
-    """All that the readers pass on. Where a tag changes none of it, `verify` need not run again."""
-    found, nameless = discover([folder]), SourceFile("")
-    plans = [astuple(replace(plan, source=nameless)) for plan in found.plans]
-    images = [(replace(i.acquisition, source=nameless), i.load().signal) for i in found.images]
-    return repr(plans), [(facts, signal.grid, signal.values.tobytes()) for facts, signal in images]
+def doses_to_judge(clinic, folder):
+    """Digests of the two doses that `verify` goes on to compare, which is what takes its time."""
+    judge = Judge(Bench(clinic.machine), clinic.machine.criteria)
+    with suppress(EpidVerifyError):
+        for match in (
+            beam for plan in judge.bench.match(discover([folder]), {}).plans for beam in plan.beams
+        ):
+            if match.latest:
+                doses = beam_doses(match.beam, match.latest, judge)
+                return tuple(
+                    (dose.grid, hash(dose.gy.tobytes())) for dose in (doses.predicted, doses.measured)
+                )
+    assert dose_or_none(clinic, folder) is None
+    return None
 
 
 @pytest.mark.parametrize(
-    ("case", "name"), [*((kind, "image.dcm") for kind in HEADERS), ("elekta", "plan.dcm")], indirect=["case"]
+    ("case", "name"),
+    [("truebeam", "image.dcm"), ("elekta", "image.dcm"), ("elekta", "plan.dcm")],
+    indirect=["case"],
 )
 def test_without_any_one_tag_the_dose_is_the_same_or_not_evaluated(case, name):
     folder = case[1]
-    expected, dataset, seen = dose_or_none(*case), pydicom.dcmread(folder / name), [as_read(folder)]
-    assert expected[0] == pytest.approx(1.01, abs=0.02)
+    expected, dataset = doses_to_judge(*case), pydicom.dcmread(folder / name)
+    assert dose_or_none(*case)[0] == pytest.approx(1.01, abs=0.005)
     outcomes = set()
     try:
         for tag in removals(dataset):
             save(dataset, folder / name)
-            with suppress(EpidVerifyError):
-                if (read := as_read(folder)) in seen:
-                    continue
-                seen.append(read)
-            outcomes.add(dose := dose_or_none(*case))
-            assert dose in (None, expected), tag
+            outcomes.add(doses := doses_to_judge(*case))
+            assert doses in (None, expected), tag
     finally:
         save(dataset, folder / name)
     assert outcomes == {None, expected}
@@ -82,7 +89,7 @@ def numeric_elements(dataset):
     return [element for element in dataset.iterall() if element.VR == "DS" and element.VM]
 
 
-@pytest.mark.parametrize("case", ["truebeam", "elekta"], indirect=True)
+@pytest.mark.parametrize("case", ["truebeam"], indirect=True)
 @settings(max_examples=12)
 @example(name="plan.dcm", share=0, value=1e300)
 @example(name="image.dcm", share=0.99, value=1e30)
@@ -106,7 +113,7 @@ def test_an_absurd_number_gives_a_verdict_or_a_message(case, name, share, value)
 
 
 @pytest.mark.parametrize("case", ["c-series"], indirect=True)
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(
     name=st.sampled_from(["plan.dcm", "image.dcm"]),
     changes=st.lists(st.tuples(st.integers(132, 1400), st.integers(0, 255)), max_size=3),

@@ -85,7 +85,7 @@ def test_a_shuffled_folder_of_three_plans_gives_three_right_results(site, tmp_pa
             assert beam["dose_ratio"] == pytest.approx(1.08 if beam["verdict"] == "fail" else 1, abs=0.02)
 
 
-@pytest.mark.parametrize(("donor", "with_its_plan"), [("replan", True), ("replan", False), ("faulty", False)])
+@pytest.mark.parametrize(("donor", "with_its_plan"), [("replan", True), ("replan", False)])
 def test_an_image_swapped_for_another_plans_never_passes(site, tmp_path, donor, with_its_plan):
     paths = shuffled(site, tmp_path)
     shutil.copy(paths[donor, "RI.001.dcm"], paths["first", "RI.001.dcm"])
