@@ -47,7 +47,7 @@ def _one_thread() -> None:
     import numba
     from threadpoolctl import threadpool_limits
 
-    numba.set_num_threads(1)  # type: ignore[no-untyped-call]
+    numba.set_num_threads(1)
     threadpool_limits(1)
 
 

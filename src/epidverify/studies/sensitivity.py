@@ -96,4 +96,5 @@ def _coverage_rows(trials: Sequence[Trial]) -> Iterator[Sequence[str]]:
     }
     kinds["all"] = [miss for misses in kinds.values() for miss in misses]
     for kind, misses in kinds.items():
-        yield kind, str(len(misses)), f"{100 * np.mean(np.abs(misses) <= 2):.1f}"
+        if misses:
+            yield kind, str(len(misses)), f"{100 * np.mean(np.abs(misses) <= 2):.1f}"

@@ -21,19 +21,19 @@ _MOST_RIVALS = 2
 
 def findings_of(found: Explanation, beam: Beam, tolerances: Tolerances) -> list[Finding]:
     """The best explanation first."""
-    findings: dict[tuple[object, ...], Finding] = {}
+    stuck = [_stuck_leaf(leaf, mm, found.readings.get(leaf), beam) for leaf, mm in found.stuck_mm.items()]
+    # A leaf that is found both alone and with its pair is one finding.
+    others: dict[tuple[object, ...], Finding] = {}
     for cause in found.released:
         reading = found.readings[cause]
-        if cause in found.stuck_mm:
-            new = [_stuck_leaf(cause, found.stuck_mm[cause], reading, beam)]
-        elif reading.sigmas_from_zero > found.threshold(cause):
-            new = list(_of_cause(cause, reading, found, beam, tolerances))
-        else:
-            continue
-        for finding in new:
-            # A leaf that is found both alone and with its pair is one finding.
-            findings.setdefault((finding.kind, finding.text), finding)
-    return list(findings.values())
+        is_event = cause.kind in ("incomplete", "dropped_segment") and reading.value < 0
+        if cause not in found.stuck_mm and (is_event or reading.sigmas_from_zero > found.threshold(cause)):
+            for each in _of_cause(cause, reading, found, beam, tolerances):
+                others.setdefault(
+                    (each.kind, each.leaf_pair, each.bank, cause.axis * (each.kind == "shift"), cause.layer),
+                    each,
+                )
+    return [*stuck, *others.values()]
 
 
 def tolerance(cause: Cause, tolerances: Tolerances) -> float:
@@ -102,9 +102,10 @@ def _moved_banks(cause: Cause, found: Explanation) -> list[tuple[int, Reading]]:
     return []
 
 
-def _stuck_leaf(leaf: Cause, place_mm: float, correction: Reading, beam: Beam) -> Finding:
-    place_mm += correction.value
-    sigma = correction.sigma if math.isfinite(correction.sigma) else None
+def _stuck_leaf(leaf: Cause, place_mm: float, correction: Reading | None, beam: Beam) -> Finding:
+    """A leaf that stays behind a jaw shows no tip, so that its place has no correction and no sigma."""
+    sigma = correction.sigma if correction and math.isfinite(correction.sigma) else None
+    place_mm += correction.value if correction else 0
     return Finding(
         kind="stuck_leaf",
         value=place_mm - _mean(_track_mm(leaf, beam), beam),

@@ -61,6 +61,8 @@ def fit_images(
             (pair for pair in used if assessments[pair].cannot_be_right),
             key=lambda pair: -assessments[pair].statistics.mean_gamma,
         )
+        if all(assessments[pair].misfit for pair in used) and not wrong:
+            break
         if not wrong:
             apertures = defaultdict(list)
             for place, pair in enumerate(used):

@@ -25,6 +25,7 @@ from epidverify.core.plan import Beam
 from epidverify.predict.leaf_map import COMB_PITCH, collimator_frame_mm, comb, exposed_share, nearest_pair
 
 _STEP_MM = 0.4
+_ALIKE = 0.98
 _SLOPE = np.array([1, -8, 0, 8, -1]) / (12 * SPACING_MM)
 
 
@@ -61,7 +62,7 @@ def effects(scene: Scene, beam: Beam, primary_mu: Floats, gy: Floats) -> Effects
                 rows |= {leaf: together * (owner == leaf.index) for leaf in leaves}
     if beam.layers:
         rows[GAP] = scene.weighted(scene.dose(delivered(beam, {GAP: _STEP_MM})) - gy) / _STEP_MM
-        rows[OFFSET] = change({OFFSET: _STEP_MM / 4}) / (_STEP_MM / 4)
+        rows[OFFSET] = _offset_row(change({OFFSET: _STEP_MM / 8}) / (_STEP_MM / 8), rows)
     leaves = [cause for cause in rows if cause.kind == "leaf"]
     for leaf in leaves:
         if leaf.side == 0 and (opposite := replace(leaf, side=1)) in rows:
@@ -75,6 +76,13 @@ def effects(scene: Scene, beam: Beam, primary_mu: Floats, gy: Floats) -> Effects
             *_uneven_gaps(beam, {leaf: rows[leaf] for leaf in leaves}),
         ],
     )
+
+
+def _offset_row(row: Floats, rows: dict[Cause, Floats]) -> Floats:
+    """Only jaw edges tell the leaves' offset from a shift. Without them, rounding must not seem to."""
+    shifts = np.column_stack([rows[SHIFT_X], rows[SHIFT_Y]])
+    as_shift: Floats = shifts @ np.linalg.lstsq(shifts, row)[0]
+    return as_shift if np.linalg.norm(as_shift) > _ALIKE * np.linalg.norm(row) else row
 
 
 def _wandering_jaws(scene: Scene, beam: Beam, rows: dict[Cause, Floats]) -> Iterator[Floats]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import special
 
-from epidverify.compare.diagnosis.causes import Cause
+from epidverify.compare.diagnosis.causes import GAP, OFFSET, Cause
 from epidverify.compare.diagnosis.effects import Effects
 from epidverify.compare.diagnosis.inference import Reading, Regression
 from epidverify.compare.diagnosis.scene import Scene
@@ -31,6 +31,8 @@ _MOST_RELEASED = 12
 _BLOCK_MM = 30.0
 # One leaf is told from its neighbours by finer detail.
 _LEAF_BLOCK_MM = 5.0
+# However well it seems to fit, no model is trusted to finer detail than this.
+_LEAST_NOISE = 0.004
 _MOST_LEAF_SIGMA_MM, _FEWEST_LEAVES = 1.0, 12
 
 
@@ -64,7 +66,7 @@ class Evidence:
             linear, {cause: usual(cause, spread) for cause in linear.of_causes}, target
         )
         unexplained = self.regression.unexplained()
-        self.noise = noise_variance(scene, unexplained)
+        self.noise = max(noise_variance(scene, unexplained), _LEAST_NOISE)
         self._leaf_noise = noise_variance(scene, unexplained, _LEAF_BLOCK_MM)
 
     def strengths(self, released: Collection[Cause]) -> dict[Cause, float]:
@@ -101,14 +103,17 @@ def selected(evidence: Evidence, found: Explanation) -> Explanation:
     )
     found.leaf_sigmas = -float(special.ndtri(special.ndtr(-SIGMAS) / max(tested, 1)))
     while len(found.released) < _MOST_RELEASED:
-        past = [
-            c
-            for c, each in readings.items()
-            if c not in found.released and each.sigmas_from_zero > found.threshold(c)
-        ]
+        past = _past_threshold(evidence, found, readings)
         if not past:
             break
         strengths = evidence.strengths(found.released)
+        if OFFSET in past:
+            # Of equal accounts, one bank at fault is simpler than a gap and a shift, and a shift than two banks.
+            offset, gap = readings[OFFSET], readings[GAP]
+            one_bank = (
+                GAP in found.released and abs(abs(offset.value) - abs(gap.value) / 2) < 2 * offset.sigma
+            )
+            strengths[OFFSET] *= 1.05 if one_bank else 0.95
         best = max(past, key=strengths.__getitem__)
         found.released.append(best)
         before, readings = readings, evidence.readings(found.released)
@@ -121,6 +126,21 @@ def selected(evidence: Evidence, found: Explanation) -> Explanation:
         }
     found.readings = readings
     return found
+
+
+def _past_threshold(evidence: Evidence, found: Explanation, readings: dict[Cause, Reading]) -> list[Cause]:
+    sigmas = {cause: each.sigmas_from_zero for cause, each in readings.items() if cause not in found.released}
+    if past := [cause for cause in sigmas if sigmas[cause] > found.threshold(cause)]:
+        return past
+    # A wrong leaf drags its neighbours, which then pass for scatter. So the likeliest is judged released.
+    leaf = max((cause for cause in sigmas if cause.is_of_one_pair), key=sigmas.__getitem__, default=None)
+    if leaf is None or sigmas[leaf] < SIGMAS:
+        return []
+    return (
+        [leaf]
+        if evidence.readings([*found.released, leaf])[leaf].sigmas_from_zero > found.leaf_sigmas
+        else []
+    )
 
 
 def noise_variance(scene: Scene, residual: Floats, block_mm: float = _BLOCK_MM) -> float:

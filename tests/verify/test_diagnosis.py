@@ -1,0 +1,121 @@
+"""Each fault on a made-up linac, from files to findings. The faults are made here, not by the fit's code."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from builders import MILLENNIUM, make_beam
+from clinic import Clinic
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from epidverify.simulate.faults import Fault, with_fault
+from epidverify.verify.pooling import pooled_fits, pooled_objections
+from epidverify.verify.result import Estimate
+
+
+def segments():
+    random, centres = np.random.default_rng(4), (MILLENNIUM[:-1] + MILLENNIUM[1:]) / 2
+    middle = np.linspace(-25, 25, 5)[:, None] + 8 * np.sin(centres / 17 + random.uniform(0, 6, (5, 1)))
+    half = 11 + 4 * np.cos(centres / 11 + random.uniform(0, 6, (5, 1)))
+    banks = (np.repeat(middle - half, 2, axis=0), np.repeat(middle + half, 2, axis=0))
+    return make_beam(banks, mu=np.repeat([0, 25, 45, 70, 85, 110], 2)[1:-1], jaws_x=(-38, 38), collimator=20)
+
+
+BEAM = segments()
+
+
+@pytest.fixture(scope="module")
+def judged(tmp_path_factory):
+    clinic = Clinic(tmp_path_factory.mktemp("linac"))
+
+    def judge(delivered, offset_mm=(0.0, 0.0), planned=BEAM):
+        folder, clinic.offset_mm = tmp_path_factory.mktemp("case"), offset_mm
+        plan = clinic.plan(folder, [planned])
+
+        def noisy(values, grid):
+            return values * np.random.default_rng(0).normal(1, 0.003, values.shape)
+
+        blank = dict.fromkeys(("meterset_mu", "collimator_deg", "jaws_x_mm", "jaws_y_mm"))
+        clinic.deliver(folder / "1.dcm", plan, delivered, noisy, **blank)
+        return clinic.verify(folder).beams[0]
+
+    judge.machine = clinic.machine
+    return judge
+
+
+def test_a_faultless_beam_has_no_finding_and_says_what_it_would_have_caught(judged):
+    beam = judged(BEAM)
+    assert (beam.verdict, beam.findings) == ("pass", ())
+    assert all(abs(estimate.value) < estimate.sigma for estimate in beam.fit.values())
+    assert beam.detectable["leaf_mm"].gamma is None and beam.detectable["leaf_mm"].fit < 1
+    for key, faulty in (
+        ("output_percent", lambda size: replace(BEAM, cumulative_mu=BEAM.cumulative_mu * (1 + size / 100))),
+        ("leaf_gap_mm", lambda size: with_fault(BEAM, Fault(kind="leaf_gap", value=size))),
+        ("collimator_deg", lambda size: with_fault(BEAM, Fault(kind="collimator", value=size))),
+    ):
+        under, over = (judged(faulty(share * beam.detectable[key].gamma)) for share in (0.8, 1.2))
+        assert over.pass_rate_percent < 95 <= under.pass_rate_percent, key
+
+
+@pytest.mark.parametrize(
+    ("fault", "value", "within", "words"),
+    [
+        ("leaf_gap=0.7", 0.7, 0.05, "wider than planned"),
+        ("leaf_gap=-2", -2, 0.1, "narrower than planned"),
+        ("leaf=-1.5,pair=33,side=X1", -1.5, 0.15, "too far out"),
+        ("leaf=-4,pair=27,side=X2", -4, 0.3, "too far in"),
+        ("bank=2,side=X2", 2, 0.3, "the X2 bank is"),
+        ("jaw=-3,side=Y2", -3, 0.2, "the Y2 jaw is"),
+        ("collimator=1.5", 1.5, 0.05, "counter-clockwise"),
+        ("collimator=-5", -5, 0.1, "too far clockwise"),
+        ("dropped_segment=2", -20, 1, "segment 2 was not delivered"),
+        ("incomplete=4", -4.4, 0.5, "stopped"),
+        ("incomplete=30", -33, 1, "stopped"),
+        ("stuck_leaf,pair=29,side=X1", None, None, "X1 leaf 29 stayed near"),
+    ],
+)
+def test_each_fault_is_named_first_and_does_not_pass(judged, fault, value, within, words):
+    fault = Fault.parse(fault)
+    beam = judged(with_fault(BEAM, fault))
+    first = beam.findings[0]
+    assert (first.kind, first.leaf_pair, first.bank) == (fault.kind, fault.pair, fault.side)
+    assert value is None or first.value == pytest.approx(value, abs=within)
+    assert words in first.text and first.text in beam.reasons
+    assert beam.verdict != "pass" and beam.explained_percent > 90
+
+
+def test_a_finding_within_tolerance_is_listed_at_its_place_and_passes(judged):
+    beam = judged(with_fault(BEAM, Fault.parse("leaf=0.6,pair=36,side=X2")))
+    (finding,) = beam.findings
+    assert (beam.verdict, finding.past_tolerance) == ("pass", False)
+    x_mm, y_mm = finding.place_mm
+    assert y_mm * np.cos(np.radians(20)) - x_mm * np.sin(np.radians(20)) == pytest.approx(27.5)
+
+
+def test_without_jaw_edges_a_shift_may_be_the_leaves_and_their_tolerance_counts(judged):
+    hidden_jaws = replace(BEAM, jaws_x_mm=BEAM.jaws_x_mm * 5, collimator_deg=BEAM.collimator_deg * 0)
+    beam = judged(hidden_jaws, (1.6, 0.0), hidden_jaws)
+    assert beam.verdict == "review" and "cannot tell" in beam.findings[0].text
+
+
+@settings(max_examples=4)
+@given(output=st.floats(-6, 6), gap=st.floats(-1, 1))
+def test_output_and_gap_are_told_apart(judged, output, gap):
+    faulty = with_fault(BEAM, Fault(kind="leaf_gap", value=gap))
+    fit = judged(replace(faulty, cumulative_mu=faulty.cumulative_mu * (1 + output / 100))).fit
+    for key, true in (("output_percent", output), ("leaf_gap_mm", gap)):
+        assert abs(fit[key].value - true) < 2 * fit[key].sigma
+
+
+def test_beams_that_are_each_unsure_are_sure_together(judged):
+    unsure = judged(BEAM).model_copy(update={"fit": {"output_percent": Estimate(value=2.6, sigma=1.2)}})
+    tolerances = judged.machine.criteria.tolerances
+    (pooled,) = pooled_fits([unsure] * 6, judged.machine)
+    assert (
+        judged.machine.qualities["6x"].calibration.spread.output_percent
+        < pooled.fit["output_percent"].sigma
+        < 0.7
+    )
+    (objection,) = pooled_objections([pooled], [unsure] * 6, tolerances)
+    assert "output is 2.6" in objection.reason
