@@ -67,6 +67,7 @@ def test_a_physicist_cannot_set_accounts_or_criteria(desk):
     assert desk.post("machines/one/criteria", pass_percent=91).status_code == 403
     desk.account("boss", "administrator").post("/api/machines/one/criteria", json={"pass_percent": 97})
     assert desk.get("machines")[0]["machine"]["criteria"]["pass_percent"] == 97
+    assert desk.get("log")["rows"][0]["detail"] == "one: pass_percent from 95.0 to 97.0"
 
 
 def test_every_change_needs_the_token_and_this_origin(desk):
@@ -134,6 +135,7 @@ def test_accounts_from_the_command_line(desk):
     assert "ann: viewer, disabled" in run("accounts", "list", *data).output
 
 
+@pytest.mark.filterwarnings("ignore:The number of PN components")
 def test_markup_and_formulas_stay_text(desk, linac, tmp_path):
     markup, formula = "<img src=x onerror=alert(1)>\"'{{7*7}}", "=1+1;=<i>2"
     beam = replace(SQUARE, name=markup)

@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
@@ -26,6 +27,24 @@ def test_kills_lose_nothing_and_double_nothing(tmp_path):
     counts = survive_kills(tmp_path, kills=3, seed=1)
     assert (counts["lost"], counts["doubled"], counts["results without maps"]) == (0, 0, 0)
     assert (counts["acknowledged"], counts["plans that passed"], counts["trend points"]) == (9, 3, 6)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits another process's files, as Linux can")
+def test_the_real_service_refuses_what_it_cannot_write_and_recovers(desk, linac, tmp_path):
+    import resource
+
+    linac.case(tmp_path / "in", [SQUARE])
+    files = sorted((tmp_path / "in").iterdir())
+    with Server(desk.store.folder.root) as server:
+        before = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
+        # The image does not fit. The plan does, but its entry in the database does not.
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (20_000, before[1]))
+        assert send(server.dicom_port, files) == [0xA700, 0xA700]
+        assert desk.get("files", show="all")["total"] == 0
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, before)
+        assert send(server.dicom_port, files) == [0, 0]
+    desk.work()
+    assert desk.state() == ("pass", None, 1)
 
 
 def test_a_crash_just_before_the_commit_leaves_the_plan_queued(desk, linac, tmp_path, monkeypatch):

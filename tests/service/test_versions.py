@@ -225,6 +225,18 @@ def test_a_hand_match_names_its_plan_among_the_patients_others(elekta, tmp_path)
     assert (desk.state(2), desk.state(1)) == (("pass", None, 1), ("waiting", None, 0))
 
 
+def test_a_second_export_cannot_undo_a_hand_match(elekta, tmp_path):
+    clinic, desk = elekta
+    clinic.plan(tmp_path / "meant", [replace(STRIP, number=1)])
+    clinic.case(tmp_path / "alike", [SQUARE])
+    _, image, _ = desk.upload(tmp_path / "meant", tmp_path / "alike")
+    desk.do(f"files/{image}/pairing", plan=1, beam=1)
+    edit_dicom(tmp_path / "alike/1.dcm", lambda dataset: setattr(dataset, "InstanceCreationDate", "20300101"))
+    assert desk.upload(tmp_path / "alike/1.dcm") == [4]
+    desk.work()
+    assert (desk.state(1), desk.state(2)) == (("fail", None, 1), ("waiting", None, 0))
+
+
 def test_an_image_without_its_scale_factor_waits_for_it(elekta, tmp_path):
     clinic, desk = elekta
     clinic.case(tmp_path / "in", [SQUARE])

@@ -90,7 +90,9 @@ def state_reading(store: Store, case_id: int, reading: Reading, by: str) -> None
     reading.options()  # refuses a quality that is none
     with store.writing() as session:
         _state(session, found(session, Case, case_id), reading=reading.model_dump())
-        detail = reading.model_dump_json(exclude_defaults=True)
+        detail = "; ".join(
+            f"{key} {value}" for key, value in reading.model_dump(exclude_defaults=True).items()
+        )
         session.add(LogEntry(user=by, action="stated what the files lack", case_id=case_id, detail=detail))
 
 

@@ -128,7 +128,7 @@ class Analyst:
             stored.status, stored.outcome = status, outcome
             if job.kind == "commissioning":
                 detail = f"{job.options['machine']}: {status}"
-                session.add(LogEntry(user=job.user, action="commissioned", detail=detail))
+                session.add(LogEntry(user=job.user, action="ended commissioning", detail=detail))
         log.info("job %d: %s", job.id, status)
 
     def _trial(self, job: Job, pictures: Path) -> dict[str, Any]:

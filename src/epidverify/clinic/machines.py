@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sqlalchemy import delete, select
@@ -11,7 +12,7 @@ from epidverify.clinic.concerns import requeue
 from epidverify.clinic.errors import Conflict, NotFound
 from epidverify.clinic.store import Store
 from epidverify.clinic.tables import WAITING, Alias, Case, LogEntry
-from epidverify.core.criteria import Criteria
+from epidverify.core.criteria import Criteria, Record
 from epidverify.core.errors import InputError, MachineError
 from epidverify.machine.folder import MACHINE_FILE, load_machine, save_machine
 from epidverify.machine.machine import Machine
@@ -112,11 +113,19 @@ def set_aliases(store: Store, key: str, names: list[str], by: str) -> None:
         requeue(session, Case.status == WAITING)
 
 
+def _changes(old: Record, new: Record) -> Iterator[str]:
+    for (name, before), (_, after) in zip(old, new, strict=True):
+        if isinstance(before, Record):
+            yield from _changes(before, after)
+        elif before != after:
+            yield f"{name} from {before} to {after}"
+
+
 def set_criteria(store: Store, key: str, criteria: Criteria, by: str) -> None:
     """Stored results keep the criteria that they were judged by."""
     with store.writing() as session:
         folder = store.folder.machines / one_of(installed(store, session), key).key
         machine = load_machine(folder).machine
         save_machine(machine.model_copy(update={"criteria": criteria}), folder)
-        detail = f"{key}: from {machine.criteria.model_dump_json()} to {criteria.model_dump_json()}"
+        detail = f"{key}: {', '.join(_changes(machine.criteria, criteria)) or 'no change'}"
         session.add(LogEntry(user=by, action="changed a machine's criteria", detail=detail))

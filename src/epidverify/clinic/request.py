@@ -70,7 +70,7 @@ class Hold:
 
 def request_for(session: Session, case: Case, machines: Sequence[Installed]) -> Request | Hold:
     statements, files = Statements.model_validate(case.statements), files_of(session, case)
-    given = [file for file in files if not file.aside and file.paired_case_id in (None, case.id)]
+    given = _counting(case, files)
     plans, images = [file for file in given if file.is_plan], [file for file in given if file.kind == "image"]
     if not plans:
         return Hold("its plan file was set aside", WITHDRAWN)
@@ -98,6 +98,18 @@ def request_for(session: Session, case: Case, machines: Sequence[Installed]) -> 
         statements=statements,
         remarks=tuple(_remarks(case, files, statements)),
     )
+
+
+def _counting(case: Case, files: list[File]) -> list[File]:
+    """An image that was matched to another plan takes its other exports with it."""
+    elsewhere = {(f.uid, f.taken_at) for f in files if f.uid and f.paired_case_id not in (None, case.id)}
+
+    def is_here(file: File) -> bool:
+        if file.paired_case_id:
+            return file.paired_case_id == case.id
+        return (file.uid, file.taken_at) not in elsewhere
+
+    return [file for file in files if not file.aside and is_here(file)]
 
 
 def awaits_images(case: Case) -> bool:

@@ -15,7 +15,7 @@ from epidverify.clinic.logs import log
 from epidverify.clinic.store import DISK_ERRORS, Store, cause_of
 from epidverify.clinic.web import api_accounts, api_files, api_machines, api_plans, pages
 from epidverify.clinic.web.gate import LOOPBACK_NAMES, Gate, refused
-from epidverify.clinic.web.rendering import render
+from epidverify.clinic.web.rendering import compile_templates, render
 from epidverify.core.errors import EpidVerifyError
 
 _STATUSES: dict[type, int] = {
@@ -48,6 +48,7 @@ def create_app(store: Store, names: Sequence[str] = LOOPBACK_NAMES, setup_code: 
     app.add_middleware(Gate, store=store, names=names)
     for kind in (EpidVerifyError, RequestValidationError, HTTPException, *DISK_ERRORS):
         app.add_exception_handler(kind, _as_message)
+    compile_templates()
     return app
 
 

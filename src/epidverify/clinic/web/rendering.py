@@ -34,6 +34,12 @@ _environment.filters.update(
 )
 
 
+def compile_templates() -> None:
+    """At the start, so that the first visitor does not wait for it."""
+    for name in _environment.list_templates():
+        _environment.get_template(name)
+
+
 def render(
     request: Request, template: str, session: Session | None, status: int = 200, **values: object
 ) -> HTMLResponse:
