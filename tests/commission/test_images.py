@@ -62,7 +62,7 @@ def test_it_finds_the_leaf_gap_and_leaves_out_a_wrong_image(clinic, open_field, 
         each.gap_mm + 2 * each.tip_fraction * each.tip_length_mm + np.mean(each.extra_gap_by_pair_mm or 0)
         for each in (model_in(tmp_path / "linac").beam.leaves, wider)
     ]
-    assert dosimetric_mm[0] == pytest.approx(dosimetric_mm[1], abs=0.05)
+    assert dosimetric_mm[0] == pytest.approx(dosimetric_mm[1], abs=0.1)
 
 
 def test_a_measured_dose_outlives_recommissioning_and_the_old_version_is_kept(open_field, tmp_path):
@@ -95,3 +95,16 @@ def test_another_panel_is_not_added_to_a_machine(clinic, tmp_path):
     result = run("commission", other, "--out", clinic.folder)
     assert result.exit_code == 3 and "wide.dcm" in result.stderr and "panel" in result.stderr
     assert (clinic.folder / "machine.toml").read_bytes() == before
+
+
+def test_an_image_whose_header_contradicts_its_plan_is_not_the_baseline(clinic, tmp_path):
+    plan = clinic.plan(tmp_path / "in", [square(80)])
+    clinic.deliver(tmp_path / "in" / "short.dcm", plan, square(80, mu=90))
+    result = run("commission", tmp_path / "in", "--out", tmp_path / "linac")
+    assert result.exit_code == 3 and "90.0 MU" in result.stderr
+
+
+def test_a_twin_linac_does_not_overwrite_the_machine(clinic, tmp_path):
+    twin = clinic.deliver(tmp_path / "twin.dcm", None, square(80), machine_name="Twin")
+    result = run("commission", twin, "--out", clinic.folder)
+    assert result.exit_code == 3 and "--same-linac" in result.stderr

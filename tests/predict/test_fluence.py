@@ -107,6 +107,8 @@ def test_a_turning_collimator_spreads_a_slit_over_its_sector():
 
 
 def test_head_scatter_passes_beside_a_short_mlc():
-    closed = make_beam((0.0, 0.0), jaws_x=(-100, 100), jaws_y=(-100, 100), boundaries=np.arange(-110, 111, 5))
+    closed = make_beam(
+        (0.0, 0.0), jaws_x=(-100, 100), jaws_y=(-100, 100), boundaries=np.linspace(-110, 110, 61)
+    )
     mu = predict_fluence(closed, generic_model(SIX_MV, closed.layers), Grid(20, 115, 1, 45, 1, 2)).mu[:, 0]
     assert mu[1] > 2 * mu[0]

@@ -119,3 +119,35 @@ def test_beams_that_are_each_unsure_are_sure_together(judged):
     )
     (objection,) = pooled_objections([pooled], [unsure] * 6, tolerances)
     assert "output is 2.6" in objection.reason
+
+
+def test_a_leaf_that_should_be_behind_its_jaw_does_not_pass_in_the_field(judged):
+    planned = make_beam((-75.0, 75.0), jaws_x=(-70, 70), jaws_y=(-70, 70))
+    beam = judged(with_fault(planned, Fault.parse("leaf=-40,pair=34,side=X2")), planned=planned)
+    assert beam.pass_rate_percent > 95
+    assert beam.verdict == "review" and any("gamma exceeds" in reason for reason in beam.reasons)
+
+
+@pytest.mark.parametrize(
+    "error_mm", [np.resize([2.0, -2.0], 60), np.random.default_rng(0).normal(0, 1.5, 60)]
+)
+def test_many_wrong_leaves_do_not_hide_each_other(judged, error_mm):
+    planned, delivered = (make_beam((-60.0, 60 + mm), jaws_x=(-70, 70)) for mm in (0, error_mm))
+    assert judged(delivered, planned=planned).verdict != "pass"
+
+
+def test_a_small_segment_with_twice_its_mu_is_named(judged):
+    banks = (np.repeat([[-45.0], [-20], [0]], 2, axis=0), np.repeat([[45.0], [20], [5]], 2, axis=0))
+    planned, delivered = (make_beam(banks, mu=[0, 80, 80, 90, 90, last]) for last in (100, 110))
+    first = judged(delivered, planned=planned).findings[0]
+    assert (first.kind, first.value, first.past_tolerance) == ("segment_mu", pytest.approx(10, abs=1), True)
+
+
+@pytest.mark.parametrize("error_mm", [3, 20])
+def test_a_leaf_of_two_layers_is_found_though_the_other_layer_is_level_with_it(judged, error_mm):
+    one = make_beam((-40.0, 40.0))
+    planned = replace(one, layers=(*one.layers, replace(one.layers[0], boundaries_mm=MILLENNIUM + 2.5)))
+    beam = judged(
+        with_fault(planned, Fault(kind="leaf", value=-error_mm, pair=30, side="X2")), planned=planned
+    )
+    assert beam.verdict == "review" and beam.findings[0].value == pytest.approx(-error_mm, rel=0.15)

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from epidverify.compare.statistics import GammaStatistics
-from epidverify.core.criteria import Criteria, Tolerances, Verdict
+from epidverify.core.criteria import Criteria, Objection, Tolerances, Verdict
 from epidverify.core.image import Acquisition, PanelType
 from epidverify.core.source import SourceFile
-from epidverify.verify.header import check_headers
+from epidverify.match.header_check import check_headers
 from epidverify.verify.result import Finding
-from epidverify.verify.rules import Objection, decide, finding_objections, gamma_objections, rate_text
+from epidverify.verify.rules import decide, finding_objections, gamma_objections, rate_text
 
 BARE = Acquisition(SourceFile("image"), "1", PanelType(10, 10, 1.0, "CU"), 1000.0)
 

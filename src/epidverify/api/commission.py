@@ -32,6 +32,7 @@ class CommissionOptions:
     reference_gy: float | None = None
     phantom: Phantom = ISOCENTRE_PLANE
     dose_setup: DoseSetup = field(default_factory=DoseSetup)
+    same_linac: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Commissioning:
     reports: tuple[Path, ...]
     beam_data_fits: Mapping[BeamQuality, BeamDataFit] = field(default_factory=dict)
     beam_data_notes: tuple[str, ...] = ()
+    replaced: tuple[BeamQuality, ...] = ()
 
 
 def commission(
@@ -61,9 +63,11 @@ def commission(
     data = find_beam_data(paths, inventory, options.read.quality, options.dose_setup)
     _check_usable(pairing, data, paths, options)
     pairs = [pair for each in pairing.by_quality.values() for pair in each]
-    names = [name for pair in pairs for name in (pair.image.acquisition.machine_name, pair.beam.machine_name)]
+    names = [pair.image.acquisition.machine_name for pair in pairs]
     names += [beam.machine_name for plan in inventory.plans for beam in plan.beams]
     machine = existing or update.new_machine(next(filter(None, names), out.resolve().name))
+    if not options.same_linac:
+        update.check_same_linac(machine, pairs)
     machine = update.with_hardware(machine, [beam for plan in inventory.plans for beam in plan.beams], pairs)
     machine = stage.with_leaves_of_new_mlc(machine, existing)
     stage.check_can_add(machine, data, pairing.by_quality, options.reference_gy is not None)
@@ -89,7 +93,8 @@ def commission(
         reports[f"commissioning-{quality}.html"] = page.encode()
     save_machine(machine, out, reports)
     written = tuple(out / name for name in reports)
-    return Commissioning(machine, fits, tuple(pairing.unused), written, data_fits, data.notes)
+    replaced = tuple(quality for quality in fits if existing and str(quality) in existing.qualities)
+    return Commissioning(machine, fits, tuple(pairing.unused), written, data_fits, data.notes, replaced)
 
 
 def _check_usable(

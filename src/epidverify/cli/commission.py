@@ -46,6 +46,9 @@ def commission(
         float | None,
         typer.Option(min=10, max=300, help="Or, for single planes, their depth.", rich_help_panel=_DOSES),
     ] = None,
+    same_linac: Annotated[
+        bool, typer.Option("--same-linac", help="The images are this linac's, though they give another name.")
+    ] = False,
     quality: shared.Quality = None,
     scale_factor: shared.ScaleFactor = None,
     scale_factors: shared.ScaleFactors = None,
@@ -65,6 +68,7 @@ def commission(
             reference_gy=reference_dose,
             phantom=Phantom(reference_depth, reference_ssd),
             dose_setup=DoseSetup(ssd, depth),
+            same_linac=same_linac,
         )
         with shown_progress() as progress:
             done = api.commission(paths, out, options, progress)
@@ -72,6 +76,8 @@ def commission(
     for fitted_quality, fit in done.image_fits.items():
         say(f"{done.machine.name}, {fitted_quality}", "bold")
         _show_fit(fit)
+    for replaced in done.replaced:
+        say(f"The {replaced} calibration now rests on these images alone. The last is in {out / 'history'}.")
     for unused in done.unused:
         say(f"Not used: {unused.file}: {unused.reason}")
     for path in (out, *done.reports):

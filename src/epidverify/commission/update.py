@@ -44,12 +44,21 @@ def with_hardware(machine: Machine, beams: Sequence[Beam], pairs: Sequence[Pair]
     return machine.model_copy(update={"panel": panel, "mlc": mlc})
 
 
+def check_same_linac(machine: Machine, pairs: Sequence[Pair]) -> None:
+    for facts in (pair.image.acquisition for pair in pairs):
+        if facts.machine_name not in ("", machine.name):
+            raise InputError(
+                f"{facts.source.name}: it is from '{facts.machine_name}', not '{machine.name}': "
+                "commission each linac in a folder of its own, or give --same-linac if only the name differs"
+            )
+
+
 def layers_of(machine: Machine) -> tuple[LeafLayer, ...]:
     return machine.mlc.closed_layers() if machine.mlc else ()
 
 
 def prior_beam(machine: Machine, quality: BeamQuality) -> BeamModel:
-    """Beam data and a measured reference dose outlive a recommissioning. What images fitted does not."""
+    """A model that rests on beam data is the next prior. Of any other, only a measured dose is kept."""
     layers, stored = layers_of(machine), machine.qualities.get(str(quality))
     if stored and stored.beam.from_beam_data:
         return with_typical_leaves(stored.beam, quality, layers)

@@ -1,6 +1,7 @@
 """What a delivery is judged by, and the verdicts. The defaults follow AAPM TG-218."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
 
@@ -65,3 +66,11 @@ class Verdict(StrEnum):
     @property
     def exit_code(self) -> int:
         return {Verdict.PASS: 0, Verdict.NOT_EVALUATED: 3}.get(self, 1)
+
+
+@dataclass(frozen=True)
+class Objection:
+    """One reason why a delivery does not pass."""
+
+    verdict: Verdict
+    reason: str

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Final, Literal, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from epidverify.core.criteria import Criteria, Record
 from epidverify.core.errors import MachineError
@@ -54,7 +54,7 @@ class Calibration(Record):
     panel: PanelModel
     offset: PanelOffset = PanelOffset()
     spread: Spread = Spread()
-    distances_mm: tuple[float, ...]
+    distances_mm: tuple[float, ...] = Field(min_length=1)
     simulated: bool = False
 
 
@@ -123,7 +123,7 @@ class Machine(Record):
             known = ", ".join(f"{mm:.0f}" for mm in calibration.distances_mm)
             raise MachineError(
                 f"{name}: the panel was at {acquisition.sid_mm:.0f} mm, but {quality} is commissioned "
-                f"at {known} mm: commission with an image at this distance too"
+                f"at {known} mm: commission again, with the earlier images and one at this distance"
             )
         if calibration.simulated and not acquisition.simulated:
             raise MachineError(f"{name}: a real image, but {quality} was commissioned on simulated ones")

@@ -1,11 +1,13 @@
 """A beam's moving opening, in the frame where the leaves travel along x."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from epidverify.core.arrays import Floats
+from epidverify.core.grid import Box
 from epidverify.core.plan import Beam, LeafLayer
 from epidverify.core.resample import rebinning
 from epidverify.machine.beam import BeamModel, JawModel, LeafModel
@@ -95,11 +97,11 @@ class Strips:
     mu: Floats
 
 
-def transmitted(aperture: Aperture, pixel_mm: float, shared_zones: bool = True) -> Strips:
-    """Integrate the aperture. Without `shared_zones` there is no tongue and groove, and leakage is even."""
+def transmitted(aperture: Aperture, box: Box, pixel_mm: float, shared_zones: bool = True) -> Strips:
+    """The aperture integrated over a box. Without `shared_zones`, leaves have plain sides and leak evenly."""
     leaves = aperture.leaves
     zone_mm = leaves.tongue_groove_mm if shared_zones else 0.0
-    y_edges_mm = _strip_edges(aperture, zone_mm)
+    y_edges_mm = _strip_edges(aperture, zone_mm, box)
     y_mm = (y_edges_mm[:-1] + y_edges_mm[1:]) / 2
     # Still jaws are applied afterwards, which is exact even where a leaf's rounded tip lies behind one.
     jaws_mm = aperture.along_jaws_mm
@@ -133,10 +135,11 @@ def transmitted(aperture: Aperture, pixel_mm: float, shared_zones: bool = True) 
             transmissions.append(np.where(shared[:, None], np.sqrt(by_bank), by_bank))
         openings.append(banks.transpose(1, 0, 2) + (leaves.offset_mm + offsets_mm)[:, None, None])
     acting_first = np.argsort(np.column_stack(devices) < 0, axis=1, kind="stable")
-    pixels = round(2 * REACH_MM / pixel_mm)
+    first, stop = math.floor(box.x_min_mm / pixel_mm), math.ceil(box.x_max_mm / pixel_mm)
+    x_edges_mm, jaw = pixel_mm * np.arange(first, stop + 1.0), aperture.along_jaw
     mu = sweep_strips(
         np.array(aperture.step_mu),
-        np.ascontiguousarray((np.concatenate(openings) + REACH_MM) / pixel_mm),
+        np.ascontiguousarray(np.concatenate(openings) / pixel_mm - first),
         np.take_along_axis(np.column_stack(devices), acting_first, axis=1),
         np.take_along_axis(np.stack(transmissions, axis=1), acting_first[:, :, None], axis=1),
         y_mm / pixel_mm,
@@ -146,9 +149,8 @@ def transmitted(aperture: Aperture, pixel_mm: float, shared_zones: bool = True) 
         aperture.along_jaw.blur_mm / pixel_mm,
         leaves.tip_fraction,
         leaves.tip_length_mm / pixel_mm,
-        pixels,
+        stop - first,
     )
-    x_edges_mm, jaw = np.linspace(-REACH_MM, REACH_MM, pixels + 1), aperture.along_jaw
     if aperture.layers:
         _shield_by_frame(mu, aperture, (x_edges_mm[:-1] + x_edges_mm[1:]) / 2, y_mm)
     if not jaws_move:
@@ -182,8 +184,8 @@ def _by_pair(leaves: LeafModel, layer: LeafLayer, is_first: bool) -> list[Floats
     ]
 
 
-def _strip_edges(aperture: Aperture, zone_mm: float) -> Floats:
-    edges: list[Floats] = [np.array([-REACH_MM, REACH_MM])]
+def _strip_edges(aperture: Aperture, zone_mm: float, box: Box) -> Floats:
+    edges: list[Floats] = [np.array([box.y_min_mm, box.y_max_mm])]
     for layer in aperture.layers:
         edges += [layer.boundaries_mm - zone_mm, layer.boundaries_mm + zone_mm]
         edges.append(layer.boundaries_mm[[0, -1]] + aperture.leaves.beside_margin_mm * np.array([-1, 1]))
@@ -195,4 +197,4 @@ def _strip_edges(aperture: Aperture, zone_mm: float) -> Floats:
         if high > low:
             spacing_mm = max(blur_mm, 0.25)
             edges.append(np.arange(max(low, -REACH_MM), min(high, REACH_MM), spacing_mm))
-    return np.unique(np.clip(np.concatenate(edges), -REACH_MM, REACH_MM).round(6))
+    return np.unique(np.clip(np.concatenate(edges), box.y_min_mm, box.y_max_mm).round(6))

@@ -36,7 +36,7 @@ def scattered_mu(aperture: Aperture, beam_model: BeamModel, sad_mm: float) -> Fl
             np.average((jaws[:-1] + jaws[1:]) / 2, axis=0, weights=part.step_mu)
             for jaws in (part.along_jaws_mm, part.cross_jaws_mm)
         )
-        strips = transmitted(part.without_jaws(), _PIXEL_MM, shared_zones=False)
+        strips = transmitted(part.without_jaws(), SCATTER_GRID.box, _PIXEL_MM, shared_zones=False)
         past_leaves = rebinning(strips.y_edges_mm, edges_mm) @ strips.mu
         for weight, sigma_mm in (
             (model.narrow_weight, model.narrow_sigma_mm),

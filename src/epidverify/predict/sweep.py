@@ -20,15 +20,20 @@ _JAW, _BANK1, _BANK2 = 0, 1, 2
 def _add_edge(curvature: Floats, start: float, end: float, jump: float) -> None:
     """Add a step that moves evenly from `start` to `end`, in pixels, to a profile's second differences."""
     last = len(curvature) - 4.0
+    path = abs(end - start)
     low, high = min(max(min(start, end), 0.0), last), min(max(max(start, end), 0.0), last)
-    if high - low < 1e-3:
+    if path < 1e-3:
         pixel = int(low)
         part = (low + high) / 2 - pixel
         curvature[pixel] += jump * (1 - part)
         curvature[pixel + 1] += jump * (2 * part - 1)
         curvature[pixel + 2] -= jump * part
         return
-    for position, slope in ((low, jump / (high - low)), (high, -jump / (high - low))):
+    # The time that the edge spends before the first pixel counts for all of them.
+    before = jump * (min(max(start, end), 0.0) - min(start, end, 0.0)) / path
+    curvature[0] += before
+    curvature[1] -= before
+    for position, slope in ((low, jump / path), (high, -jump / path)):
         pixel = int(position)
         part = position - pixel
         curvature[pixel] += slope * 0.5 * (1 - part) ** 2

@@ -12,7 +12,7 @@ _NAMES = {
     "shift_x_mm": "Shift in x",
     "shift_y_mm": "Shift in y",
     "incomplete_mu": "Stopped early",
-    "dropped_segment_mu": "Dropped segment",
+    "dropped_segment_mu": "One segment",
 } | {f"jaw_{jaw}_mm": f"{jaw.upper()} jaw" for jaw in ("x1", "x2", "y1", "y2")}
 _UNITS = {"percent": "\u00a0%", "mm": "\u00a0mm", "deg": "°", "mu": "\u00a0MU"}
 # A sigma this large, in its own unit, says that the beam does not show the value.

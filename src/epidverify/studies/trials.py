@@ -12,7 +12,13 @@ from epidverify.simulate.linac import Delivery
 from epidverify.studies.bench import CommissionedLinac, StudyBeam
 from epidverify.studies.errors import CONDITIONS, NO_ERROR, Condition, fault_for, names_the_fault
 from epidverify.verify.findings import findings_of
-from epidverify.verify.rules import decide, finding_objections, gamma_objections, unplanned_findings
+from epidverify.verify.rules import (
+    decide,
+    finding_objections,
+    gamma_objections,
+    patch_objections,
+    unplanned_findings,
+)
 
 _CRITERIA, _TIGHT = Criteria(), GammaCriteria(dose_percent=2)
 
@@ -60,7 +66,13 @@ def _trial(
     found = explain(bench.scene(case.beam, case.quality, predicted, measured), bench.spread(case.quality))
     findings = findings_of(found, case.beam, _CRITERIA.tolerances) + unplanned_findings(usual.unplanned)
     # The header is left out: it would give away some errors without the image.
-    verdict, _ = decide([*gamma_objections(usual.statistics, _CRITERIA), *finding_objections(findings)])
+    verdict, _ = decide(
+        [
+            *gamma_objections(usual.statistics, _CRITERIA),
+            *finding_objections(findings),
+            *patch_objections(usual.gamma),
+        ]
+    )
     score = max(
         reading.sigmas_from_zero / found.threshold(cause) for cause, reading in found.readings.items()
     )

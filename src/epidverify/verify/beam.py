@@ -4,24 +4,24 @@ from dataclasses import dataclass, replace
 
 from epidverify.compare.statistics import compare
 from epidverify.core.complexity import modulation_complexity
-from epidverify.core.criteria import Criteria, Verdict
+from epidverify.core.criteria import Criteria, Objection, Verdict
 from epidverify.core.errors import ComparisonError, EpidVerifyError
 from epidverify.core.image import StoredImage
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
 from epidverify.match import BeamImages, BeamMatch, dose_of
+from epidverify.match.header_check import check_headers
 from epidverify.verify.bench import Bench, image_file
 from epidverify.verify.diagnosis import Diagnosis, diagnose
 from epidverify.verify.drift import References
-from epidverify.verify.header import check_headers
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.result import BeamResult, Drift, JudgedImage
 from epidverify.verify.rules import (
-    Objection,
     decide,
     finding_objections,
     gamma_objections,
+    patch_objections,
     unplanned_findings,
 )
 
@@ -85,6 +85,7 @@ def _judged(
         [
             *gamma_objections(comparison.statistics, criteria),
             *finding_objections(findings),
+            *patch_objections(comparison.gamma),
             *unfitted,
             *header.objections,
             *(Objection(Verdict.REVIEW, doubt) for doubt in match.doubts),

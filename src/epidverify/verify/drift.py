@@ -13,8 +13,8 @@ from epidverify.core.image import StoredImage
 from epidverify.core.plan import Beam
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.discovery import Inventory
+from epidverify.match.header_check import check_headers
 from epidverify.verify.bench import Bench, beams_by_image, image_file
-from epidverify.verify.header import check_headers
 from epidverify.verify.result import Drift
 from epidverify.verify.rules import rate_text
 

@@ -14,7 +14,7 @@ from epidverify.core.criteria import Tolerances
 from epidverify.core.plan import Beam
 from epidverify.core.resample import rotation_matrix
 from epidverify.verify.result import Finding, FindingKind
-from epidverify.verify.wording import UNITS, pair_name, side_name, too_far, wording
+from epidverify.verify.wording import UNITS, is_dropped, pair_name, side_name, too_far, wording
 
 _MOST_RIVALS = 2
 
@@ -26,7 +26,7 @@ def findings_of(found: Explanation, beam: Beam, tolerances: Tolerances) -> list[
     others: dict[tuple[object, ...], Finding] = {}
     for cause in found.released:
         reading = found.readings[cause]
-        is_event = cause.kind in ("incomplete", "dropped_segment") and reading.value < 0
+        is_event = cause.kind == "dropped_segment" or (cause.kind == "incomplete" and reading.value < 0)
         if cause not in found.stuck_mm and (is_event or reading.sigmas_from_zero > found.threshold(cause)):
             for each in _of_cause(cause, reading, found, beam, tolerances):
                 others.setdefault(
@@ -63,7 +63,7 @@ def _of_cause(
             kind=kind,
             value=size.value,
             sigma=size.sigma,
-            unit="deg" if kind == "collimator" else UNITS.get(kind, "mm"),
+            unit="deg" if kind == "collimator" else UNITS.get(of.kind, "mm"),
             text=text + doubt,
             past_tolerance=rival_is_past or abs(size.value) > tolerance(of, tolerances),
             leaf_pair=of.index + 1 if kind == "leaf" else None,
@@ -82,6 +82,8 @@ def _of_cause(
             ]
             size = Reading(sum(part.value for part in parts), max(part.sigma for part in parts))
             yield finding("leaf", leaf, size, wording(leaf, size, beam))
+    elif cause.kind == "dropped_segment" and not is_dropped(cause, reading, beam):
+        yield finding("segment_mu", cause, reading, wording(cause, reading, beam))
     elif cause.kind != "leaf_offset" and cause.kind != "pair":
         yield finding(cause.kind, cause, reading, wording(cause, reading, beam))
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from epidverify.core.complexity import plan_complexity
-from epidverify.core.criteria import Verdict
+from epidverify.core.criteria import Objection, Verdict
 from epidverify.core.image import Acquisition
 from epidverify.core.plan import Plan
 from epidverify.core.progress import Progress, silent
@@ -15,7 +15,7 @@ from epidverify.verify.beam import Judge, judge_beam
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.pooling import pooled_fits, pooled_objections
 from epidverify.verify.result import BeamResult, PlanFile, PlanResult, SkippedBeam, UnusedFile
-from epidverify.verify.rules import Objection, decide
+from epidverify.verify.rules import decide
 
 # Called as each beam is judged, so that no planes need be kept.
 ShowBeam = Callable[[BeamResult, BeamMaps], None]

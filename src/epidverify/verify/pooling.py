@@ -8,12 +8,11 @@ import numpy as np
 from epidverify.compare.diagnosis.causes import COLLIMATOR, GAP, OUTPUT
 from epidverify.compare.diagnosis.inference import Reading
 from epidverify.compare.diagnosis.selection import SIGMAS, usual
-from epidverify.core.criteria import Tolerances, Verdict
+from epidverify.core.criteria import Objection, Tolerances, Verdict
 from epidverify.machine.machine import Machine
 from epidverify.verify.diagnosis import fit_key
 from epidverify.verify.findings import tolerance
 from epidverify.verify.result import BeamResult, Estimate, PooledFit
-from epidverify.verify.rules import Objection
 from epidverify.verify.wording import wording
 
 _SHARED = (OUTPUT, GAP, COLLIMATOR)

@@ -18,6 +18,7 @@ FindingKind = Literal[
     "collimator",
     "shift",
     "dropped_segment",
+    "segment_mu",
     "incomplete",
     "unplanned_dose",
 ]

@@ -2,20 +2,15 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
+from epidverify.compare.gamma import GammaMap
+from epidverify.compare.patches import worst_patch
 from epidverify.compare.statistics import GammaStatistics
 from epidverify.compare.unplanned import UnplannedPatch
-from epidverify.core.criteria import Criteria, Verdict
+from epidverify.core.criteria import Criteria, Objection, Verdict
 from epidverify.verify.result import Finding
 
 _MOST_PATCHES = 5
-
-
-@dataclass(frozen=True)
-class Objection:
-    verdict: Verdict
-    reason: str
 
 
 def decide(objections: Iterable[Objection]) -> tuple[Verdict, tuple[str, ...]]:
@@ -44,6 +39,14 @@ def gamma_objections(statistics: GammaStatistics, criteria: Criteria) -> Iterato
             Verdict.REVIEW,
             f"only {rate_text(statistics.coverage_percent)} % of the field is covered, and a pass needs "
             f"{criteria.coverage_percent:g} % coverage: the rest was not measured, or is masked",
+        )
+
+
+def patch_objections(gamma: GammaMap) -> Iterator[Objection]:
+    if patch := worst_patch(gamma):
+        place = f"around x = {round(patch.x_mm)}, y = {round(patch.y_mm)} mm"
+        yield Objection(
+            Verdict.REVIEW, f"gamma exceeds {patch.above_gamma:g} over {patch.area_mm2:.0f} mm² {place}"
         )
 
 

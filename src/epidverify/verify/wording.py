@@ -32,7 +32,13 @@ def wording(cause: Cause, reading: Reading, beam: Beam | None = None) -> str:
             return f"the beam stopped {size} early"
         case "dropped_segment":
             number = np.count_nonzero(beam.step_mu[: cause.index + 1]) if beam else cause.index + 1
+            if beam and not is_dropped(cause, reading, beam):
+                return f"segment {number} got {size} too {'many' if more else 'few'}"
             return f"segment {number} was not delivered: {size} are missing"
+
+
+def is_dropped(segment: Cause, reading: Reading, beam: Beam) -> bool:
+    return bool(reading.value < -0.7 * beam.step_mu[segment.index])
 
 
 def _size(cause: Cause, reading: Reading) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from epidverify.convert.cleaning import clean
+from epidverify.core.criteria import Tolerances
 from epidverify.core.delivery import open_field
 from epidverify.core.image import StoredImage
 from epidverify.core.plan import Beam
@@ -12,6 +13,7 @@ from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.discovery import Inventory
 from epidverify.match import ContentSimilarity, match_images
+from epidverify.match.header_check import check_headers
 from epidverify.predict.dose import field_grid, predict_dose
 from epidverify.predict.generic import generic_model
 
@@ -57,6 +59,8 @@ def pair_images(inventory: Inventory, pairings: Mapping[str, int]) -> Pairing:
             for image in delivery.images:
                 if len(delivery.images) > 1:
                     pairing.leave(image, "it is part of an interrupted beam")
+                elif objections := check_headers(match.beam, [[image.acquisition]], Tolerances()).objections:
+                    pairing.leave(image, objections[0].reason)
                 else:
                     pairing.add(match.beam, image)
     known_plans = {plan.uid for plan in inventory.plans}

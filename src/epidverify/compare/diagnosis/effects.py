@@ -22,6 +22,7 @@ from epidverify.compare.diagnosis.causes import (
 from epidverify.compare.diagnosis.scene import SPACING_MM, Scene
 from epidverify.core.arrays import Floats
 from epidverify.core.plan import Beam
+from epidverify.machine.beam import BeamModel
 from epidverify.predict.leaf_map import COMB_PITCH, collimator_frame_mm, comb, exposed_share, nearest_pair
 
 _STEP_MM = 0.4
@@ -39,35 +40,26 @@ class Effects:
 
 def effects(scene: Scene, beam: Beam, primary_mu: Floats, gy: Floats) -> Effects:
     """About a trial delivery `beam`, whose primary fluence and dose are given."""
-
-    def change(values: Values) -> Floats:
-        return scene.weighted(scene.in_water(scene.primary_mu(delivered(beam, values)) - primary_mu))
-
     rows = {cause: scene.weighted(image) for cause, image in rigid_effects(scene, gy).items()}
-    for jaw in JAWS:
-        if (beam.jaws_x_mm if jaw.axis == "x" else beam.jaws_y_mm) is not None:
-            # Inward, since a jaw that opens further often stays hidden behind the leaves.
-            step_mm = _STEP_MM * (1 - 2 * jaw.side)
-            rows[jaw] = change({jaw: step_mm}) / step_mm
-    for index, layer in enumerate(beam.layers):
-        exposed = exposed_share(beam, index) > 0
-        for tooth, side in product(range(COMB_PITCH), (0, 1)):
-            pairs = np.intersect1d(comb(layer.pairs, tooth), np.flatnonzero(exposed[side]))
-            if len(pairs):
-                # Always opening, since a closed pair cannot close further.
-                step_mm = _STEP_MM * (2 * side - 1)
-                leaves = [Cause("leaf", layer.axis, side, int(pair), index) for pair in pairs]
-                together = change(dict.fromkeys(leaves, step_mm)) / step_mm
-                owner = nearest_pair(beam, pairs, *scene.places_mm, index)
-                rows |= {leaf: together * (owner == leaf.index) for leaf in leaves}
+    steps = list(_steps(beam))
+    changes = scene.primary_changes([(delivered(beam, step), scene.model) for step in steps], primary_mu)
+    for step, change in zip(steps, changes, strict=True):
+        first = next(iter(step))
+        slope = change / step[first]
+        if first.kind == "leaf":
+            owner = nearest_pair(beam, np.array([leaf.index for leaf in step]), *scene.places_mm, first.layer)
+            rows |= {leaf: slope * (owner == leaf.index) for leaf in step}
+        else:
+            rows[first] = _offset_row(slope, rows) if first == OFFSET else slope
     if beam.layers:
         rows[GAP] = scene.weighted(scene.dose(delivered(beam, {GAP: _STEP_MM})) - gy) / _STEP_MM
-        rows[OFFSET] = _offset_row(change({OFFSET: _STEP_MM / 8}) / (_STEP_MM / 8), rows)
     leaves = [cause for cause in rows if cause.kind == "leaf"]
     for leaf in leaves:
         if leaf.side == 0 and (opposite := replace(leaf, side=1)) in rows:
             rows[replace(leaf, kind="pair")] = rows[leaf] + rows[opposite]
-    errors = [scene.weighted(image) for image in _model_errors(scene, beam, primary_mu, gy)]
+    errors = [scene.weighted(image) for image in _smooth_errors(scene, gy)]
+    if beam.layers:
+        errors += scene.primary_changes([(beam, model) for model in _other_leaves(scene.model)], primary_mu)
     return Effects(
         rows,
         [
@@ -76,6 +68,23 @@ def effects(scene: Scene, beam: Beam, primary_mu: Floats, gy: Floats) -> Effects
             *_uneven_gaps(beam, {leaf: rows[leaf] for leaf in leaves}),
         ],
     )
+
+
+def _steps(beam: Beam) -> Iterator[Values]:
+    for jaw in JAWS:
+        if (beam.jaws_x_mm if jaw.axis == "x" else beam.jaws_y_mm) is not None:
+            # Inward, since a jaw that opens further often stays hidden behind the leaves.
+            yield {jaw: _STEP_MM * (1 - 2 * jaw.side)}
+    for index, layer in enumerate(beam.layers):
+        exposed = exposed_share(beam, index) > 0
+        for tooth, side in product(range(COMB_PITCH), (0, 1)):
+            pairs = np.intersect1d(comb(layer.pairs, tooth), np.flatnonzero(exposed[side]))
+            if len(pairs):
+                # A closed pair can only open. But one layer hides the opening of the other, so two close.
+                step_mm = _STEP_MM * (2 * side - 1) * (1 if len(beam.layers) == 1 else -1)
+                yield {Cause("leaf", layer.axis, side, int(pair), index): step_mm for pair in pairs}
+    if beam.layers:
+        yield {OFFSET: _STEP_MM / 8}
 
 
 def _offset_row(row: Floats, rows: dict[Cause, Floats]) -> Floats:
@@ -115,7 +124,7 @@ def rigid_effects(scene: Scene, gy: Floats) -> dict[Cause, Floats]:
     return {OUTPUT: gy / 100, SHIFT_X: -slope_x, SHIFT_Y: -slope_y, COLLIMATOR: turning}
 
 
-def _model_errors(scene: Scene, beam: Beam, primary_mu: Floats, gy: Floats) -> Iterator[Floats]:
+def _smooth_errors(scene: Scene, gy: Floats) -> Iterator[Floats]:
     x, y = scene.grid.x_mm / 100, scene.grid.y_mm[:, None] / 100
     yield np.full_like(gy, 0.004 * scene.peak_gy)
     for unevenness in (x, y, x * x, x * y, y * y):
@@ -124,21 +133,20 @@ def _model_errors(scene: Scene, beam: Beam, primary_mu: Floats, gy: Floats) -> I
         yield 0.2 * ndimage.correlate1d(gy, np.array([1, -2, 1]) / SPACING_MM**2, axis, mode="nearest")
     for glare_mm in (3, 10):
         yield 0.01 * (ndimage.gaussian_filter(gy, glare_mm / SPACING_MM, truncate=3) - gy)
-    if beam.layers:
-        leaves = scene.model.leaves
-        tail_mm = leaves.tip_fraction * leaves.tip_length_mm
-        for change in (
-            {"transmission": 1.08 * leaves.transmission + 0.0002},
-            {"interleaf_mm": 1.3 * leaves.interleaf_mm + 0.0005},
-            {
-                "transmission_factor_by_pair": tuple(
-                    1.3 * f - 0.3 for f in leaves.transmission_factor_by_pair
-                ),
-                "interleaf_extra_by_pair_mm": tuple(1.3 * mm for mm in leaves.interleaf_extra_by_pair_mm),
-            },
-            {"tongue_groove_mm": leaves.tongue_groove_mm + 0.04},
-            # A sharper tip that lets as much through.
-            {"tip_fraction": 0.8 * leaves.tip_fraction, "gap_mm": leaves.gap_mm + 0.4 * tail_mm},
-        ):
-            model = scene.model.model_copy(update={"leaves": leaves.model_copy(update=change)})
-            yield scene.in_water(scene.primary_mu(beam, model) - primary_mu)
+
+
+def _other_leaves(model: BeamModel) -> Iterator[BeamModel]:
+    leaves = model.leaves
+    tail_mm = leaves.tip_fraction * leaves.tip_length_mm
+    for change in (
+        {"transmission": 1.08 * leaves.transmission + 0.0002},
+        {"interleaf_mm": 1.3 * leaves.interleaf_mm + 0.0005},
+        {
+            "transmission_factor_by_pair": tuple(1.3 * f - 0.3 for f in leaves.transmission_factor_by_pair),
+            "interleaf_extra_by_pair_mm": tuple(1.3 * mm for mm in leaves.interleaf_extra_by_pair_mm),
+        },
+        {"tongue_groove_mm": leaves.tongue_groove_mm + 0.04},
+        # A sharper tip that lets as much through.
+        {"tip_fraction": 0.8 * leaves.tip_fraction, "gap_mm": leaves.gap_mm + 0.4 * tail_mm},
+    ):
+        yield model.model_copy(update={"leaves": leaves.model_copy(update=change)})

@@ -17,7 +17,10 @@ from epidverify.predict.leaf_map import collimator_frame_mm, exposed_share, near
 _PARTS = 12
 _MOST_SEGMENTS = 40
 _FEWEST_MISSING_MU = 0.5
-_STUCK_TRAVEL_MM = 4.0
+# A segment that was delivered counts as wrong from this share of its MU, and this many.
+_SEGMENT_SHARE, _SEGMENT_MU = 0.3, 2.0
+# A leaf counts as stuck if it should have moved this far, or stands this far from its place.
+_STUCK_TRAVEL_MM, _STUCK_AWAY_MM = 4.0, 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +45,8 @@ class Timeline:
         else:
             self._edges_mu = np.append(0, beam.cumulative_mu[steps + 1])
         parts = [between_mu(beam, *ends) for ends in zip(self._edges_mu, self._edges_mu[1:], strict=False)]
-        primary = [scene.primary_mu(part) for part in parts] if len(parts) > 1 else []
-        self._rows = np.array([-scene.weighted(scene.in_water(mu)) for mu in primary])
+        trials = [(part, scene.model) for part in parts] if len(parts) > 1 else []
+        self._rows = -np.array(scene.primary_changes(trials, 0.0))
 
     def events(self, evidence: Evidence) -> Iterator[Event]:
         if not len(self._rows):
@@ -53,11 +56,13 @@ class Timeline:
         for part in range(len(pull)):
             later = (np.arange(len(pull)) > part).astype(float)
             size = max(products[part, part], 1e-12)
-            if self._steps is not None and 0.7 < pull[part] / size < 1.4:
+            share = pull[part] / size
+            is_dropped = 0.7 < share < 1.4
+            is_off = abs(share) > _SEGMENT_SHARE and abs(share) * part_mu[part] > _SEGMENT_MU and share < 1
+            if self._steps is not None and (is_dropped or is_off):
                 cause = Cause("dropped_segment", index=int(self._steps[part]))
-                yield Event(
-                    cause, -part_mu[part], pull[part] ** 2 / size, pull[part] / size * self._rows[part]
-                )
+                lost_mu = part_mu[part] * (1 if is_dropped else share)
+                yield Event(cause, -lost_mu, pull[part] * share, share * self._rows[part])
             lost = later.copy()
             lost[part] = np.clip((pull[part] - products[part] @ later) / size, 0, 1)
             if lost @ part_mu >= _FEWEST_MISSING_MU:
@@ -89,10 +94,13 @@ def stuck_leaves(
         banks_mm = np.array([layer.bank1_mm[:, pair], layer.bank2_mm[:, pair]])
         behind = difference[owner == pair]
         for side in (0, 1):
-            if np.ptp(banks_mm[side]) > _STUCK_TRAVEL_MM:
-                place_mm = _likeliest_place_mm(
-                    beam, banks_mm, side, along_mm, behind, scene.weights[owner == pair]
-                )
+            place_mm = _likeliest_place_mm(
+                beam, banks_mm, side, along_mm, behind, scene.weights[owner == pair]
+            )
+            if (
+                np.ptp(banks_mm[side]) > _STUCK_TRAVEL_MM
+                or abs(place_mm - banks_mm[side, 0]) > _STUCK_AWAY_MM
+            ):
                 leaf = Cause("leaf", layer.axis, side, pair, index)
                 change = scene.primary_mu(with_deviations(beam, {}, {leaf: place_mm})) - primary_mu
                 effect = scene.weighted(scene.in_water(change))

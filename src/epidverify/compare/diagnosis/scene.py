@@ -1,5 +1,8 @@
 """A measured dose on the coarse grid where it is compared with many trial deliveries."""
 
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,6 +24,8 @@ SPACING_MM = 1.25
 # Enough to keep the coarse grid from aliasing, and far less than the narrowest leaf.
 _BLUR_MM = 0.8
 _BORDER_MM = 14.0
+# Keeps the fit about 10 mm from the panel's edge, where a field that runs over it is converted poorly.
+_EDGE_BLUR_MM = 4.5
 _LIT_SHARE = 0.04
 _MOST_POINTS = 14_000
 
@@ -41,7 +46,7 @@ class Scene:
     def of(cls, beam: Beam, model: BeamModel, predicted: Dose, measured: Dose) -> "Scene":
         grid = Grid.covering(_lit_box(predicted, field_box(beam)).grown(_BORDER_MM), SPACING_MM)
         seen = np.ones_like(measured.gy) if measured.masked is None else (~measured.masked).astype(np.float32)
-        known = area_average(seen, measured.grid, grid, 2.0) > 0.99
+        known = area_average(seen, measured.grid, grid, _EDGE_BLUR_MM) > 0.99
         known &= ndimage.binary_erosion(np.ones(grid.shape, bool), iterations=2)
         gy = area_average(measured.gy, measured.grid, grid, _BLUR_MM)
         planned = area_average(predicted.gy, predicted.grid, grid, _BLUR_MM)
@@ -76,6 +81,17 @@ class Scene:
 
     def in_water(self, mu: Floats) -> Floats:
         return convolve(mu, self.grid, self.model.water.kernel(DEPTH_MM)) * self.model.gy_per_fluence_mu
+
+    def primary_changes(
+        self, trials: Sequence[tuple[Beam, BeamModel]], from_mu: Floats | float
+    ) -> list[Floats]:
+        """For each trial, the weighted dose of its primary fluence less `from_mu`."""
+
+        def change(trial: tuple[Beam, BeamModel]) -> Floats:
+            return self.weighted(self.in_water(self.primary_mu(*trial) - from_mu))
+
+        with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+            return list(pool.map(change, trials))
 
     def dose(self, beam: Beam) -> Floats:
         return self.in_water(self.primary_mu(beam) + self.scatter_mu(beam))

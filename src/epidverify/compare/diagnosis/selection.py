@@ -31,6 +31,8 @@ _MOST_RELEASED = 12
 _BLOCK_MM = 30.0
 # One leaf is told from its neighbours by finer detail.
 _LEAF_BLOCK_MM = 5.0
+# Without the upper limit, many wrong leaves would hide each other.
+_SCATTER_RANGE = (0.3, 1.5)
 # However well it seems to fit, no model is trusted to finer detail than this.
 _LEAST_NOISE = 0.004
 _MOST_LEAF_SIGMA_MM, _FEWEST_LEAVES = 1.0, 12
@@ -90,8 +92,9 @@ def _scatter(readings: list[Reading]) -> float:
     """Most leaves are right, so the scatter of the others shows how far the fit of one can be trusted."""
     seen = [reading.sigmas_from_zero for reading in readings if reading.sigma < _MOST_LEAF_SIGMA_MM]
     if len(seen) < _FEWEST_LEAVES:
-        return 1.5
-    return max(float(np.quantile(seen, 0.8) / special.ndtri(0.9)) * (1 + 1 / math.sqrt(len(seen))), 0.3)
+        return _SCATTER_RANGE[1]
+    scatter = float(np.quantile(seen, 0.8) / special.ndtri(0.9)) * (1 + 1 / math.sqrt(len(seen)))
+    return min(max(scatter, _SCATTER_RANGE[0]), _SCATTER_RANGE[1])
 
 
 def selected(evidence: Evidence, found: Explanation) -> Explanation:
@@ -108,7 +111,7 @@ def selected(evidence: Evidence, found: Explanation) -> Explanation:
             break
         strengths = evidence.strengths(found.released)
         if OFFSET in past:
-            # Of equal accounts, one bank at fault is simpler than a gap and a shift, and a shift than two banks.
+            # Of equal accounts, one bank is simpler than a gap and a shift, and a shift than two banks.
             offset, gap = readings[OFFSET], readings[GAP]
             one_bank = (
                 GAP in found.released and abs(abs(offset.value) - abs(gap.value) / 2) < 2 * offset.sigma

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from epidverify.core.arrays import Floats
-from epidverify.core.criteria import Tolerances, Verdict
+from epidverify.core.criteria import Objection, Tolerances, Verdict
 from epidverify.core.image import Acquisition
 from epidverify.core.plan import Beam
-from epidverify.verify.rules import Objection
 
 MU_TOLERANCE_PERCENT = 1.0
 MU_TOLERANCE = 1.0
