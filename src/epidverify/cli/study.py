@@ -48,5 +48,6 @@ def _publish(out: Path, name: str, tables: str, figure: bytes | None = None) -> 
         (stage / f"{name}.md").write_text(text, encoding="utf-8")
         if figure:
             (stage / f"{name}.png").write_bytes(figure)
-    say(text)
+    for line in text.splitlines():
+        say(line)
     say(f"Wrote {out / name}.md")
