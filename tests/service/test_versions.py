@@ -267,3 +267,21 @@ def test_results_decisions_and_the_log_cannot_be_changed(desk, approved):
             for statement in (f"UPDATE {table} SET at = 0", f"DELETE FROM {table}"):
                 with pytest.raises(sqlite3.IntegrityError, match="append-only"):
                     database.execute(statement)
+
+
+def test_a_repeat_of_a_hand_matched_delivery_takes_the_approval_away(desk, linac, tmp_path):
+    plan = linac.plan(tmp_path / "in", [SQUARE])
+    first = linac.deliver(tmp_path / "in/1.dcm", plan, SQUARE, plan_uid="1.2.3")
+    image, _ = desk.upload(tmp_path / "in")
+    desk.do(f"files/{image}/pairing", plan=1, beam=1)
+    desk.decide().raise_for_status()
+    edit_dicom(first, lambda dataset: setattr(dataset, "InstanceCreationDate", "20300101"))
+    desk.upload(first)
+    desk.work()
+    assert desk.state() == ("pass", "approved", 1)
+    (again,) = desk.upload(linac.deliver(tmp_path / "again.dcm", plan, SQUARE, overdose, plan_uid="1.2.3"))
+    assert desk.state() == ("queued", None, 1)
+    desk.work()
+    assert desk.state() == ("waiting", None, 1)
+    desk.do(f"files/{again}/pairing", plan=1, beam=1)
+    assert desk.state() == ("fail", None, 2)

@@ -23,6 +23,7 @@ def files_of(session: Session, case: Case) -> list[File]:
             or_(
                 File.paired_case_id == case.id,
                 File.plan_uid == case.plan_uid,
+                and_(File.plan_uid.in_(_borrowed_uids(session, case)), File.kind == "image"),
                 and_(File.patient_key.in_({case.patient_key, ""}), File.plan_uid == ""),
             ),
         )
@@ -37,6 +38,13 @@ def files_of(session: Session, case: Case) -> list[File]:
         return file.paired_case_id == case.id or (file.is_nameless and not file.aside)
 
     return list(filter(belongs, files))
+
+
+def _borrowed_uids(session: Session, case: Case) -> set[str]:
+    """The absent plans that its hand-matched images reference, as a repeat of those images would too."""
+    uids = set(session.scalars(select(File.plan_uid).filter_by(paired_case_id=case.id, aside=""))) - {""}
+    plans = select(File).where(File.plan_uid.in_(uids))
+    return uids - {file.plan_uid for file in session.scalars(plans) if file.is_plan and not file.aside}
 
 
 def other_plans(session: Session, case: Case) -> list[File]:
@@ -54,8 +62,10 @@ def cases_of(file: File) -> ColumnElement[bool]:
         )
     # Any of a patient's plans may have a claim on an image that references none.
     whole_patient = bool(file.patient_key) and (file.is_plan or not file.plan_uid)
+    borrowers = select(File.paired_case_id).filter_by(plan_uid=file.plan_uid)
     return or_(
         Case.id == (file.paired_case_id or 0),
+        Case.id.in_(borrowers) if file.plan_uid else false(),
         Case.plan_uid == file.plan_uid,
         Case.patient_key == file.patient_key if whole_patient else false(),
     )

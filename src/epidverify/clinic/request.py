@@ -79,6 +79,14 @@ def request_for(session: Session, case: Case, machines: Sequence[Installed]) -> 
             return Hold(f"{file.title} names no patient, and may be a delivery of this plan: see Files")
         if file.kind == "plan" and file.problem:
             return Hold(f"{file.title} may be a change to this plan, and cannot be read: {file.problem}")
+    paired = {(image.uid, image.taken_at) for image in images if image.uid and image.paired_case_id}
+    for image in images:
+        is_settled = image.paired_case_id or (image.uid, image.taken_at) in paired
+        if image.plan_uid not in ("", case.plan_uid) and not is_settled:
+            return Hold(
+                f"{image.title} references the same plan as an image that was matched by hand: "
+                "match it too, or set it aside"
+            )
     machine = _machine_for(plans, statements, machines)
     if isinstance(machine, Hold):
         return machine
