@@ -103,3 +103,15 @@ def test_commissioning_from_uploaded_files(desk, linac, tmp_path):
     report = desk.client.get("/api/machines/new/reports/commissioning-6x.html").raise_for_status()
     assert "sandbox" in report.headers["content-security-policy"]
     assert "commissioning-6x.html" in desk.client.get("/machines/new").text
+
+
+def test_criteria_cannot_be_set_so_that_they_are_lost(desk):
+    boss = desk.account("boss", "administrator")
+    fractions = {"pass_percent": 0.95, "fail_below_percent": 0.9}
+    assert "as in 95" in boss.post("/api/machines/one/criteria", json=fractions).json()["error"]
+    assert not desk.get("machines")[0]["problem"]
+    # A commissioning ends by saving the criteria that it read at its start.
+    desk.client.post("/api/commissionings", data={"machine": "one"}, files={"files": b"x"}).raise_for_status()
+    assert boss.post("/api/machines/one/criteria", json={"pass_percent": 97}).status_code == 409
+    desk.work()
+    assert boss.post("/api/machines/one/criteria", json={"pass_percent": 97}).status_code == 204

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from epidverify.clinic.concerns import requeue
 from epidverify.clinic.errors import Conflict, NotFound
 from epidverify.clinic.store import Store
-from epidverify.clinic.tables import WAITING, Alias, Case, LogEntry
+from epidverify.clinic.tables import QUEUED, WAITING, Alias, Case, Job, LogEntry
 from epidverify.core.criteria import Criteria, Record
 from epidverify.core.errors import InputError, MachineError
 from epidverify.machine.folder import MACHINE_FILE, load_machine, save_machine
@@ -75,17 +75,25 @@ def key_for(machines: list[Installed], typed: str) -> str:
     return key
 
 
-def import_machine(store: Store, typed_key: str, settings: bytes, by: str) -> str:
-    """Add a machine from the `machine.toml` that `commission` wrote."""
+def _read_back(store: Store, settings: bytes | Machine) -> Machine:
+    """A machine that cannot be loaded could not be mended from the pages, so none is ever installed."""
     scratch = store.folder.scratch()
     try:
         scratch.mkdir()
-        (scratch / MACHINE_FILE).write_bytes(settings)
-        machine = load_machine(scratch).machine
+        if isinstance(settings, Machine):
+            save_machine(settings, scratch)
+        else:
+            (scratch / MACHINE_FILE).write_bytes(settings)
+        return load_machine(scratch).machine
     except MachineError as error:
         raise InputError(str(error).replace(str(scratch / MACHINE_FILE), MACHINE_FILE)) from error
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def import_machine(store: Store, typed_key: str, settings: bytes, by: str) -> str:
+    """Add a machine from the `machine.toml` that `commission` wrote."""
+    machine = _read_back(store, settings)
     with store.writing() as session:
         machines = installed(store, session)
         key = key_for(machines, typed_key)
@@ -125,7 +133,11 @@ def set_criteria(store: Store, key: str, criteria: Criteria, by: str) -> None:
     """Stored results keep the criteria that they were judged by."""
     with store.writing() as session:
         folder = store.folder.machines / one_of(installed(store, session), key).key
+        # It ends by saving the criteria that it read at its start.
+        commissionings = session.scalars(select(Job).filter_by(kind="commissioning", status=QUEUED))
+        if any(job.options["machine"] == key for job in commissionings):
+            raise Conflict(f"the machine {key} is being commissioned: set its criteria afterwards")
         machine = load_machine(folder).machine
-        save_machine(machine.model_copy(update={"criteria": criteria}), folder)
+        save_machine(_read_back(store, machine.model_copy(update={"criteria": criteria})), folder)
         detail = f"{key}: {', '.join(_changes(machine.criteria, criteria)) or 'no change'}"
         session.add(LogEntry(user=by, action="changed a machine's criteria", detail=detail))
