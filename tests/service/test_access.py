@@ -172,3 +172,11 @@ def test_every_route_of_the_api_is_documented(desk):
     for path, methods in desk.get("openapi.json")["paths"].items():
         for method in methods:
             assert f"`{method.upper()} {path.removeprefix('/api')}`" in manual
+
+
+def test_a_physicist_cannot_bring_criteria_in_with_a_machine(desk, linac):
+    settings = (linac.folder / "machine.toml").read_text(encoding="utf-8").replace('"Linac"', '"Other"')
+    loose = settings.replace("dose_percent = 3.0", "dose_percent = 30.0").encode()
+    form = {"data": {"machine": "two"}, "files": {"file": loose}}
+    assert desk.client.post("/api/machines", **form).status_code == 403
+    assert desk.account("boss", "administrator").post("/api/machines", **form).status_code == 200

@@ -9,7 +9,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from epidverify.clinic.concerns import requeue
-from epidverify.clinic.errors import Conflict, NotFound
+from epidverify.clinic.errors import Conflict, NotAllowed, NotFound
 from epidverify.clinic.store import Store
 from epidverify.clinic.tables import QUEUED, WAITING, Alias, Case, Job, LogEntry
 from epidverify.core.criteria import Criteria, Record
@@ -91,9 +91,11 @@ def _read_back(store: Store, settings: bytes | Machine) -> Machine:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def import_machine(store: Store, typed_key: str, settings: bytes, by: str) -> str:
+def import_machine(store: Store, typed_key: str, settings: bytes, by: str, may_set_criteria: bool) -> str:
     """Add a machine from the `machine.toml` that `commission` wrote."""
     machine = _read_back(store, settings)
+    if machine.criteria != Criteria() and not may_set_criteria:
+        raise NotAllowed(f"this {MACHINE_FILE} has criteria of its own: ask an administrator to add it")
     with store.writing() as session:
         machines = installed(store, session)
         key = key_for(machines, typed_key)

@@ -39,9 +39,8 @@ def list_machines(session: View, store: TheStore) -> list[machines.Installed]:
 def import_machine(
     machine: Annotated[str, Form()], file: UploadFile, store: TheStore, user: Who
 ) -> dict[str, str]:
-    return {
-        "machine": machines.import_machine(store, machine, file.file.read(_MOST_SETTINGS_BYTES), user.name)
-    }
+    settings, may_set_criteria = file.file.read(_MOST_SETTINGS_BYTES), user.may_act_as("administrator")
+    return {"machine": machines.import_machine(store, machine, settings, user.name, may_set_criteria)}
 
 
 @router.post("/machines/{machine}/names", status_code=204)
