@@ -9,9 +9,12 @@ import subprocess
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
+from unittest.mock import Mock
 
 import httpx2
 import pytest
+from pypdf import PdfReader
 from service.harness import SQUARE, STRIP, association, send
 from sqlalchemy import event
 
@@ -183,3 +186,17 @@ def test_pages_and_dicom_over_tls(tmp_path, files):
             silent = socket.create_connection(("127.0.0.1", port))
             with silent:
                 assert send(port, files[:1], tls_args=(trust, "127.0.0.1")) == [0]
+
+
+@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left on device"), ZeroDivisionError()])
+def test_the_api_and_the_pdf_warn_of_a_refused_file(desk, approved, port, tmp_path, monkeypatch, error):
+    def warned():
+        pdf = PdfReader(BytesIO(desk.client.get("/api/plans/1/versions/1/report.pdf").content))
+        lists = desk.get("plans")["warnings"], desk.get("plans/1")["warnings"]
+        return {*map(bool, lists), "latest delivery" in pdf.pages[0].extract_text()}
+
+    with monkeypatch.context() as patch:
+        patch.setattr("epidverify.clinic.receiver.take", Mock(side_effect=error))
+        assert send(port, [tmp_path / "in/1.dcm"]) != [0]
+    assert warned() == {True}
+    assert send(port, [tmp_path / "in/1.dcm"]) == [0] and warned() == {False}

@@ -12,8 +12,8 @@ from sqlalchemy.orm import Session
 from epidverify.clinic import queries
 from epidverify.clinic.actions import stands
 from epidverify.clinic.errors import NotFound
-from epidverify.clinic.folder import DataFolder
 from epidverify.clinic.request import Request
+from epidverify.clinic.store import Store
 from epidverify.clinic.tables import Case, Result
 from epidverify.report.content import Fact
 from epidverify.verify.result import PlanResult
@@ -26,7 +26,7 @@ def local_time(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}"
 
 
-def pdf_report(session: Session, folder: DataFolder, case: Case, version: Result) -> bytes:
+def pdf_report(session: Session, store: Store, case: Case, version: Result) -> bytes:
     """Made afresh each time, as it says how the version stands now."""
     from epidverify.report.pdf import pdf_of
 
@@ -42,9 +42,14 @@ def pdf_report(session: Session, folder: DataFolder, case: Case, version: Result
     if not stands(case, version):
         standing = "OUT OF DATE"
         facts.insert(0, Fact("Do not rely on it", "The plan has had other files or a new analysis since."))
+    elif queries.warnings(session, store):
+        # A warning's own words may name another patient's file.
+        doubt = "The plan may lack its latest delivery: see the warning on the service's pages."
+        facts.insert(0, Fact("Warning", doubt))
     facts += [Fact("By hand", remark) for remark in Request.model_validate_json(version.request).remarks]
     facts.append(Fact("Printed", local_time(datetime.now().timestamp())))
-    figures = {int(file.stem): file.read_bytes() for file in folder.pictures(version.pictures).glob("*.png")}
+    pictures = store.folder.pictures(version.pictures)
+    figures = {int(file.stem): file.read_bytes() for file in pictures.glob("*.png")}
     result = PlanResult.model_validate_json(version.document)
     with _one_pdf_at_a_time:
         return pdf_of(result, figures, f"Version {version.version}: {standing}", facts)

@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, and_, func, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from epidverify.clinic.concerns import UNPLACED
+from epidverify.clinic.concerns import NAMELESS, UNPLACED
+from epidverify.clinic.store import Store
 from epidverify.clinic.tables import WITHDRAWN, Account, Case, Decision, File, LogEntry, Result, Table
 
 PAGE_SIZE = 50
@@ -43,6 +44,14 @@ class Page(Generic[Row]):
 
 def count(session: Session, table: type[Table], *conditions: ColumnElement[bool]) -> int:
     return session.scalars(select(func.count()).select_from(table).where(*conditions)).one()
+
+
+def warnings(session: Session, store: Store) -> list[str]:
+    """Why any plan may lack its latest delivery."""
+    troubles = list(store.troubles.values())
+    if count(session, File, UNPLACED, NAMELESS):
+        troubles.append("A file that names no patient holds up the plans. See Files.")
+    return troubles
 
 
 def _page(

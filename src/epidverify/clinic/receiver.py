@@ -30,7 +30,7 @@ _SYNTAXES: list[str] = [
     uid.JPEGLosslessSV1,
     uid.JPEGLossless,
 ]
-SUCCESS, OUT_OF_RESOURCES = 0x0000, 0xA700
+SUCCESS, OUT_OF_RESOURCES, FAULT = 0x0000, 0xA700, 0xC211
 
 
 @dataclass(frozen=True)
@@ -112,12 +112,15 @@ def _store(event: evt.Event, store: Store, owed: set[str]) -> int:
     """`owed` holds the UIDs of refused files. The pages warn until all of them have come again."""
     requestor, content = event.assoc.requestor, event.encoded_dataset()
     instance = str(event.file_meta.MediaStorageSOPInstanceUID)
-    cause = f"it is past the limit of {LARGEST_BYTES // 2**20} MiB"
+    status, cause = OUT_OF_RESOURCES, f"it is past the limit of {LARGEST_BYTES // 2**20} MiB"
     if len(content) <= LARGEST_BYTES:
         try:
             take(store, content, "", f"{requestor.ae_title} at {requestor.address}", keep_any=True)
         except DISK_ERRORS as error:
             cause = cause_of(error)
+        except Exception:
+            log.exception("a file could not be taken in")
+            status, cause = FAULT, "epidverify itself failed"
         else:
             owed.discard(instance)
             if not owed:
@@ -129,4 +132,4 @@ def _store(event: evt.Event, store: Store, owed: set[str]) -> int:
         f"On {time.strftime('%Y-%m-%d at %H:%M')}, a file from {requestor.ae_title} could not be stored: "
         f"{cause}. Send again all that failed; until then a plan may lack its latest delivery."
     )
-    return OUT_OF_RESOURCES
+    return status

@@ -15,8 +15,8 @@ from epidverify.clinic.web.schemas import (
     DecisionRow,
     FileRow,
     JobRow,
-    Listed,
     PlanDetail,
+    PlanList,
     PlanRow,
     VersionRow,
 )
@@ -37,12 +37,14 @@ class MachineChoice(Record):
 
 
 @router.get("/plans")
-def list_plans(wanted: Annotated[queries.PlanFilter, Query()], session: View) -> Listed[PlanRow]:
-    return Listed[PlanRow].model_validate(queries.plans(session, wanted))
+def list_plans(wanted: Annotated[queries.PlanFilter, Query()], session: View, store: TheStore) -> PlanList:
+    page = queries.plans(session, wanted)
+    rows = [PlanRow.model_validate(case) for case in page.rows]
+    return PlanList(rows=rows, total=page.total, warnings=queries.warnings(session, store))
 
 
 @router.get("/plans/{plan}")
-def read_plan(plan: int, session: View) -> PlanDetail:
+def read_plan(plan: int, session: View, store: TheStore) -> PlanDetail:
     case = found(session, Case, plan)
     versions = [
         VersionRow(
@@ -55,7 +57,8 @@ def read_plan(plan: int, session: View) -> PlanDetail:
         for result in queries.versions(session, case)
     ]
     files = [FileRow.model_validate(file) for file in files_of(session, case)]
-    return PlanDetail(**dict(PlanRow.model_validate(case)), versions=versions, files=files)
+    row, warnings = PlanRow.model_validate(case), queries.warnings(session, store)
+    return PlanDetail(**dict(row), versions=versions, files=files, warnings=warnings)
 
 
 @router.post("/plans/{plan}/analysis", status_code=204)
@@ -82,7 +85,7 @@ def read_result(plan: int, version: int, session: View) -> Response:
 @router.get("/plans/{plan}/versions/{version}/report.pdf")
 def download_pdf(plan: int, version: int, session: View, store: TheStore) -> Response:
     case = found(session, Case, plan)
-    pdf = documents.pdf_report(session, store.folder, case, actions.version_of(session, case, version))
+    pdf = documents.pdf_report(session, store, case, actions.version_of(session, case, version))
     disposition = f'attachment; filename="plan-{plan}-version-{version}.pdf"'
     return Response(pdf, media_type="application/pdf", headers={"Content-Disposition": disposition})
 

@@ -7,7 +7,7 @@ from starlette.responses import HTMLResponse
 
 from epidverify import __version__
 from epidverify.clinic import queries
-from epidverify.clinic.concerns import NAMELESS, UNPLACED
+from epidverify.clinic.concerns import UNPLACED
 from epidverify.clinic.documents import local_time
 from epidverify.clinic.tables import Case, File
 from epidverify.report import content, fit_facts, provenance
@@ -51,9 +51,7 @@ def render(
             "/": queries.count(session, Case, queries.OPEN),
             "/files": queries.count(session, File, UNPLACED),
         }
-        troubles = list(request.app.state.store.troubles.values())
-        if queries.count(session, File, UNPLACED, NAMELESS):
-            troubles.append("A file that names no patient holds up the plans. See Files.")
+        troubles = queries.warnings(session, request.app.state.store)
     page = _environment.get_template(template).render(
         url=request.url,
         user=user,

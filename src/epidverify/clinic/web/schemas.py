@@ -32,6 +32,10 @@ class PlanRow(FromRow):
     simulated: bool
 
 
+class PlanList(Listed[PlanRow]):
+    warnings: list[str]
+
+
 class FileRow(FromRow):
     id: int
     name: str
@@ -67,6 +71,7 @@ class VersionRow(FromRow):
 class PlanDetail(PlanRow):
     versions: list[VersionRow]
     files: list[FileRow]
+    warnings: list[str]
 
 
 class JobRow(FromRow):
