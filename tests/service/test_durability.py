@@ -184,3 +184,14 @@ def test_no_log_or_file_name_names_a_patient(desk, linac, tmp_path):
     assert "pydicom at" in written and (os.name != "posix" or server.process.returncode == 0)
     assert "zebulon" not in "".join([*server.lines, written, *map(str, root.rglob("*"))]).lower()
     assert os.name != "posix" or root.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.skipif(os.name != "posix", reason="a link needs a privilege on Windows")
+def test_a_backup_holds_a_linked_machine_and_a_restore_is_flushed(desk, tmp_path, monkeypatch):
+    link, flushed = desk.store.folder.machines / "one", set()
+    link.symlink_to(shutil.move(link, tmp_path / "elsewhere"))
+    assert run("backup", tmp_path / "backup.zip", "--data", desk.store.folder.root).exit_code == 0
+    monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.add(os.fstat(descriptor).st_ino))
+    assert run("restore", tmp_path / "backup.zip", "--data", tmp_path / "again").exit_code == 0
+    assert (tmp_path / "again/machines/one/machine.toml").is_file()
+    assert {path.stat().st_ino for path in (tmp_path / "again").rglob("*")} <= flushed

@@ -6,12 +6,13 @@ import sqlite3
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from epidverify import __version__
-from epidverify.clinic.folder import DATABASE, DataFolder, move_flushed
+from epidverify.clinic.folder import DATABASE, DataFolder, flush_all, move_flushed
 from epidverify.clinic.store import Store, disk_errors_as
 from epidverify.core.errors import InputError
 
@@ -51,12 +52,18 @@ def back_up(data: Path, archive: Path) -> Contents:
                 manifest = {"format_version": _FORMAT_VERSION, "software_version": __version__}
                 packed.writestr(_MANIFEST, json.dumps(manifest))
                 packed.write(database, DATABASE)
-                for file in (file for name in _FOLDERS for file in sorted((root / name).rglob("*"))):
+                for file in (file for name in _FOLDERS for file in _files_under(root / name)):
                     packed.write(file, file.relative_to(root))
             stream.flush()
             os.fsync(stream.fileno())
         move_flushed(staged, archive.resolve())
     return contents
+
+
+def _files_under(folder: Path) -> Iterator[Path]:
+    """rglob would pass over a linked folder, and one that it may not read, without a word."""
+    for path in sorted(folder.iterdir()) if folder.exists() else ():
+        yield from _files_under(path) if path.is_dir() else [path]
 
 
 def restore(archive: Path, data: Path) -> Contents:
@@ -75,6 +82,7 @@ def restore(archive: Path, data: Path) -> Contents:
                     database.execute("DELETE FROM logins")
             except (zipfile.BadZipFile, zlib.error, sqlite3.Error, EOFError, KeyError, ValueError) as error:
                 raise InputError(f"{archive}: it is damaged, or is not a backup by epidverify") from error
+            flush_all(staged.root)
             if data.exists():
                 data.resolve().rmdir()
             move_flushed(staged.root, data.resolve())

@@ -79,6 +79,15 @@ def move_flushed(source: Path, target: Path) -> None:
         _flush_folder(target)
 
 
+def flush_all(folder: Path) -> None:
+    for path in folder.rglob("*"):
+        if path.is_dir():
+            _flush_folder(path)
+        else:
+            with path.open("r+b") as stream:
+                os.fsync(stream.fileno())
+
+
 def _flush_folder(folder: Path) -> None:
     # Windows cannot open a folder, and NTFS journals its names.
     if os.name == "posix":
