@@ -115,3 +115,11 @@ def test_criteria_cannot_be_set_so_that_they_are_lost(desk):
     assert boss.post("/api/machines/one/criteria", json={"pass_percent": 97}).status_code == 409
     desk.work()
     assert boss.post("/api/machines/one/criteria", json={"pass_percent": 97}).status_code == 204
+
+
+def test_a_delivery_leaves_the_trend_only_while_its_image_does_not_count(desk, approved):
+    (file,) = [file["id"] for file in desk.get("plans/1")["files"] if file["kind"] == "image"]
+    desk.do(f"files/{file}/aside", reason="not meant")
+    assert desk.get("trends/1")["plans"] == []
+    desk.do(f"files/{file}/reset")
+    assert desk.get("trends/1")["plans"] == [1]

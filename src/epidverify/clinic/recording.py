@@ -41,7 +41,7 @@ def record_result(
         )
         session.add(latest)
         session.flush()
-        record_points(session, case.id, request.machine, result)
+        record_points(session, case.id, request, result)
         detail = f"version {latest.version}: {latest.verdict}"
         session.add(LogEntry(action="verified", case_id=case.id, detail=detail))
     case.result_id, case.result_request = latest.id, request.model_dump_json()

@@ -5,6 +5,7 @@ from datetime import datetime
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from epidverify.clinic.request import Request
 from epidverify.clinic.tables import Series, TrendPoint
 from epidverify.core.criteria import Tolerances
 from epidverify.verify.result import BeamResult, PlanResult
@@ -16,12 +17,13 @@ def _fitted(beam: BeamResult, tolerances: Tolerances) -> dict[str, float]:
     return {key: fit.value for key, fit in beam.fit.items() if key in widest and fit.sigma <= widest[key]}
 
 
-def record_points(session: Session, case_id: int, machine: str, result: PlanResult) -> None:
+def record_points(session: Session, case_id: int, request: Request, result: PlanResult) -> None:
     """A new analysis of an image replaces its point. A repeat does not, or failures would vanish."""
     earlier = {image.sha256 for beam in result.beams for image in beam.earlier_images}
     unjudged = {beam.number for beam in result.beams if not beam.images}
     judged = {image.sha256 for beam in result.beams for image in beam.images}
-    kept = TrendPoint.image_sha256.in_(earlier) | TrendPoint.beam.in_(unjudged)
+    counts = TrendPoint.image_sha256.in_({given.sha256 for given in request.inputs})
+    kept = TrendPoint.image_sha256.in_(earlier) | (TrendPoint.beam.in_(unjudged) & counts)
     session.execute(
         delete(TrendPoint).where(TrendPoint.case_id == case_id, ~kept | TrendPoint.image_sha256.in_(judged))
     )
@@ -34,7 +36,7 @@ def record_points(session: Session, case_id: int, machine: str, result: PlanResu
         if not (beam.images and beam.model and result.criteria):
             continue
         identity = {
-            "machine": machine,
+            "machine": request.machine,
             "quality": beam.model.quality,
             "criteria": str(result.criteria.gamma),
             "simulated": result.simulated,
