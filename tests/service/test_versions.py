@@ -249,12 +249,15 @@ def test_an_image_without_its_scale_factor_waits_for_it(elekta, tmp_path):
     assert desk.state()[0] == "pass" and desk.get("files")["total"] == 0
 
 
-def test_a_file_changed_on_disk_gives_no_verdict(desk, approved):
+def test_a_file_changed_on_disk_gives_no_verdict_until_it_comes_again(desk, approved, tmp_path):
     (image,) = [file for file in desk.get("plans/1")["files"] if file["kind"] == "image"]
     stored = desk.store.folder.file(image["sha256"])
     stored.write_bytes(stored.read_bytes()[:-1] + b"\x01")
     desk.do("plans/1/analysis")
     assert desk.state() == ("waiting", None, 1) and "changed on disk" in desk.get("plans/1")["summary"]
+    desk.upload(tmp_path / "in")
+    desk.work()
+    assert desk.state() == ("pass", "approved", 1)
 
 
 def test_results_decisions_and_the_log_cannot_be_changed(desk, approved):

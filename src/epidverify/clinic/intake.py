@@ -15,7 +15,7 @@ from epidverify.clinic.concerns import cases_of, describe, requeue
 from epidverify.clinic.folder import move_flushed, write_flushed
 from epidverify.clinic.logs import log
 from epidverify.clinic.store import Store
-from epidverify.clinic.tables import Case, File, LogEntry
+from epidverify.clinic.tables import WAITING, Case, File, LogEntry
 from epidverify.core.errors import InputError
 from epidverify.core.plan import Patient
 from epidverify.formats import limits
@@ -131,10 +131,12 @@ def _keep(store: Store, scratch: Path, content: bytes, file: File, name: str, so
     file.sha256, file.source = hashlib.sha256(content).hexdigest(), source
     file.name = name[-200:] or file.label or file.kind
     with store.writing() as session:
+        earlier = session.scalar(select(File).filter_by(sha256=file.sha256))
         # Even for a second copy, which then mends a first that the disk has lost.
         if not store.folder.is_intact(file.sha256):
             move_flushed(scratch, store.folder.file(file.sha256))
-        earlier = session.scalar(select(File).filter_by(sha256=file.sha256))
+            if earlier:
+                requeue(session, Case.status == WAITING)
         if earlier and not (earlier.is_nameless and earlier.aside):
             return Receipt(file.name, "duplicate", earlier.id, earlier.problem)
         if earlier:
