@@ -112,3 +112,13 @@ def test_head_scatter_passes_beside_a_short_mlc():
     )
     mu = predict_fluence(closed, generic_model(SIX_MV, closed.layers), Grid(20, 115, 1, 45, 1, 2)).mu[:, 0]
     assert mu[1] > 2 * mu[0]
+
+
+def test_nearly_level_leaves_lose_little_to_tongue_and_groove():
+    def lost_mu(lead_mm):
+        beam = make_beam((-40.0, np.resize([0.0, lead_mm], 60)))
+        plain, tongued = (predict_fluence(beam, ideal_model(tongue_groove_mm=mm), GRID).mu for mm in (0, 0.4))
+        return (plain - tongued).mean(axis=0).sum()
+
+    assert lost_mu(0.4) == pytest.approx(0, abs=0.2)
+    assert lost_mu(24) == pytest.approx(100 * 0.8 / 5 * (24 / 2 - 2), rel=0.02)

@@ -19,7 +19,7 @@ Seed = Annotated[int, typer.Option(min=0, help="Chooses the sister machines and 
 
 
 @study.command()
-def accuracy(out: Out, beams: Beams = 18, seed: Seed = 1) -> None:
+def accuracy(out: Out, beams: Beams = 18, seed: Seed = 2) -> None:
     """Score faultless deliveries: measured against predicted dose, and both against the true dose."""
     from epidverify.studies.accuracy import Agreement, accuracy_table, agreement_of
     from epidverify.studies.running import run_on_beams
@@ -30,7 +30,7 @@ def accuracy(out: Out, beams: Beams = 18, seed: Seed = 1) -> None:
 
 
 @study.command()
-def sensitivity(out: Out, beams: Beams = 34, seed: Seed = 1) -> None:
+def sensitivity(out: Out, beams: Beams = 34, seed: Seed = 2) -> None:
     """Make each kind and size of error, and count how often gamma and the fit catch it."""
     from epidverify.report.page import png_of
     from epidverify.studies.running import run_on_beams

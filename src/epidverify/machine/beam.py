@@ -34,6 +34,7 @@ class LeafModel(Record):
     tip_fraction: float = Field(ge=0, le=1)
     tip_length_mm: float = Field(gt=0)
     tongue_groove_mm: float = Field(ge=0, lt=1.2)
+    tongue_relief_mm: float = Field(default=2.0, gt=0)
     # What passes through the leaves, between them and beside them.
     transmission: float = Field(ge=0, lt=0.2)
     bank_difference: float = Field(default=0.0, gt=-0.5, lt=0.5)

@@ -118,7 +118,10 @@ def transmitted(aperture: Aperture, box: Box, pixel_mm: float, shared_zones: boo
         banks = np.stack([middle_mm - half_open_mm, middle_mm + half_open_mm], axis=-1)
         below, above = (np.searchsorted(layer.boundaries_mm, y_mm + side) - 1 for side in (-zone_mm, zone_mm))
         shared = below != above
-        for pair, acts in ((below, True), (above, shared)):
+        banks = banks.transpose(1, 0, 2) + (leaves.offset_mm + offsets_mm)[:, None, None]
+        # Each pair acts as three devices: alone, beside the pair above it, and beside the pair below.
+        beside = [_beside_neighbour(banks, step, leaves.tongue_relief_mm) for step in (1, -1)]
+        for pair, acts, role in ((below, True, shared), (above, shared, 2)):
             acts = acts & (pair >= 0) & (pair < layer.pairs)
             pair = np.clip(pair, 0, layer.pairs - 1)
             through = leaves.transmission * factors[pair]
@@ -130,10 +133,10 @@ def transmitted(aperture: Aperture, box: Box, pixel_mm: float, shared_zones: boo
             by_bank = np.clip(
                 np.outer(through, [1 - leaves.bank_difference, 1 + leaves.bank_difference]), 0, 1
             )
-            devices.append(np.where(acts, pair + sum(map(len, openings)), -1))
+            devices.append(np.where(acts, pair + role * layer.pairs + sum(map(len, openings)), -1))
             # Where two neighbours share a zone, each gives half of the thickness.
             transmissions.append(np.where(shared[:, None], np.sqrt(by_bank), by_bank))
-        openings.append(banks.transpose(1, 0, 2) + (leaves.offset_mm + offsets_mm)[:, None, None])
+        openings += [banks, *beside]
     acting_first = np.argsort(np.column_stack(devices) < 0, axis=1, kind="stable")
     first, stop = math.floor(box.x_min_mm / pixel_mm), math.ceil(box.x_max_mm / pixel_mm)
     x_edges_mm, jaw = pixel_mm * np.arange(first, stop + 1.0), aperture.along_jaw
@@ -159,6 +162,18 @@ def transmitted(aperture: Aperture, box: Box, pixel_mm: float, shared_zones: boo
         )
         mu *= between + (1 - between) * jaw.transmission
     return Strips(x_edges_mm, y_edges_mm, mu)
+
+
+def _beside_neighbour(banks_mm: Floats, step: int, relief_mm: float) -> Floats:
+    """Where each pair's tips act in the zone that it shares with the pair `step` further on.
+
+    A tip is rounded and its tongue is half as thick, so the beam passes well behind the leading leaf's tip.
+    While the two are nearly level, they act as one leaf halfway between them.
+    """
+    outward = np.array([-1.0, 1.0])
+    neighbour_mm = banks_mm[np.clip(np.arange(len(banks_mm)) + step, 0, len(banks_mm) - 1)]
+    lead_mm = np.maximum((neighbour_mm - banks_mm) * outward, 0)
+    return np.asarray(banks_mm - outward * relief_mm * np.expm1(-lead_mm / (2 * relief_mm)))
 
 
 def _shield_by_frame(mu: Floats, aperture: Aperture, x_mm: Floats, y_mm: Floats) -> None:

@@ -24,13 +24,15 @@ def run_on_beams(
 ) -> list[Row]:
     """`beams` on each virtual linac. `work` must be a module's own function, since workers import it."""
     rows, machines = TypeAdapter(list[row]), out / "machines"  # type: ignore[valid-type]
-    for name in PANELS:
-        commissioned(name, seed, machines, progress)
     folder = out / row.__name__.lower()
     files = {
         (name, index): folder / f"{name}-{seed}-{index}.json" for index in range(beams) for name in PANELS
     }
     with ProcessPoolExecutor(os.cpu_count(), multiprocessing.get_context("spawn"), _one_thread) as pool:
+        linacs = [pool.submit(_linac, name, seed, machines) for name in reversed(PANELS)]
+        for done, linac in enumerate(linacs):
+            progress("Commissioning the virtual linacs", done, len(linacs))
+            linac.result()
         jobs = {
             pool.submit(_one_beam, work, name, seed, machines, index): file
             for (name, index), file in files.items()

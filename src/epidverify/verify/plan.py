@@ -46,7 +46,7 @@ def judge_plan(
     beams.sort(key=lambda beam: beam.number)
     pooled = tuple(pooled_fits(beams, judge.bench.machine))
     of_pool = pooled_objections(pooled, beams, judge.criteria.tolerances)
-    verdict, reasons = decide([*_of_beams(beams), *of_pool, *_of_extra_images(plan, matching, beams)])
+    verdict, reasons = decide([*_of_beams(beams), *of_pool, *_of_extra_images(match, matching, beams)])
     machine_criteria = judge.bench.machine.criteria
     return PlanResult(
         verdict=verdict,
@@ -92,23 +92,27 @@ def _of_beams(beams: Sequence[BeamResult]) -> Iterator[Objection]:
         yield Objection(objection.verdict, f"{which}: {objection.reason}")
 
 
-def _of_extra_images(plan: Plan, matching: Matching, beams: Sequence[BeamResult]) -> Iterator[Objection]:
+def _of_extra_images(
+    match: PlanMatch, matching: Matching, beams: Sequence[BeamResult]
+) -> Iterator[Objection]:
     """An image that may be of this plan, yet is of none of its beams, may show a beam that nobody planned."""
     explained = " ".join(reason for beam in beams for reason in beam.reasons)
+    # An image paired by hand may reference another plan, and then so would its repeat.
+    uids = {match.plan.uid, *(image.acquisition.plan_uid for beam in match.beams for image in beam.images)}
     for unmatched in matching.unmatched:
         facts = unmatched.image.acquisition
-        if _may_be_unplanned(facts, plan) and facts.source.name not in explained:
+        if _may_be_unplanned(facts, match.plan, uids) and facts.source.name not in explained:
             yield Objection(
                 Verdict.REVIEW,
                 f"{facts.source.name} may be of this plan, but was matched to no beam: {unmatched.reason}",
             )
 
 
-def _may_be_unplanned(facts: Acquisition, plan: Plan) -> bool:
+def _may_be_unplanned(facts: Acquisition, plan: Plan, uids: set[str | None]) -> bool:
     for beam in plan.excluded:
         if beam.number == facts.beam_number and (not beam.skipped or (facts.meterset_mu or 0) <= _IMAGING_MU):
             return False
-    return facts.plan_uid == plan.uid if facts.plan_uid else same_patient(facts.patient.id, plan)
+    return facts.plan_uid in uids if facts.plan_uid else same_patient(facts.patient.id, plan)
 
 
 def _unused_files(plan: Plan, matching: Matching, problems: Sequence[Problem]) -> Iterator[UnusedFile]:

@@ -132,7 +132,8 @@ def jacobian(expected: Expected, parameters: list[Parameter]) -> Floats:
     if observation.beam.layers:
         _add_pair_rows(expected, rows, row_of, parameters)
     own_rows["output"][:] = observation.at_points(expected.response * expected.spread)
-    own_rows["leaf_offset_mm"][:] = rows[row_of[LEAF_OFFSET]]
+    if LEAF_OFFSET in row_of:
+        own_rows["leaf_offset_mm"][:] = rows[row_of[LEAF_OFFSET]]
     return rows
 
 

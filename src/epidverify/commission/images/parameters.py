@@ -16,6 +16,7 @@ from epidverify.core.plan import Beam
 from epidverify.machine.beam import BeamModel
 from epidverify.machine.offset import HARMONIC_NAMES, PanelOffset
 from epidverify.machine.panel import PanelModel
+from epidverify.predict.heads import head_of
 
 Key = tuple[str | int, ...]
 
@@ -84,10 +85,15 @@ BY_PAIR: tuple[Key, ...] = (
 
 def parameters(prior: Models, observations: Sequence[Observation], has_arm: bool) -> list[Parameter]:
     found = [*_head(prior.beam), *_leaves(prior.beam), *_panel(prior.panel, has_arm), *_offset()]
-    if any(_shows_leaf_sides(observation.beam) for observation in observations):
-        return found
-    # Otherwise only the stripes of leakage would set it, and they say nothing about it.
-    return [parameter for parameter in found if "tongue_groove_mm" not in parameter.path]
+    beams = [observation.beam for observation in observations]
+    unseen: list[Key] = []
+    if not any(map(_shows_leaf_sides, beams)):
+        # Only the stripes of leakage would set it, and they say nothing about it.
+        unseen.append(("beam", "leaves", "tongue_groove_mm"))
+    if any(head_of(beam.layers).leaves_set for beam in beams):
+        # With no jaw to compare them with, the leaves' offset is the panel's.
+        unseen.append(LEAF_OFFSET)
+    return [parameter for parameter in found if parameter.path not in unseen]
 
 
 def _shows_leaf_sides(beam: Beam) -> bool:
@@ -149,9 +155,10 @@ def _leaves(beam: BeamModel) -> list[Parameter]:
     found = [
         Parameter(label, unit, ("beam", "leaves", name), _stage((name,)), sigma, low, high)
         for label, unit, name, sigma, low, high in (
-            ("Leaf gap", "mm", "gap_mm", 0.5, -2.0, 2.0),
+            # A narrower gap with a larger tip would fit as well, and then close every small opening.
+            ("Leaf gap", "mm", "gap_mm", 0.5, -1.0, 2.0),
             ("Leaves' offset from the jaws", "mm", "offset_mm", 0.2, -1.0, 1.0),
-            ("Rounded tip, share", "", "tip_fraction", 0.1, 0.0, 0.9),
+            ("Rounded tip, share", "", "tip_fraction", 0.1, 0.0, 0.6),
             ("Rounded tip, length", "mm", "tip_length_mm", 0.5, 0.2, 8.0),
             ("Leaf transmission", "", "transmission", 0.004, 0.0, 0.06),
             ("Leaf transmission, X2 over the mean", "", "bank_difference", 0.03, -0.2, 0.2),
