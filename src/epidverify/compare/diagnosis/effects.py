@@ -26,6 +26,8 @@ from epidverify.machine.beam import BeamModel
 from epidverify.predict.leaf_map import COMB_PITCH, collimator_frame_mm, comb, exposed_share, nearest_pair
 
 _STEP_MM = 0.4
+# Small, because closed pairs stay closed over part of a larger step.
+_GAP_STEP_MM = 0.1
 _ALIKE = 0.98
 _SLOPE = np.array([1, -8, 0, 8, -1]) / (12 * SPACING_MM)
 
@@ -52,7 +54,7 @@ def effects(scene: Scene, beam: Beam, primary_mu: Floats, gy: Floats) -> Effects
         else:
             rows[first] = _offset_row(slope, rows) if first == OFFSET else slope
     if beam.layers:
-        rows[GAP] = scene.weighted(scene.dose(delivered(beam, {GAP: _STEP_MM})) - gy) / _STEP_MM
+        rows[GAP] = scene.weighted(scene.dose(delivered(beam, {GAP: _GAP_STEP_MM})) - gy) / _GAP_STEP_MM
     leaves = [cause for cause in rows if cause.kind == "leaf"]
     for leaf in leaves:
         if leaf.side == 0 and (opposite := replace(leaf, side=1)) in rows:

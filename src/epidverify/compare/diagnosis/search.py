@@ -34,7 +34,7 @@ from epidverify.machine.spread import Spread
 _EVENT_GAIN = 6.0**2
 _MOST_PASSES = 6
 # Within these changes of a value the dose is close enough to linear.
-_LINEAR = {"output": 4.0, "collimator": 0.3, "incomplete": 0.5, "dropped_segment": 3.0}
+_LINEAR = {"output": 4.0, "leaf_gap": 0.25, "collimator": 0.3, "incomplete": 0.5, "dropped_segment": 3.0}
 _LINEAR_MM = 0.7
 
 
