@@ -65,7 +65,7 @@ def test_every_proper_delivery_passes(real_data, truebeam_machine):
     assert [beam.verdict for beam in beams] == ["pass"] * 15
     assert mean(beam.pass_rate_percent for beam in beams) >= 98.5
     for beam in beams:
-        # A fence's dose moves by 1 % for each 0.015 mm of gap; docs/validation.md gives the figures.
+        # A fence's dose moves by 1 % for about 0.02 mm of gap; docs/validation.md gives the figures.
         assert beam.dose_ratio == pytest.approx(1, abs=0.035 if "PF" in beam.name else 0.02)
 
 
