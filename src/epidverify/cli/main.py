@@ -2,6 +2,7 @@
 
 import io
 import sys
+import os
 from typing import Annotated
 
 import typer
@@ -17,6 +18,9 @@ from epidverify.cli.serve import accounts, backup, restore, serve
 from epidverify.cli.simulate import simulate
 from epidverify.cli.study import study
 from epidverify.cli.verify import verify
+
+# The work is spread over threads already, and BLAS threads on top of them only spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
