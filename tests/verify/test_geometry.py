@@ -12,6 +12,8 @@ from clinic import Clinic, edit_dicom, run
 from ideal import ideal_model
 from matplotlib.path import Path as Outline
 
+from epidverify.machine.folder import save_machine
+from epidverify.machine.machine import Mlc
 from epidverify.predict.dose import with_reference_dose
 
 CORNERS = [(3.66, 13.66), (55.62, 43.66), (45.62, 60.98), (10.98, 40.98), (-19.02, 92.94), (-36.34, 82.94)]
@@ -23,7 +25,10 @@ OFFSET_MM = (3.0, -4.0)
 def clinic(tmp_path_factory):
     # Leaves that end where they are planned: a real gap widens the stem more than the foot.
     model = with_reference_dose(ideal_model(), 0.01)
-    return Clinic(tmp_path_factory.mktemp("linac"), offset_mm=OFFSET_MM, beam_model=model)
+    clinic = Clinic(tmp_path_factory.mktemp("linac"), offset_mm=OFFSET_MM, beam_model=model)
+    # A machine that knows no MLC would use typical leaves instead of these.
+    save_machine(clinic.machine.model_copy(update={"mlc": Mlc.of(l_shaped_beam())}), clinic.folder)
+    return clinic
 
 
 def assert_is_the_l(values, x_mm, y_mm):

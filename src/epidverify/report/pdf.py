@@ -35,7 +35,7 @@ _COLOURS = {
 }
 _MARGIN = 13 * mm
 _WIDTH = A4[0] - 2 * _MARGIN - 12  # the page's frame pads each side by 6 points
-_FIGURE_WIDTH = 172 * mm
+_FIGURE_WIDTH = 172 * mm * 0.85
 # A table's row cannot be taller than a page. The HTML and the JSON have the whole text.
 _MOST_CHARACTERS = 700
 
