@@ -1,8 +1,8 @@
 """The `epidverify` command. Each command imports its work only when it runs, to start quickly."""
 
 import io
-import sys
 import os
+import sys
 from typing import Annotated
 
 import typer
