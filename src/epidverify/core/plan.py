@@ -89,6 +89,10 @@ class Beam:
         """MU delivered between each control point and the next."""
         return np.diff(self.cumulative_mu)
 
+    def mean_over_mu(self, track: Floats) -> float:
+        """The mean of a value that is given at each control point, weighted by MU."""
+        return float(np.average((track[:-1] + track[1:]) / 2, weights=self.step_mu))
+
     @property
     def is_arc(self) -> bool:
         return bool(np.ptp(self.gantry_deg) > 0.5)

@@ -19,9 +19,7 @@ def comb(pairs: int, tooth: int) -> NDArray[np.intp]:
 
 
 def collimator_frame_mm(beam: Beam, x_mm: Floats, y_mm: Floats) -> tuple[Floats, Floats]:
-    angle = np.radians(
-        np.average((beam.collimator_deg[:-1] + beam.collimator_deg[1:]), weights=beam.step_mu) / 2
-    )
+    angle = np.radians(beam.mean_over_mu(beam.collimator_deg))
     return x_mm * np.cos(angle) + y_mm * np.sin(angle), y_mm * np.cos(angle) - x_mm * np.sin(angle)
 
 

@@ -48,7 +48,7 @@ def _explained_percent(scene: Scene, found: Explanation) -> float:
     """The share of the squared difference from the plan that goes when the findings are applied to it."""
     values = found.values
     moved = scene.moved(values.get(SHIFT_X, 0), values.get(SHIFT_Y, 0))
-    doses = (scene.dose(scene.beam), moved.dose(delivered(scene.beam, values, found.stuck_mm)))
+    doses = (scene.planned_gy, moved.dose(delivered(scene.beam, values, found.stuck_mm)))
     before, after = (float(np.sum((scene.measured - gy).ravel()[scene.points] ** 2)) for gy in doses)
     return max(0.0, 100 * (1 - after / before))
 

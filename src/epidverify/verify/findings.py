@@ -110,7 +110,7 @@ def _stuck_leaf(leaf: Cause, place_mm: float, correction: Reading | None, beam: 
     place_mm += correction.value if correction else 0
     return Finding(
         kind="stuck_leaf",
-        value=place_mm - _mean(_track_mm(leaf, beam), beam),
+        value=place_mm - beam.mean_over_mu(_track_mm(leaf, beam)),
         sigma=sigma,
         unit="mm",
         text=f"{side_name(leaf)} leaf {pair_name(leaf, beam)} stayed near {place_mm:.0f} mm throughout",
@@ -128,19 +128,15 @@ def _track_mm(cause: Cause, beam: Beam) -> Floats:
     return (layer.bank1_mm, layer.bank2_mm)[cause.side][:, cause.index]
 
 
-def _mean(track: Floats, beam: Beam) -> float:
-    return float(np.average((track[:-1] + track[1:]) / 2, weights=beam.step_mu))
-
-
 def _place_mm(cause: Cause, beam: Beam) -> tuple[float, float] | None:
     """Where a leaf's tip or a jaw's edge stands on average, in the gantry frame."""
     if cause.kind == "leaf":
         across_mm = float(beam.layers[cause.layer].boundaries_mm[cause.index : cause.index + 2].mean())
     elif cause.kind == "jaw":
         other_mm = beam.jaws_y_mm if cause.axis == "x" else beam.jaws_x_mm
-        across_mm = 0.0 if other_mm is None else _mean(other_mm.mean(axis=1), beam)
+        across_mm = 0.0 if other_mm is None else beam.mean_over_mu(other_mm.mean(axis=1))
     else:
         return None
-    point_mm = (_mean(_track_mm(cause, beam), beam), across_mm)[:: 1 if cause.axis == "x" else -1]
-    x_mm, y_mm = rotation_matrix(_mean(beam.collimator_deg, beam)) @ point_mm
+    point_mm = (beam.mean_over_mu(_track_mm(cause, beam)), across_mm)[:: 1 if cause.axis == "x" else -1]
+    x_mm, y_mm = rotation_matrix(beam.mean_over_mu(beam.collimator_deg)) @ point_mm
     return float(x_mm), float(y_mm)

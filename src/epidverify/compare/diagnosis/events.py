@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from epidverify.compare.diagnosis.causes import INCOMPLETE, Cause, between_mu
-from epidverify.compare.diagnosis.causes import delivered as with_deviations
+from epidverify.compare.diagnosis.causes import INCOMPLETE, Cause, between_mu, delivered
 from epidverify.compare.diagnosis.scene import Scene
 from epidverify.compare.diagnosis.selection import Evidence
 from epidverify.core.arrays import Floats
@@ -37,7 +36,7 @@ class Timeline:
     """The dose of each segment of a step-and-shoot beam, or of each part of any other."""
 
     def __init__(self, scene: Scene, beam: Beam) -> None:
-        self._beam, steps = beam, np.flatnonzero(beam.step_mu)
+        steps = np.flatnonzero(beam.step_mu)
         self._steps = steps if len(steps) <= _MOST_SEGMENTS and _is_step_and_shoot(beam) else None
         if self._steps is None:
             # Finer toward the end, where a short stop would hide in a long part.
@@ -102,7 +101,7 @@ def stuck_leaves(
                 or abs(place_mm - banks_mm[side, 0]) > _STUCK_AWAY_MM
             ):
                 leaf = Cause("leaf", layer.axis, side, pair, index)
-                change = scene.primary_mu(with_deviations(beam, {}, {leaf: place_mm})) - primary_mu
+                change = scene.primary_mu(delivered(beam, {}, {leaf: place_mm})) - primary_mu
                 effect = scene.weighted(scene.in_water(change))
                 pull, size = evidence.regression.tried(effect[None], evidence.noise)
                 yield Event(leaf, place_mm, float(2 * pull[0] - size[0, 0]), effect)

@@ -66,6 +66,10 @@ class Scene:
         row, column = np.divmod(self.points, self.grid.nx)
         return self.grid.x_mm[column], self.grid.y_mm[row]
 
+    @cached_property
+    def planned_gy(self) -> Floats:
+        return self.dose(self.beam)
+
     def weighted(self, gy: Floats) -> Floats:
         return gy.ravel()[self.points] * self.weights
 

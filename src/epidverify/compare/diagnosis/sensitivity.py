@@ -24,7 +24,7 @@ _MOST_POINTS = 2500
 def smallest_failing(scene: Scene, criteria: Criteria, leaf: Cause | None) -> dict[Cause, float | None]:
     """For more output, a wider gap, a leaf drawn back and a turn. None if even the largest would pass."""
     beam, grid = scene.beam, scene.grid
-    planned = scene.dose(beam)
+    planned = scene.planned_gy
     stride = max(1, round(np.sqrt(np.count_nonzero(planned > 0.1 * planned.max()) / _MOST_POINTS)))
     sparse = planned[::stride, ::stride]
     points = Grid(grid.x0_mm, grid.y0_mm, stride * grid.dx_mm, stride * grid.dy_mm, *sparse.shape[::-1])
