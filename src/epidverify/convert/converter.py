@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from epidverify.core.image import PortalImage
+from epidverify.convert.cleaning import CleanImage
+from epidverify.core.image import Acquisition
 from epidverify.core.planes import Dose
 
 
@@ -20,4 +21,4 @@ class Converter(Protocol):
     @property
     def name(self) -> str: ...
 
-    def convert(self, image: PortalImage) -> Conversion: ...
+    def dose_of(self, cleaned: CleanImage, acquisition: Acquisition) -> Dose: ...

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from epidverify.compare.diagnosis.scene import Scene
 from epidverify.convert.choice import converter_for
+from epidverify.convert.cleaning import clean
+from epidverify.convert.converter import Conversion
 from epidverify.core.errors import MachineError
 from epidverify.core.grid import Grid
 from epidverify.core.image import Acquisition, StoredImage
@@ -64,7 +66,10 @@ class Bench:
         """The beam gives the gantry angles for the panel's offset. The converter never sees it."""
         facts = image.acquisition
         converter = converter_for(self.machine, quality, facts, self.converter)
-        conversion = converter.convert(image.load())
+        cleaned = clean(image.load())
+        conversion = Conversion(
+            converter.dose_of(cleaned, facts), cleaned.repaired_pixels, cleaned.masked_pixels
+        )
         x_mm, y_mm = self.machine.calibration(quality, facts).offset.during(beam, facts)
         record = JudgedImage(
             **image_file(facts).model_dump(),

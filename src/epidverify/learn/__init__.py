@@ -1,0 +1,1 @@
+"""Training the learned converters. Nothing else imports torch."""

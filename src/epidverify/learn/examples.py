@@ -1,0 +1,59 @@
+"""What every model is trained on, and what its training gives back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from epidverify.convert.cleaning import CleanImage
+from epidverify.core.image import Acquisition
+from epidverify.core.openings import open_rectangle
+from epidverify.core.plan import Beam
+from epidverify.core.progress import Progress, silent
+from epidverify.core.readings import Readings
+from epidverify.machine.trained import Epoch
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """An image and the dose that it should convert to, both in the panel's frame.
+
+    Examples of one `plan` stay on one side of every split. The field appears `offset_mm` from its true
+    place. `beam` is for making faults and finding open fields: no model may take it as input.
+    """
+
+    name: str
+    plan: str
+    beam: Beam
+    image: CleanImage
+    acquisition: Acquisition
+    offset_mm: tuple[float, float]
+    target: Readings
+
+    @property
+    def square_mm(self) -> float | None:
+        """The side of an open square on the beam axis."""
+        if (box := open_rectangle(self.beam)) is None:
+            return None
+        halves_mm = (-box.x_min_mm, box.x_max_mm, -box.y_min_mm, box.y_max_mm)
+        return sum(halves_mm) / 2 if max(halves_mm) - min(halves_mm) < 1 else None
+
+
+@dataclass(frozen=True)
+class Run:
+    """None leaves a choice to the model. Training resumes from what it left in `checkpoints`."""
+
+    seed: int = 0
+    spacing_mm: float | None = None
+    most_epochs: int | None = None
+    folds: int | None = None
+    checkpoints: Path | None = None
+    progress: Progress = silent
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """`files`, by name, are all that the model's converter needs. `notes` go on its card."""
+
+    files: Mapping[str, bytes]
+    history: tuple[Epoch, ...] = ()
+    notes: tuple[str, ...] = ()
