@@ -13,7 +13,7 @@ from epidverify.core.errors import InputError
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.options import ReadOptions
 
-_GAMMA, _READING = "Gamma", "Where the files are silent"
+_GAMMA, _READING, _MANY = "Gamma", "Where the files are silent", "Many jobs"
 _NUMBER = r"\s*([0-9]+(?:[.,][0-9]+)?)\s*"
 
 Paths = Annotated[
@@ -30,6 +30,19 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one object a l
 ConverterName = Annotated[
     str | None,
     typer.Option("--converter", metavar="NAME", help="How images become dose (default: analytic)."),
+]
+
+Workers = Annotated[
+    int | None,
+    typer.Option(
+        "--workers", min=1, help="Processes to work in (default: one for each core).", rich_help_panel=_MANY
+    ),
+]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(
+        "--scheduler", metavar="ADDRESS", help="Work on this Dask cluster instead.", rich_help_panel=_MANY
+    ),
 ]
 
 CriteriaText = Annotated[

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from epidverify.cli.common import clear_errors, shown_progress
+from epidverify.cli.options import Scheduler, Workers
 from epidverify.cli.output import say
 from epidverify.storage import staged_folder
 
@@ -19,18 +20,24 @@ Seed = Annotated[int, typer.Option(min=0, help="Chooses the sister machines and 
 
 
 @study.command()
-def accuracy(out: Out, beams: Beams = 18, seed: Seed = 2) -> None:
+def accuracy(
+    out: Out, beams: Beams = 18, seed: Seed = 2, workers: Workers = None, scheduler: Scheduler = None
+) -> None:
     """Score faultless deliveries: measured against predicted dose, and both against the true dose."""
     from epidverify.studies.accuracy import Agreement, accuracy_table, agreement_of
     from epidverify.studies.running import run_on_beams
 
     with clear_errors(), shown_progress() as progress:
-        table = accuracy_table(run_on_beams(agreement_of, Agreement, out, beams, seed, progress))
+        table = accuracy_table(
+            run_on_beams(agreement_of, Agreement, out, beams, seed, progress, workers, scheduler)
+        )
         _publish(out, "accuracy", table)
 
 
 @study.command()
-def sensitivity(out: Out, beams: Beams = 34, seed: Seed = 2) -> None:
+def sensitivity(
+    out: Out, beams: Beams = 34, seed: Seed = 2, workers: Workers = None, scheduler: Scheduler = None
+) -> None:
     """Make each kind and size of error, and count how often gamma and the fit catch it."""
     from epidverify.report.page import png_of
     from epidverify.studies.running import run_on_beams
@@ -38,7 +45,7 @@ def sensitivity(out: Out, beams: Beams = 34, seed: Seed = 2) -> None:
     from epidverify.studies.trials import Trial, trials_of
 
     with clear_errors(), shown_progress() as progress:
-        trials = run_on_beams(trials_of, Trial, out, beams, seed, progress)
+        trials = run_on_beams(trials_of, Trial, out, beams, seed, progress, workers, scheduler)
         _publish(out, "sensitivity", sensitivity_tables(trials), png_of(roc_figure(trials), dpi=100))
 
 

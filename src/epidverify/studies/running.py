@@ -1,15 +1,13 @@
 """Running a study's beams in worker processes, keeping each as it ends so that a stopped run resumes."""
 
-import multiprocessing
-import os
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import TypeAdapter
 
+from epidverify.api.executor import Executor, JobError
 from epidverify.core.criteria import Record
 from epidverify.core.progress import Progress, silent
 from epidverify.storage import staged_folder
@@ -20,37 +18,44 @@ Work = Callable[[CommissionedLinac, StudyBeam], list[Row]]
 
 
 def run_on_beams(
-    work: Work[Row], row: type[Row], out: Path, beams: int, seed: int, progress: Progress
+    work: Work[Row],
+    row: type[Row],
+    out: Path,
+    beams: int,
+    seed: int,
+    progress: Progress,
+    workers: int | None = None,
+    scheduler: str | None = None,
 ) -> list[Row]:
     """`beams` on each virtual linac. `work` must be a module's own function, since workers import it."""
-    rows, machines = TypeAdapter(list[row]), out / "machines"  # type: ignore[valid-type]
+    rows, machines = TypeAdapter(list[row]), out.resolve() / "machines"  # type: ignore[valid-type]
     folder = out / row.__name__.lower()
     files = {
         (name, index): folder / f"{name}-{seed}-{index}.json" for index in range(beams) for name in PANELS
     }
-    with ProcessPoolExecutor(os.cpu_count(), multiprocessing.get_context("spawn"), _one_thread) as pool:
-        linacs = [pool.submit(_linac, name, seed, machines) for name in reversed(PANELS)]
-        for done, linac in enumerate(linacs):
-            progress("Commissioning the virtual linacs", done, len(linacs))
+    with Executor(workers, scheduler) as executor:
+        linacs = {name: (name, seed, machines) for name in reversed(PANELS)}
+        for linac in list(executor.run(_commission, linacs, "Commissioning the virtual linacs", progress)):
             linac.result()
         jobs = {
-            pool.submit(_one_beam, work, name, seed, machines, index): file
+            file: (work, name, seed, machines, index)
             for (name, index), file in files.items()
             if not file.exists()
         }
-        for done, job in enumerate(as_completed(jobs)):
-            progress("Delivering and verifying beams", done, len(jobs))
+        errors = []
+        for beam in executor.run(_one_beam, jobs, "Delivering and verifying beams", progress):
+            if beam.error:
+                errors.append(f"{beam.key.stem}: {beam.error}")
+                continue
             with staged_folder(folder) as stage:
-                (stage / jobs[job].name).write_bytes(rows.dump_json(job.result()))
+                (stage / beam.key.name).write_bytes(rows.dump_json(beam.result()))
+    if errors:
+        raise JobError(f"{len(errors)} of the beams failed, and the others are kept. {errors[0]}")
     return [each for file in files.values() for each in rows.validate_json(file.read_bytes())]
 
 
-def _one_thread() -> None:
-    import numba
-    from threadpoolctl import threadpool_limits
-
-    numba.set_num_threads(1)
-    threadpool_limits(1)
+def _commission(name: str, seed: int, machines: Path) -> None:
+    _linac(name, seed, machines)
 
 
 @cache

@@ -1,0 +1,67 @@
+import os
+
+import pytest
+from batch_jobs import act
+
+from epidverify.api import cluster
+from epidverify.api.executor import Executor, JobError
+from epidverify.core.errors import InputError
+
+
+def outcomes_of(executor, jobs, marker=None):
+    with executor:
+        outcomes = list(executor.run(act, {job: (job, marker if "once" in job else None) for job in jobs}))
+    assert sorted(outcome.key for outcome in outcomes) == sorted(jobs)
+    return {outcome.key: outcome for outcome in outcomes}
+
+
+def test_one_worker_is_this_process_and_errors_stop_nothing():
+    outcomes = outcomes_of(Executor(1), ["refuse", "bug", "pid"])
+    assert outcomes["pid"].result() == os.getpid()
+    with pytest.raises(InputError, match="damaged"):
+        outcomes["refuse"].result()
+    assert "ZeroDivisionError" in str(outcomes["bug"].error)
+
+
+def test_progress_counts_the_jobs():
+    seen = []
+    list(Executor(1).run(act, {1: ("a",), 2: ("b",)}, "Acting", lambda *step: seen.append(step)))
+    assert seen == [("Acting", 0, 2), ("Acting", 1, 2)]
+
+
+def test_a_dying_process_costs_only_the_job_that_kills_it_again(tmp_path):
+    outcomes = outcomes_of(Executor(2), ["die", "die once", "refuse", "threads", "pid"], tmp_path / "died")
+    assert isinstance(outcomes["die"].error, JobError)
+    assert isinstance(outcomes["refuse"].error, InputError)
+    assert outcomes["threads"].result() == 1
+    assert os.getpid() not in (outcomes["pid"].result(), outcomes["die once"].result())
+
+
+def test_a_dying_dask_worker_loses_no_job(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(
+        n_workers=1,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"allowed_failures": 0, "dashboard_address": "127.0.0.1:0"},
+    ) as local:
+        executor = Executor(scheduler=local.scheduler_address)
+        outcomes = outcomes_of(executor, ["die once", "refuse", "pid"], tmp_path / "died")
+    assert outcomes["die once"].result() == outcomes["pid"].result() != os.getpid()
+    assert isinstance(outcomes["refuse"].error, InputError)
+
+
+def test_a_cluster_without_workers_is_an_error_and_no_endless_wait(monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(cluster, "WITHOUT_WORKERS_S", 0)
+    with (
+        distributed.LocalCluster(
+            n_workers=0,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        ) as local,
+        pytest.raises(cluster.EpidVerifyError, match="has no worker"),
+    ):
+        outcomes_of(Executor(scheduler=local.scheduler_address), ["pid"])

@@ -1,0 +1,21 @@
+"""Jobs for the executor's tests, in a module that workers can import."""
+
+import os
+
+
+def act(what, marker=None):
+    from epidverify.core.errors import InputError
+
+    if what == "die" or (what == "die once" and not marker.exists()):
+        if marker:
+            marker.touch()
+        os._exit(1)
+    if what == "refuse":
+        raise InputError("plan.dcm: damaged")
+    if what == "bug":
+        return 1 / 0
+    if what == "threads":
+        import numba
+
+        return numba.get_num_threads()
+    return os.getpid()
