@@ -24,7 +24,7 @@ class Cluster:
         self._address = address
         self._busy: dict[Any, Any] = {}
         try:
-            self._client = self._dask.Client(address, timeout=CONNECT_S, set_as_default=False)
+            self._client = self._dask.Client(address, timeout=CONNECT_S)
         except (OSError, ValueError) as error:
             raise InputError(
                 f"{address}: no Dask scheduler answers there ({error}): give the address that it printed"
