@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import signal
+from scipy import ndimage, signal
 
 from epidverify.core.filtering import convolve
 from epidverify.core.grid import Box, Grid
@@ -49,3 +49,14 @@ def test_a_long_tail_equals_direct_summation_and_does_not_wrap():
     assert convolve(values, grid, WaterKernel(0, 1, 1, per_mm)) == pytest.approx(
         direct, abs=0.004 * direct.max()
     )
+
+
+@given(seed=st.integers(0, 2**32), nx=st.integers(1, 9), ny=st.integers(1, 9), angle=st.floats(-180, 180))
+def test_the_compiled_loops_equal_scipy(seed, nx, ny, angle):
+    own, onto = Grid(-3, -2, 0.9, 1.3, nx, ny), Grid(-5, -4, 0.7, 0.6, 15, 14)
+    values = np.random.default_rng(seed).uniform(size=own.shape).astype(np.float32)
+    x_mm, y_mm = np.tensordot(rotation_matrix(angle), np.meshgrid(onto.x_mm, onto.y_mm), 1)
+    turned = ndimage.map_coordinates(values, [(y_mm + 2) / 1.3, (x_mm + 3) / 0.9], order=1, mode="nearest")
+    assert sample_mapped(values, own, rotation_matrix(angle), onto) == pytest.approx(turned, abs=1e-5)
+    in_double = area_average(values.astype(float), own, onto, 0.5)
+    assert area_average(values, own, onto, 0.5) == pytest.approx(in_double, abs=1e-5)

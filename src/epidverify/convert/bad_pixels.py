@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from epidverify.core.arrays import Floats, Mask
+from epidverify.core.arrays import Floats, Mask, read_only
 from epidverify.core.compiled import compiled
 from epidverify.core.planes import Signal
 
@@ -44,14 +44,31 @@ def repair_pixels(signal: Signal) -> Repair:
 
 def robust_peak(values: Floats) -> float:
     """The highest level that a patch of 3×3 pixels holds throughout."""
-    rows, columns = values.shape[0] // 3 * 3, values.shape[1] // 3 * 3
-    along_y = np.minimum.reduce([values[start:rows:3] for start in range(3)])
-    return float(np.minimum.reduce([along_y[:, start:columns:3] for start in range(3)]).max(initial=0))
+    return _highest_patch(read_only(values, np.float32))
+
+
+@compiled
+def _highest_patch(values: Floats) -> float:
+    lowest = np.empty(values.shape[1], np.float32)
+    highest = np.zeros(max(0, values.shape[1] - 2), np.float32)
+    for row in range(0, values.shape[0] - 2, 3):
+        first, second, third = values[row], values[row + 1], values[row + 2]
+        for column in range(len(lowest)):
+            lowest[column] = min(first[column], second[column], third[column])
+        for column in range(len(highest)):
+            highest[column] = max(
+                highest[column], min(lowest[column], lowest[column + 1], lowest[column + 2])
+            )
+    peak = 0.0
+    for column in range(0, len(highest), 3):
+        peak = max(peak, highest[column])
+    return peak
 
 
 def _dead_rows(values: Floats, peak: float) -> Mask:
     """Rows that are stuck at one value unlike their surroundings, or far darker than both sides."""
-    means, stuck = values.mean(axis=1), np.ptp(values, axis=1) == 0
+    means, stuck = values.mean(axis=1), np.ptp(values[:, :: max(1, values.shape[1] // 8)], axis=1) == 0
+    stuck[stuck] = np.ptp(values[stuck], axis=1) == 0
     if stuck.all():
         return np.zeros(len(values), bool)
     rows = np.arange(len(values))
@@ -70,11 +87,37 @@ def _bridge_rows(values: Floats, dead: Mask) -> None:
 
 
 @compiled
+def _find_suspects(padded: Floats, row: int, peak: float, suspect: Mask) -> bool:
+    """A looser test than the repair's own, free of branches so that it is vectorised."""
+    own, below, above = padded[row], padded[row - 3], padded[row + 3]
+    step, share, dark, lit = (
+        np.float32(0.019 * peak),
+        np.float32(0.09),
+        np.float32(0.21),
+        np.float32(0.049 * peak),
+    )
+    found = False
+    for index in range(len(suspect)):
+        value = own[index + 3]
+        margin = step + share * abs(value)
+        odd = (abs(own[index + 2] - value) >= margin) | (abs(own[index + 4] - value) >= margin)
+        ring = min(own[index], own[index + 6], below[index + 3], above[index + 3])
+        suspect[index] = odd | ((value <= dark * ring) & (ring >= lit))
+        found |= suspect[index]
+    return found
+
+
+@compiled
 def _repair_single_pixels(padded: Floats, peak: float, out: Floats) -> int:
     """Repair pixels and pairs unlike all else around them, and small dead clusters. Return their number."""
     repaired = 0
+    suspect = np.empty(out.shape[1], np.bool_)
     for row in range(3, padded.shape[0] - 3):
+        if not _find_suspects(padded, row, peak, suspect):
+            continue
         for column in range(3, padded.shape[1] - 3):
+            if not suspect[column - 3]:
+                continue
             value = padded[row, column]
             margin = 0.02 * peak + 0.1 * abs(value)
             far_below = far_above = 0

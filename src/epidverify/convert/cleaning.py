@@ -32,7 +32,9 @@ class CleanImage:
         """On square pixels that lie wholly on the panel, with a small turn and enlargement undone."""
         own = self.signal.grid.scaled(1 / enlargement)
         grid = Grid.covering(own.box.grown(-1.5 * spacing_mm), spacing_mm)
-        upright = sample_mapped(self.signal.values, own, rotation_matrix(rotation_deg), own)
+        upright = self.signal.values
+        if rotation_deg:
+            upright = sample_mapped(upright, own, rotation_matrix(rotation_deg), own)
         values = area_average(upright, own, grid, blur_mm)
         if blur_mm:
             values /= area_average(np.ones(own.shape, np.float32), own, grid, blur_mm)
@@ -63,9 +65,16 @@ def _within_flood_field(signal: Signal) -> Signal:
     x_mm, y_mm = grid.x_mm - grid.x_mm.mean(), grid.y_mm - grid.y_mm.mean()
     columns, rows = (np.flatnonzero(np.abs(mm) <= _FLOOD_HALF_SIDE_MM) for mm in (x_mm, y_mm))
     grid = replace(grid, x0_mm=grid.x_mm[columns[0]], y0_mm=grid.y_mm[rows[0]], nx=len(columns), ny=len(rows))
+    kept = slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
     reach_mm = np.sqrt(_FLOOD_RADIUS_MM**2 - y_mm[rows, None] ** 2)
-    lit_columns = np.rint((np.clip(x_mm[columns], -reach_mm, reach_mm) - x_mm[0]) / grid.dx_mm).astype(int)
-    masked = lit_columns != columns
-    if signal.masked is not None:
-        masked |= signal.masked[np.ix_(rows, columns)]
-    return Signal(grid, signal.values[rows[:, None], lit_columns], masked if masked.any() else None)
+    ends_mm = np.clip(x_mm[columns[[0, -1]]], -reach_mm, reach_mm)
+    lit_ends = np.rint((ends_mm - x_mm[0]) / grid.dx_mm).astype(int) - columns[0]
+    cut_rows = np.flatnonzero((lit_ends != (0, grid.nx - 1)).any(axis=1))
+    if not cut_rows.size and grid.shape == signal.grid.shape:
+        return signal
+    values = signal.values[kept].copy()
+    masked = np.zeros(grid.shape, bool) if signal.masked is None else signal.masked[kept].copy()
+    for row, (first, last) in zip(cut_rows.tolist(), lit_ends[cut_rows].tolist(), strict=True):
+        values[row, :first], values[row, last + 1 :] = values[row, first], values[row, last]
+        masked[row, :first] = masked[row, last + 1 :] = True
+    return Signal(grid, values, masked if masked.any() else None)

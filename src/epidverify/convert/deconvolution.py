@@ -5,7 +5,6 @@ import numpy as np
 from epidverify.core.arrays import Floats
 from epidverify.core.filtering import Kernel, convolve
 from epidverify.core.grid import Grid
-from epidverify.core.resample import interpolate
 
 
 def filtered(spread: Floats, grid: Grid, kernel: Kernel) -> Floats:
@@ -15,4 +14,8 @@ def filtered(spread: Floats, grid: Grid, kernel: Kernel) -> Floats:
         np.exp(-(((mm - np.clip(mm, own[0], own[-1])) / 18) ** 2)).astype(np.float32)
         for mm, own in ((wide.y_mm, grid.y_mm), (wide.x_mm, grid.x_mm))
     )
-    return convolve(interpolate(spread, grid, wide) * fade_y[:, None] * fade_x, wide, kernel)[inner]
+    margins = [(part.start, length - part.stop) for part, length in zip(inner, wide.shape, strict=True)]
+    faded = np.pad(spread, margins, "edge")
+    faded *= fade_y[:, None]
+    faded *= fade_x
+    return convolve(faded, wide, kernel, inner)

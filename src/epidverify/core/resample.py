@@ -1,11 +1,14 @@
 """Moving values between grids."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse, special
 
 from epidverify.core.arrays import Floats, read_only
 from epidverify.core.compiled import compiled
 from epidverify.core.grid import Grid
+
+Indices = NDArray[np.uint32]
 
 
 def _blurred_ramp(distance_mm: Floats, sigma_mm: float) -> Floats:
@@ -37,7 +40,48 @@ def rebinning(from_edges_mm: Floats, to_edges_mm: Floats, sigma_mm: float = 0.0)
 
 
 def apply_separably(along_y: sparse.csr_array, values: Floats, along_x: sparse.csr_array) -> Floats:
-    return np.ascontiguousarray((along_x @ (along_y @ values).T).T)
+    if values.shape != (along_y.shape[1], along_x.shape[1]):
+        raise ValueError(f"{values.shape} values for matrices of {along_y.shape} and {along_x.shape}")
+    if values.dtype != np.float32:
+        return np.ascontiguousarray((along_x @ (along_y @ values).T).T)
+    return _applied(*_parts(along_y), read_only(values, np.float32), *_parts(along_x))
+
+
+def _parts(matrix: sparse.csr_array) -> tuple[Indices, Indices, Floats]:
+    return matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32), matrix.data.astype(np.float32)
+
+
+@compiled
+def _applied(
+    y_starts: Indices,
+    rows: Indices,
+    y_weights: Floats,
+    values: Floats,
+    x_starts: Indices,
+    columns: Indices,
+    x_weights: Floats,
+) -> Floats:
+    """Four rows at a time, which stay in the cache and share the look-ups along x."""
+    height, width = len(y_starts) - 1, len(x_starts) - 1
+    applied = np.empty((height + 3, width), np.float32)
+    lines = np.empty((4, values.shape[1]), np.float32)
+    for first in range(0, height, 4):
+        lines.fill(0)
+        for iy in range(first, min(first + 4, height)):
+            line = lines[iy - first]
+            for tap in range(y_starts[iy], y_starts[iy + 1]):
+                source, weight = values[rows[tap]], y_weights[tap]
+                for ix in range(len(line)):
+                    line[ix] += weight * source[ix]
+        out = applied[first : first + 4]
+        for ix in range(width):
+            a = b = c = d = np.float32(0)
+            for tap in range(x_starts[ix], x_starts[ix + 1]):
+                column, weight = columns[tap], x_weights[tap]
+                a, b = a + weight * lines[0, column], b + weight * lines[1, column]
+                c, d = c + weight * lines[2, column], d + weight * lines[3, column]
+            out[0, ix], out[1, ix], out[2, ix], out[3, ix] = a, b, c, d
+    return applied[:height]
 
 
 def area_average(values: Floats, grid: Grid, onto: Grid, sigma_mm: float = 0.0) -> Floats:
@@ -76,16 +120,30 @@ def sample_mapped(values: Floats, grid: Grid, matrix: Floats, onto: Grid) -> Flo
 
 @compiled
 def _sampled(values: Floats, to_pixels: Floats, origin: Floats, x_mm: Floats, y_mm: Floats) -> Floats:
-    last_row, last_column = values.shape[0] - 1, values.shape[1] - 1
+    """Each row's places are found first, in a loop of their own, which is vectorised."""
+    height, width = values.shape
+    last_row, last_column, flat = height - 1.0, width - 1.0, values.reshape(-1)
+    right, up = np.uint32(width > 1), np.uint32(width * (height > 1))
     sampled = np.empty((len(y_mm), len(x_mm)), np.float32)
+    corners = np.empty(len(x_mm), np.uint32)
+    along_x, along_y = np.empty(len(x_mm), np.float32), np.empty(len(x_mm), np.float32)
+    u_per_mm, v_per_mm, one = to_pixels[0, 0], to_pixels[1, 0], np.float32(1)
     for iy in range(len(y_mm)):
+        u0, v0 = to_pixels[0, 1] * y_mm[iy] - origin[0], to_pixels[1, 1] * y_mm[iy] - origin[1]
         for ix in range(len(x_mm)):
-            u = min(max(to_pixels[0, 0] * x_mm[ix] + to_pixels[0, 1] * y_mm[iy] - origin[0], 0), last_column)
-            v = min(max(to_pixels[1, 0] * x_mm[ix] + to_pixels[1, 1] * y_mm[iy] - origin[1], 0), last_row)
-            left, row = int(u), int(v)
-            right, next_row = min(left + 1, last_column), min(row + 1, last_row)
-            u, v = u - left, v - row
-            lower = (1 - u) * values[row, left] + u * values[row, right]
-            upper = (1 - u) * values[next_row, left] + u * values[next_row, right]
-            sampled[iy, ix] = (1 - v) * lower + v * upper
+            u, v = u_per_mm * x_mm[ix] + u0, v_per_mm * x_mm[ix] + v0
+            u, v = u if u > 0 else 0.0, v if v > 0 else 0.0
+            u, v = u if u < last_column else last_column, v if v < last_row else last_row
+            left, row = np.floor(u), np.floor(v)
+            left, row = (
+                left - right if left == last_column else left,
+                row - (up > 0) if row == last_row else row,
+            )
+            corners[ix], along_x[ix], along_y[ix] = np.int32(row * width + left), u - left, v - row
+        out = sampled[iy]
+        for ix in range(len(x_mm)):
+            corner, s, t = corners[ix], along_x[ix], along_y[ix]
+            lower = (one - s) * flat[corner] + s * flat[corner + right]
+            upper = (one - s) * flat[corner + up] + s * flat[corner + up + right]
+            out[ix] = (one - t) * lower + t * upper
     return sampled
