@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.bad_pixels import repair_pixels
 from epidverify.convert.bands import band_offsets
+from epidverify.convert.cleaning import clean
 from epidverify.core.errors import InputError
 from epidverify.core.grid import Grid
 from epidverify.core.image import PortalImage
@@ -35,7 +37,13 @@ def image_of(clinic, beam, panel=None, **header):
 
 def converted(clinic, image, values=None, panel=None):
     image = image if values is None else replace(image, signal=Signal(PIXELS, values))
-    return AnalyticConverter(clinic.beam_model, panel or clinic.panel_model).convert(image)
+    cleaned = clean(image)
+    dose = AnalyticConverter(clinic.beam_model, panel or clinic.panel_model).dose_of(
+        cleaned, image.acquisition
+    )
+    return SimpleNamespace(
+        dose=dose, repaired_pixels=cleaned.repaired_pixels, masked_pixels=cleaned.masked_pixels
+    )
 
 
 @pytest.mark.parametrize(

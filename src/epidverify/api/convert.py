@@ -6,6 +6,7 @@ from pathlib import Path, PurePath
 
 from epidverify.api.inputs import find_inputs
 from epidverify.api.written import Written
+from epidverify.convert.choice import Converters
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.core.image import StoredImage
 from epidverify.core.progress import Progress, silent
@@ -16,6 +17,7 @@ from epidverify.match.ledger import Slot
 from epidverify.report.text import UniqueNames, file_stem, fingerprint
 from epidverify.storage import staged_folder
 from epidverify.verify.bench import Bench, beams_by_image
+from epidverify.verify.second_opinion import doubts_about
 
 
 def convert(
@@ -31,7 +33,7 @@ def convert(
 
     A plan among the files gives an image its beam's quality and gantry angles, and nothing else.
     """
-    bench = Bench(load_machine(machine).machine, options.quality, converter)
+    bench = Bench(load_machine(machine).machine, options.quality, Converters(machine, converter))
     inventory, _ = find_inputs(paths, options, progress)
     unusable = [
         Written(problem.name, cause=problem.reason, skipped=not problem.may_be_delivery)
@@ -61,6 +63,7 @@ def _written(image: StoredImage, slot: Slot | None, bench: Bench, file: Path) ->
         measurement = bench.measure(image, quality, beam)
     except EpidVerifyError as error:
         return Written(name, cause=str(error).removeprefix(f"{name}: "))
+    conversion = measurement.conversion
     unit = "nominal Gy" if bench.model_used(quality).dose_is_nominal else "Gy"
     origin = "Simulated" if facts.simulated else "Measured"
     write_dose(
@@ -71,9 +74,11 @@ def _written(image: StoredImage, slot: Slot | None, bench: Bench, file: Path) ->
         plan_uid=slot.plan.uid if slot else facts.plan_uid,
         beam_number=beam.number if beam else facts.beam_number,
         fraction_group=beam.fraction_group if beam else 1,
-        comment=f"{origin}, {unit}, {measurement.converter}, 50 mm deep",
+        comment=f"{origin}, {unit}, {conversion.converter}, 50 mm deep",
     )
-    notes = [f"{quality}: in {unit}, by the {measurement.converter} converter"]
+    notes = [f"{quality}: in {unit}, by the {conversion.converter} converter"]
+    if conversion.note:
+        notes.append(conversion.note)
     if facts.simulated:
         notes.append("the doses of simulated images are not measurements")
     if beam is None:
@@ -82,5 +87,6 @@ def _written(image: StoredImage, slot: Slot | None, bench: Bench, file: Path) ->
             "offset if it has none: for an arc, give the plan too"
         )
     masked = measurement.image.masked_pixels
-    warnings = (f"{masked:,} masked pixels hold no measurement, and are written as 0",) if masked else ()
-    return Written(name, file, notes=tuple(notes), warnings=warnings)
+    warnings = [f"{masked:,} masked pixels hold no measurement, and are written as 0"] if masked else []
+    warnings += doubts_about([conversion])
+    return Written(name, file, notes=tuple(notes), warnings=tuple(warnings))

@@ -6,7 +6,6 @@ from typing import Literal
 
 from epidverify.api.inputs import find_inputs
 from epidverify.api.predict import predict_beam
-from epidverify.convert.choice import converter_for
 from epidverify.core.criteria import Record
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.core.image import Acquisition, StoredImage
@@ -152,7 +151,7 @@ def _image(
     try:
         image.load()
         if bench:
-            converter_for(bench.machine, bench.quality_of(slot.beam if slot else None, [image]), facts)
+            bench.machine.calibration(bench.quality_of(slot.beam if slot else None, [image]), facts)
     except EpidVerifyError as error:
         problems.append(str(error).removeprefix(f"{facts.source.name}: "))
     return InspectedFile(

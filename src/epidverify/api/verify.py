@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from epidverify.api.inputs import find_inputs, no_plan_error
+from epidverify.convert.choice import Converters
 from epidverify.core.criteria import GammaCriteria
 from epidverify.core.image import StoredImage
 from epidverify.core.progress import Progress, silent
@@ -55,7 +56,7 @@ def verify(
         unreadable = [problem for problem in inventory.problems if problem.kind == "plan"]
         if not inventory.plans and not unreadable:
             raise no_plan_error(paths, inventory)
-        judge = _judge(Bench(stored.machine, read.quality, options.converter), options)
+        judge = _judge(Bench(stored.machine, read.quality, Converters(machine, options.converter)), options)
     except BaseException:
         set_aside_reports(paths, out)
         raise

@@ -17,6 +17,7 @@ from epidverify.cli.inspect import inspect
 from epidverify.cli.serve import accounts, backup, restore, serve
 from epidverify.cli.simulate import simulate
 from epidverify.cli.study import study
+from epidverify.cli.train import train
 from epidverify.cli.verify import verify
 
 # The work is spread over threads already, and BLAS threads on top of them only spin.
@@ -46,6 +47,7 @@ def main(
 app.command()(demo)
 app.command()(commission)
 app.command()(verify)
+app.command()(train)
 app.command()(inspect)
 app.command()(predict)
 app.command()(convert)

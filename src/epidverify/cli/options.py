@@ -29,7 +29,9 @@ OptionalMachine = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line, and nothing else.")]
 ConverterName = Annotated[
     str | None,
-    typer.Option("--converter", metavar="NAME", help="How images become dose (default: analytic)."),
+    typer.Option(
+        "--converter", metavar="NAME", help="analytic, unet, unet-paper or mlp (default: the machine's)."
+    ),
 ]
 
 Workers = Annotated[

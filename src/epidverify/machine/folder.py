@@ -58,12 +58,17 @@ def save_machine(machine: Machine, folder: Path, reports: Mapping[str, bytes] | 
     settings = tomli_w.dumps(machine.model_dump(exclude_none=True))
     files = {**(reports or {}), MACHINE_FILE: settings.encode()}
     with staged_folder(folder) as stage:
-        earlier = stage / "history" / datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ")
+        earlier = history_folder(stage)
         for name, content in files.items():
             if (folder / name).is_file():
                 earlier.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(folder / name, earlier / name)
             (stage / name).write_bytes(content)
+
+
+def history_folder(machine: Path) -> Path:
+    """Where the files go that are replaced now."""
+    return machine / "history" / datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ")
 
 
 def _parsed(text: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from epidverify.report.content import Fact
 from epidverify.verify.result import BeamResult, ImageFile, PlanResult
+from epidverify.verify.rules import rate_text
 
 _METHODS = {"header": "by the image's header", "content": "by content", "user": "by hand"}
 
@@ -59,6 +60,17 @@ def of_beam(beam: BeamResult) -> list[Fact]:
                 f"rests on {model.rests_on}",
             ),
             Fact("Model SHA-256", model.sha256),
+        ]
+    if learned := beam.learned_model:
+        facts += [
+            Fact(
+                "Learned converter",
+                f"{learned.name}, trained {learned.trained_at:%Y-%m-%d}. With the analytic one, "
+                f"{rate_text(learned.analytic_pass_rate_percent)} % pass and mean γ is "
+                f"{learned.analytic_mean_gamma:.2f}. "
+                f"They differ by {learned.disagreement_rms_percent:.2f} % rms",
+            ),
+            Fact("Converter SHA-256", learned.sha256),
         ]
     if drift := beam.drift:
         facts += [

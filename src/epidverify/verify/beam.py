@@ -1,22 +1,22 @@
 """Judging one beam."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from epidverify.compare.statistics import compare
 from epidverify.core.complexity import modulation_complexity
 from epidverify.core.criteria import Criteria, Objection, Verdict
 from epidverify.core.errors import ComparisonError, EpidVerifyError
-from epidverify.core.image import StoredImage
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
 from epidverify.match import BeamImages, BeamMatch, dose_of
 from epidverify.match.header_check import check_headers
-from epidverify.verify.bench import Bench, image_file
+from epidverify.verify.bench import Bench, Measurement, image_file
 from epidverify.verify.diagnosis import Diagnosis, diagnose
 from epidverify.verify.drift import References
 from epidverify.verify.maps import BeamMaps
-from epidverify.verify.result import BeamResult, Drift, JudgedImage
+from epidverify.verify.result import BeamResult, Drift
 from epidverify.verify.rules import (
     decide,
     finding_objections,
@@ -24,6 +24,7 @@ from epidverify.verify.rules import (
     patch_objections,
     unplanned_findings,
 )
+from epidverify.verify.second_opinion import second_opinion
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,13 @@ class Judge:
 
 @dataclass(frozen=True, eq=False)
 class BeamDoses:
-    """The measured dose's points are among the predicted dose's."""
+    """The points of the measured and the analytic dose are among the predicted dose's."""
 
     quality: BeamQuality
     predicted: Dose
     measured: Dose
-    images: tuple[JudgedImage, ...]
-    converter: str
+    analytic: Dose
+    measurements: tuple[Measurement, ...]
     drift: Drift | None
 
 
@@ -79,6 +80,8 @@ def _judged(
     comparison = compare(doses.predicted, doses.measured, criteria.gamma)
     headers = [[image.acquisition for image in parts] for parts in delivery.positions]
     header = check_headers(beam, headers, criteria.tolerances)
+    conversions = [measurement.conversion for measurement in doses.measurements]
+    opinion = second_opinion(conversions, doses.predicted, doses.analytic, criteria)
     diagnosis, unfitted = _diagnosis(beam, doses, judge)
     findings = [*diagnosis.findings, *unplanned_findings(comparison.unplanned)]
     verdict, reasons = decide(
@@ -87,6 +90,7 @@ def _judged(
             *finding_objections(findings),
             *patch_objections(comparison.gamma),
             *unfitted,
+            *opinion.objections,
             *header.objections,
             *(Objection(Verdict.REVIEW, doubt) for doubt in match.doubts),
         ]
@@ -95,7 +99,9 @@ def _judged(
         **comparison.statistics.model_dump(exclude={"beyond_reference_mm2"}),
         "verdict": verdict,
         "reasons": reasons,
-        "converter": doses.converter,
+        "converter": ", ".join(dict.fromkeys(conversion.converter for conversion in conversions)),
+        "learned_model": opinion.used,
+        "notes": (*unjudged.notes, *opinion.notes),
         "fit": diagnosis.fit,
         "explained_percent": diagnosis.explained_percent,
         "detectable": diagnosis.detectable,
@@ -103,16 +109,19 @@ def _judged(
         "predicted_max_gy": float(doses.predicted.gy.max()),
         "header_checked": header.checked,
         "model": judge.bench.model_used(doses.quality),
-        "images": doses.images,
+        "images": [measurement.image for measurement in doses.measurements],
         "drift": doses.drift,
     }
     return BeamResult.model_validate(dict(unjudged) | judged), BeamMaps.of(doses.predicted, comparison)
 
 
 def _diagnosis(beam: Beam, doses: BeamDoses, judge: Judge) -> tuple[Diagnosis, list[Objection]]:
-    """Without a fit, a beam keeps its gamma but cannot pass."""
+    """Without a fit, a beam keeps its gamma but cannot pass.
+
+    The fit takes the analytic dose: its sigmas were found with it, and no training has shaped it.
+    """
     try:
-        scene = judge.bench.scene(beam, doses.quality, doses.predicted, doses.measured)
+        scene = judge.bench.scene(beam, doses.quality, doses.predicted, doses.analytic)
         return diagnose(scene, judge.bench.spread(doses.quality), judge.criteria), []
     except ComparisonError as error:
         return Diagnosis({}, [], None, {}), [Objection(Verdict.REVIEW, str(error))]
@@ -122,16 +131,12 @@ def beam_doses(beam: Beam, delivery: BeamImages, judge: Judge) -> BeamDoses:
     bench = judge.bench
     quality = bench.quality_of(beam, delivery.images)
     drift = judge.references.drift_for(delivery.images[-1], quality) if judge.references else None
-    converters: dict[JudgedImage, str] = {}
+    measurements = {image: bench.measure(image, quality, beam) for image in delivery.images}
 
-    def measure(image: StoredImage) -> Dose:
-        measurement = bench.measure(image, quality, beam)
-        converters[measurement.image] = measurement.converter
-        return measurement.dose
+    def whole(part_of: Callable[[Measurement], Dose]) -> Dose:
+        dose = dose_of(delivery, lambda image: part_of(measurements[image]))
+        return replace(dose, gy=dose.gy * drift.factor) if drift else dose
 
-    measured = dose_of(delivery, measure)
-    if drift:
-        measured = replace(measured, gy=measured.gy * drift.factor)
+    measured, analytic = whole(lambda part: part.dose), whole(lambda part: part.analytic)
     predicted = bench.predict(beam, quality, measured.grid)
-    converter = ", ".join(dict.fromkeys(converters.values()))
-    return BeamDoses(quality, predicted, measured, tuple(converters), converter, drift)
+    return BeamDoses(quality, predicted, measured, analytic, tuple(measurements.values()), drift)

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from epidverify.compare.diagnosis.scene import Scene
-from epidverify.convert.choice import converter_for
+from epidverify.convert.choice import Conversion, Converters
 from epidverify.convert.cleaning import clean
-from epidverify.convert.converter import Conversion
 from epidverify.core.errors import MachineError
 from epidverify.core.grid import Grid
 from epidverify.core.image import Acquisition, StoredImage
@@ -29,20 +28,24 @@ _MATCHING_SPACING_MM = 2.0
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
-    """`dose` is in the gantry frame: the panel's offset has been taken out."""
+    """The doses are in the gantry frame: the panel's offset has been taken out."""
 
     dose: Dose
+    analytic: Dose
     image: JudgedImage
-    converter: str
+    conversion: Conversion
 
 
 @dataclass(frozen=True)
 class Bench:
-    """`quality` and `converter` are the user's choices, if any."""
+    """`quality` is the user's choice, if any."""
 
     machine: Machine
     quality: BeamQuality | None = None
-    converter: str | None = None
+    converters: Converters = field(default_factory=Converters)
+
+    def analytic_only(self) -> "Bench":
+        return replace(self, converters=Converters())
 
     def quality_of(self, beam: Beam | None, images: Sequence[StoredImage] = ()) -> BeamQuality:
         stated = [beam.quality if beam else None, *(image.acquisition.quality for image in images)]
@@ -65,22 +68,21 @@ class Bench:
     def measure(self, image: StoredImage, quality: BeamQuality, beam: Beam | None) -> Measurement:
         """The beam gives the gantry angles for the panel's offset. The converter never sees it."""
         facts = image.acquisition
-        converter = converter_for(self.machine, quality, facts, self.converter)
+        offset = self.machine.calibration(quality, facts).offset
         cleaned = clean(image.load())
-        conversion = Conversion(
-            converter.dose_of(cleaned, facts), cleaned.repaired_pixels, cleaned.masked_pixels
-        )
-        x_mm, y_mm = self.machine.calibration(quality, facts).offset.during(beam, facts)
+        conversion = self.converters.convert(self.machine, quality, cleaned, facts)
+        x_mm, y_mm = offset.during(beam, facts)
         record = JudgedImage(
             **image_file(facts).model_dump(),
             machine_name=facts.machine_name,
             simulated=facts.simulated,
             distance_mm=facts.sid_mm,
             panel_offset_mm=(x_mm, y_mm),
-            repaired_pixels=conversion.repaired_pixels,
-            masked_pixels=conversion.masked_pixels,
+            repaired_pixels=cleaned.repaired_pixels,
+            masked_pixels=cleaned.masked_pixels,
         )
-        return Measurement(conversion.dose.shifted(-x_mm, -y_mm), record, converter.name)
+        dose, analytic = (each.shifted(-x_mm, -y_mm) for each in (conversion.dose, conversion.analytic))
+        return Measurement(dose, analytic, record, conversion)
 
     def predict(self, beam: Beam, quality: BeamQuality, measured: Grid) -> Dose:
         """On the measured points, and beyond them as far as the field reaches, so that coverage is honest."""
@@ -94,17 +96,26 @@ class Bench:
         calibration = self.machine.qualities[str(quality)].calibration
         return calibration.spread if calibration else Spread()
 
-    def match(self, inventory: Inventory, pairings: Mapping[str, int]) -> Matching:
+    def match(
+        self, inventory: Inventory, pairings: Mapping[str, int], equal_in_order: bool = False
+    ) -> Matching:
+        plain = self.analytic_only()
+
         def predicted(beam: Beam) -> Dose:
             model = model_for(self.machine, self.quality_of(beam), beam)
             return predict_dose(beam, model, field_grid(beam, _MATCHING_SPACING_MM))
 
         def measured(image: StoredImage) -> Dose:
-            return self.measure(image, self._likely_quality(image, inventory.plans), None).dose
+            return plain.measure(image, self._likely_quality(image, inventory.plans), None).dose
 
         similarity = ContentSimilarity(predicted, measured)
         return match_images(
-            inventory.plans, inventory.images, inventory.problems, similarity=similarity, pairings=pairings
+            inventory.plans,
+            inventory.images,
+            inventory.problems,
+            similarity=similarity,
+            pairings=pairings,
+            equal_in_order=equal_in_order,
         )
 
     def _likely_quality(self, image: StoredImage, plans: Sequence[Plan]) -> BeamQuality:

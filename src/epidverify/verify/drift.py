@@ -40,7 +40,7 @@ class References:
         if not inventory.images:
             raise InputError("--reference-image names no portal image: give the day's image of an open field")
         planned = beams_by_image(bench.match(inventory, {}))
-        self._bench = bench
+        self._bench = bench.analytic_only()
         self._references = [
             _Reference(image, planned[image].beam if image in planned else None) for image in inventory.images
         ]

@@ -96,6 +96,19 @@ class ModelUsed(Record):
     simulated: bool
 
 
+class LearnedModelUsed(Record):
+    """The learned converter, and what the analytic one made of the same beam."""
+
+    name: str
+    sha256: str
+    trained_at: datetime
+    accepted: bool
+    analytic_pass_rate_percent: float
+    analytic_mean_gamma: float
+    disagreement_rms_percent: float
+    disagreement_peak_percent: float
+
+
 class BeamResult(Record):
     """The statistics are None for a beam that was not evaluated."""
 
@@ -122,6 +135,7 @@ class BeamResult(Record):
     predicted_max_gy: float | None = None
     header_checked: tuple[str, ...] = ()
     model: ModelUsed | None = None
+    learned_model: LearnedModelUsed | None = None
     match_method: Literal["header", "content", "user"] | None = None
     match_margin: float | None = None
     images: tuple[JudgedImage, ...] = ()

@@ -1,0 +1,63 @@
+"""The `train` command."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from epidverify.cli import options as shared
+from epidverify.cli.common import clear_errors, shown_progress
+from epidverify.cli.output import say
+
+if TYPE_CHECKING:
+    from epidverify.report.model_card import Card
+
+
+def train(
+    paths: shared.Paths,
+    machine: shared.MachineFolder,
+    model: Annotated[Literal["unet", "unet-paper", "mlp"], typer.Option(help="The model to train.")] = "unet",
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**31, help="Sets the splits and all else that is random.")
+    ] = 0,
+    spacing: Annotated[
+        float | None,
+        typer.Option(min=0.1, max=4, help="The working grid of unet-paper, in mm (default: about 1)."),
+    ] = None,
+    epochs: Annotated[int | None, typer.Option(min=1, help="The most epochs in each learning step.")] = None,
+    folds: Annotated[int | None, typer.Option(min=2, max=10, help="Folds of the cross-validation.")] = None,
+    quality: shared.Quality = None,
+    setup_beam: shared.SetupBeams = None,
+    scale_factor: shared.ScaleFactor = None,
+    scale_factors: shared.ScaleFactors = None,
+    inverted: shared.Inverted = None,
+    unity_centre: shared.UnityCentre = None,
+    pairings: shared.Pairings = None,
+) -> None:
+    """Train a converter on plans and their images, test it, and store it. A stopped run resumes."""
+    from epidverify.api import train as api
+
+    with clear_errors():
+        read = shared.read_options(quality, setup_beam, scale_factor, scale_factors, inverted, unity_centre)
+        options = api.TrainOptions(read, shared.pairings_from(pairings), seed, spacing, epochs, folds)
+        with shown_progress() as progress:
+            card, file = api.train(paths, machine, model, options, progress)
+    _show(card)
+    say(f"Wrote {file}")
+
+
+def _show(card: "Card") -> None:
+    record = card.record
+    for line in card.pairing:
+        say(line)
+    for file in card.left_out:
+        say(f"Left out: {file.name}: {file.reason}")
+    for note in card.validated.fitted.notes:
+        say(note)
+    kind = "simulated" if record.simulated else "real"
+    say(f"{record.held_out_beams} held-out beams, {kind} images, at 2 %/2 mm:", "bold")
+    for name, score in ((record.name, record.held_out), ("analytic", record.held_out_analytic)):
+        say(f"  {name}: {score.pass_rate_percent:.1f} % pass, mean gamma {score.mean_gamma:.3f}")
+    say("Errors reach the dose at:", "bold")
+    for transfer in record.transfers:
+        say(f"  {transfer.error}: {transfer.lowest_percent:g} to {transfer.highest_percent:g} % of its size")
+    say(card.outcome)

@@ -1,0 +1,53 @@
+"""The learned converters, behind one face."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from epidverify.convert.analytic import AnalyticConverter
+from epidverify.convert.cleaning import CleanImage
+from epidverify.convert.converter import Converter
+from epidverify.core.image import Acquisition
+from epidverify.core.planes import Dose
+from epidverify.core.readings import Readings
+from epidverify.core.resample import interpolate
+from epidverify.machine.trained import ModelName
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedConverter:
+    """A model whose dose comes on the analytic converter's points. What either does not know is masked."""
+
+    model: Converter
+    analytic: AnalyticConverter
+
+    @classmethod
+    def from_files(
+        cls, name: ModelName, files: Mapping[str, bytes], analytic: AnalyticConverter
+    ) -> "LearnedConverter":
+        from epidverify.convert.mlp import MlpConverter
+        from epidverify.convert.paper_unet import PaperUnetConverter
+        from epidverify.convert.unet import UnetConverter
+
+        opened = {
+            "unet": UnetConverter.from_files,
+            "unet-paper": PaperUnetConverter.from_files,
+            "mlp": MlpConverter.from_files,
+        }
+        return cls(opened[name](files, analytic), analytic)
+
+    @property
+    def name(self) -> str:
+        return self.model.name
+
+    def dose_of(self, cleaned: CleanImage, acquisition: Acquisition) -> Dose:
+        own, analytic = self.model.dose_of(cleaned, acquisition), self.analytic.dose_of(cleaned, acquisition)
+        if own.grid == analytic.grid and own.masked is analytic.masked:
+            return own
+        masked = ~Readings(analytic, 0.0).within(own.grid)
+        if own.masked is not None:
+            masked |= interpolate(own.masked.astype(np.float32), own.grid, analytic.grid) > 0.25
+        return Dose(
+            analytic.grid, interpolate(own.gy, own.grid, analytic.grid), masked if masked.any() else None
+        )

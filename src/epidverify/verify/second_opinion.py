@@ -1,0 +1,77 @@
+"""The analytic converter's say on a beam that a learned one converted. A network can hide a fault."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from epidverify.compare.statistics import compare
+from epidverify.convert.choice import Conversion
+from epidverify.core.criteria import Criteria, Objection, Verdict
+from epidverify.core.planes import Dose
+from epidverify.machine.trained import Disagreement
+from epidverify.verify.result import LearnedModelUsed
+from epidverify.verify.rules import gamma_objections, patch_objections, unplanned_findings
+
+
+@dataclass(frozen=True)
+class SecondOpinion:
+    used: LearnedModelUsed | None
+    objections: tuple[Objection, ...]
+    notes: tuple[str, ...]
+
+
+def second_opinion(
+    conversions: Sequence[Conversion], reference: Dose, analytic_dose: Dose, criteria: Criteria
+) -> SecondOpinion:
+    """`conversions` are of one delivery's images, and `reference` is what the delivery is judged against."""
+    notes = list(dict.fromkeys(each.note for each in conversions if each.note))
+    model = next((each.model for each in conversions if each.model), None)
+    if model is None:
+        return SecondOpinion(None, (), tuple(notes))
+    record, analytic = model.record, compare(reference, analytic_dose, criteria.gamma)
+    worst, reasons = _worst_disagreement(conversions), list(doubts_about(conversions))
+    # A model that is shown to pass errors on may outvote the analytic converter, but only near the limit.
+    for objection in gamma_objections(analytic.statistics, criteria):
+        if objection.verdict == Verdict.FAIL or not record.accepted:
+            reasons.append(f"with the analytic converter, {objection.reason}")
+    local = [objection.reason for objection in patch_objections(analytic.gamma)]
+    local += [finding.text for finding in unplanned_findings(analytic.unplanned)[:1]]
+    reasons += [f"with the analytic converter, {reason}" for reason in local]
+    used = LearnedModelUsed(
+        name=record.name,
+        sha256=model.sha256,
+        trained_at=record.trained_at,
+        accepted=record.accepted,
+        analytic_pass_rate_percent=analytic.statistics.pass_rate_percent,
+        analytic_mean_gamma=analytic.statistics.mean_gamma,
+        disagreement_rms_percent=worst.rms_percent,
+        disagreement_peak_percent=worst.peak_percent,
+    )
+    if not record.accepted:
+        notes.append(
+            f"{record.name} failed its acceptance test, so the analytic converter must pass the beam too"
+        )
+    return SecondOpinion(used, tuple(Objection(Verdict.REVIEW, reason) for reason in reasons), tuple(notes))
+
+
+def _worst_disagreement(conversions: Sequence[Conversion]) -> Disagreement:
+    apart = [each.disagreement for each in conversions]
+    return Disagreement(
+        rms_percent=max(each.rms_percent for each in apart),
+        peak_percent=max(each.peak_percent for each in apart),
+    )
+
+
+def doubts_about(conversions: Sequence[Conversion]) -> Iterator[str]:
+    """Where a model is further from the analytic converter than it was in its validation."""
+    if (record := next((each.model.record for each in conversions if each.model), None)) is None:
+        return
+    name, found, most = record.name, _worst_disagreement(conversions), record.most_disagreement
+    for where, percent, limit in (
+        ("over the field", found.rms_percent, most.rms_percent),
+        ("in one place", found.peak_percent, most.peak_percent),
+    ):
+        if percent > limit:
+            yield (
+                f"{name} and the analytic converter differ by {percent:.2f} % of the maximum {where}, "
+                f"and its validation allows {limit:.2f} %"
+            )
