@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from epidverify.core.errors import InputError
@@ -51,14 +51,17 @@ def simulate(
     seed: int = 0,
     beam_data: bool = False,
     template: bool = False,
+    array: bool = False,
     progress: Progress = silent,
 ) -> Simulated:
     """Deliver a plan, measure beam data or write a template plan, each into its own folder under `out`.
 
     Those folders must be new: images left by an earlier run would be mistaken for part of this delivery.
+    With `array`, each beam is also measured with a chamber array, as it always is on a linac that has one.
     """
     if seed < 0:
         raise InputError(f"a delivery's seed is 0 or more, not {seed}")
+    linac = replace(linac, has_array=linac.has_array or array)
     read = None if plan is None else _deliverable(plan)
     wanted = {
         files.DELIVERY: read is not None,

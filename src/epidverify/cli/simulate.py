@@ -30,6 +30,10 @@ def simulate(
     template: Annotated[
         bool, typer.Option("--template", help="Write a plan that describes the linac.")
     ] = False,
+    array: Annotated[
+        bool,
+        typer.Option("--array", help="Measure each beam with a chamber array too, as clinac always does."),
+    ] = False,
     site: Annotated[
         str | None,
         typer.Option(
@@ -53,7 +57,7 @@ def simulate(
         raise typer.BadParameter(
             "--site, --technique, --quality and --plan-seed make a plan: give no PLAN too"
         )
-    makes_plan = plan is None and (describes_plan or bool(error) or not (beam_data or template))
+    makes_plan = plan is None and (describes_plan or bool(error) or array or not (beam_data or template))
 
     from epidverify.api import simulate as api
 
@@ -73,6 +77,7 @@ def simulate(
             seed=seed,
             beam_data=beam_data,
             template=template,
+            array=array,
             progress=progress,
         )
     for beam in written.plan.excluded if written.plan else ():

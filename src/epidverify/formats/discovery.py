@@ -2,9 +2,9 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from datetime import datetime
 from functools import partial
 from io import BytesIO
@@ -38,6 +38,7 @@ from epidverify.formats.files import InputFile, Opener, list_files
 from epidverify.formats.image import stored_image_from
 from epidverify.formats.options import NO_OPTIONS, ReadOptions, entry_for
 from epidverify.formats.plan import plan_from
+from epidverify.formats.text_doses.kinds import text_kind_of
 
 __all__ = ["Inventory", "Problem", "ReadOptions", "discover"]
 
@@ -69,7 +70,8 @@ class Problem:
 class Inventory:
     """`ignored` names other DICOM objects and stray files; `strays` opens those that are not DICOM.
 
-    `duplicates` pairs each copy that was dropped with the file that was kept.
+    `text_doses` are the strays that hold an array's readings or a plane. `duplicates` pairs each copy that
+    was dropped with the file that was kept. `plan_files` opens a plan again.
     """
 
     plans: tuple[Plan, ...] = ()
@@ -79,6 +81,8 @@ class Inventory:
     ignored: tuple[str, ...] = ()
     strays: tuple[InputFile, ...] = ()
     duplicates: tuple[tuple[str, str], ...] = ()
+    text_doses: tuple[InputFile, ...] = ()
+    plan_files: Mapping[Plan, InputFile] = field(default_factory=dict)
 
 
 def discover(
@@ -100,6 +104,8 @@ def discover(
         ignored=tuple(search.ignored),
         strays=tuple(search.strays),
         duplicates=tuple(search.duplicates),
+        text_doses=tuple(search.text_doses),
+        plan_files={plan: search.plan_files[plan] for plan in search.plans},
     )
 
 
@@ -113,6 +119,8 @@ class _Search:
         self.ignored: list[str] = []
         self.strays: list[InputFile] = []
         self.duplicates: list[tuple[str, str]] = []
+        self.text_doses: list[InputFile] = []
+        self.plan_files: dict[Plan, InputFile] = {}
         self._first_names: dict[object, str] = {}
 
     def add(self, file: InputFile, head: bytes | InputError) -> None:
@@ -123,6 +131,8 @@ class _Search:
             if not looks_like_dicom(head) and not _is_failed_export(file, head):
                 self.ignored.append(file.name)
                 self.strays.append(file)
+                if text_kind_of(head):
+                    self.text_doses.append(file)
                 return
             with reading(file.name):
                 kind = kind_of(head) if looks_like_dicom(head) else "unknown"
@@ -135,6 +145,7 @@ class _Search:
     def _read(self, file: InputFile, kind: Kind | None) -> None:
         if kind == "plan":
             plan = plan_from(file, self.options)
+            self.plan_files[plan] = file
             self._keep(self.plans, plan, (plan.uid, plan.patient, plan.excluded, _digest(plan)), file)
         elif kind == "image":
             self._keep(self.images, *stored_image_from(file, self.options), file)

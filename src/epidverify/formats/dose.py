@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydicom.dataset import Dataset
 
+from epidverify.core.arrays import Floats
 from epidverify.core.errors import ComparisonError, InputError
 from epidverify.core.plan import Beam, Patient, Plan
 from epidverify.core.planes import Dose
@@ -27,11 +28,12 @@ from epidverify.formats.dicom import (
     referenced_plan_uid,
     text,
 )
-from epidverify.formats.dose_geometry import Cut, plane_of
+from epidverify.formats.dose_geometry import Axis, Cut, maxima_along, plane_of
 from epidverify.formats.dose_writer import write_dose
 from epidverify.formats.files import InputFile
 
 __all__ = [
+    "VIEWS",
     "Cut",
     "DoseFacts",
     "DosePlane",
@@ -44,7 +46,7 @@ __all__ = [
     "write_dose",
 ]
 
-_VIEWS = {"x": "sagittal", "y": "coronal", "z": "axial"}
+VIEWS = {"x": "sagittal", "y": "coronal", "z": "axial"}
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,9 @@ class DoseFacts:
     beam_numbers: tuple[int, ...]
     frames: int
     comment: str
+    manufacturer: str = ""
+    dose_type: str = ""
+    frame_of_reference: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +84,11 @@ class StoredDose:
 
     def load(self, cut: Cut | None = None) -> DosePlane:
         return _load(self.file, cut)
+
+    def maxima_along(self, axis: Axis) -> tuple[Floats, Floats]:
+        """The places of the planes across a patient axis, and the highest stored value in each."""
+        with reading(self.file.name):
+            return maxima_along(open_dataset(self.file, "dose")[0], self.facts.frames, axis)
 
 
 def read_dose(path: Path, cut: Cut | None = None) -> Dose:
@@ -103,7 +113,7 @@ def check_comparable(reference: DosePlane, evaluated: DosePlane) -> list[str]:
     if first.units != second.units:
         raise ComparisonError(f"{both} are in {first.units} and {second.units}: export both in Gy")
     if reference.cut.axis != evaluated.cut.axis:
-        views = f"{_VIEWS[reference.cut.axis]} and {_VIEWS[evaluated.cut.axis]}"
+        views = f"{VIEWS[reference.cut.axis]} and {VIEWS[evaluated.cut.axis]}"
         raise ComparisonError(f"{both} are {views} planes: export both in the same orientation")
     notes = []
     if first.units != "GY":
@@ -171,6 +181,9 @@ def _facts(dataset: Dataset, source: SourceFile) -> DoseFacts:
         beam_numbers=tuple(number for number in beams if number is not None),
         frames=frames,
         comment=text(dataset, "DoseComment"),
+        manufacturer=text(dataset, "Manufacturer"),
+        dose_type=text(dataset, "DoseType").upper(),
+        frame_of_reference=text(dataset, "FrameOfReferenceUID"),
     )
 
 

@@ -59,6 +59,13 @@ def plane_of(dataset: Dataset, frames: int, cut: Cut | None) -> tuple[Dose, Cut]
     return Dose(placement.grid, gy, markers), cut
 
 
+def maxima_along(dataset: Dataset, frames: int, axis: Axis) -> tuple[Floats, Floats]:
+    axes, positions = _voxel_positions(dataset, frames)
+    across = axes.index(_AXES.index(axis))
+    volume = stored_pixels(dataset).reshape([len(along) for along in positions])
+    return positions[across], np.moveaxis(volume, across, 0).max(axis=(1, 2)).astype(float)
+
+
 def _voxel_positions(dataset: Dataset, frames: int) -> tuple[list[int], list[Floats]]:
     """For frames, rows and columns: the patient axis that each is counted along, and their places on it."""
     cosines = required(dataset, "ImageOrientationPatient", "the dose's orientation", 6)

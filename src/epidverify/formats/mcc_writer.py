@@ -37,13 +37,14 @@ def _write(path: Path, scans: Iterable[_Scan]) -> None:
     path.write_text("\n".join([*lines, "END_SCAN_DATA", ""]), encoding="utf-8", newline="\r\n")
 
 
-def write_array(path: Path, dose: Dose) -> None:
+def write_array(path: Path, dose: Dose, ssd_mm: float, depth_mm: float) -> None:
     """An Octavius 729 measurement: one crossplane scan for each row of chambers, from −y."""
 
     def scan(row: int) -> _Scan:
         header = {"TASK_NAME": "DOSE", **_ORIGIN, **_AXES}
         header |= {"SCAN_DEVICE": "OCTAVIUS", "DETECTOR": "OCTAVIUS_729"}
-        header |= {"SCAN_CURVETYPE": "CROSSPLANE_PROFILE", "SCAN_DEPTH": "0.00"}
+        header |= {"SCAN_CURVETYPE": "CROSSPLANE_PROFILE", "SSD": f"{ssd_mm:.2f}"}
+        header |= {"SCAN_DEPTH": f"{depth_mm:.2f}"}
         header |= {"SCAN_OFFAXIS_INPLANE": f"{dose.grid.y_mm[row]:.2f}", "SCAN_ANGLE": "0.00"}
         header |= {"SCAN_DIAGONAL": "NOT_DIAGONAL", "MEAS_UNIT": "GY"}
         return header, [

@@ -43,8 +43,9 @@ def write_delivery(folder: Path, linac: VirtualLinac, plan: Plan, delivery: Deli
     }
     _file(folder / TRUTH, f"errors.{name}.json").write_text(json.dumps(truth, indent=2), encoding="utf-8")
     if linac.has_array:
+        depth_mm = beam_data.DEPTH_MM
         measured = beam_data.measure_with_array(linac, delivery.dose, int(header.uid[-9:]))
-        write_array(_file(folder / ARRAY, f"{name}.mcc"), measured)
+        write_array(_file(folder / ARRAY, f"{name}.mcc"), measured, SAD_MM - depth_mm, depth_mm)
     return image
 
 

@@ -13,6 +13,7 @@ from epidverify.formats.beam_data.measurements import (
     checked,
 )
 from epidverify.formats.beam_data.scans import Block, ascending, cut_short, read_blocks, stripped_lines
+from epidverify.formats.text_doses.kinds import is_array_scan
 
 _DIRECTIONS: dict[str, Direction] = {"CROSSPLANE_PROFILE": "x", "INPLANE_PROFILE": "y"}
 _MUST_BE_ZERO = {
@@ -26,6 +27,10 @@ _SOLID_STATE_RADIUS_MM = 0.6
 
 
 def read_mcc(source: SourceFile, content: bytes) -> BeamData:
+    return read_blocks(source, mcc_blocks(source, content), _scan)
+
+
+def mcc_blocks(source: SourceFile, content: bytes) -> list[Block]:
     blocks: list[Block] = []
     inside = in_data = closed = False
     for number, line in stripped_lines(content):
@@ -46,7 +51,7 @@ def read_mcc(source: SourceFile, content: bytes) -> BeamData:
             blocks[-1].header[key.strip()] = value.strip().upper()
     if not closed:
         raise cut_short(source)
-    return read_blocks(source, blocks, _scan)
+    return blocks
 
 
 def _scan(source: SourceFile, block: Block) -> Measurement:
@@ -76,7 +81,7 @@ def _scan(source: SourceFile, block: Block) -> Measurement:
 
 def _check_is_open_field(block: Block) -> None:
     header = block.header
-    if header.get("TASK_NAME") == "DOSE" or "OCTAVIUS" in header.get("DETECTOR", ""):
+    if is_array_scan(header):
         raise LeftOutError("it is from a chamber array, not a tank")
     if header.get("MODALITY", "X") != "X":
         raise LeftOutError("it is not of a photon beam")

@@ -1,0 +1,115 @@
+"""The options for doses from outside: `verify`'s reference, `train`'s targets and arrays' factors."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich import box
+from rich.table import Table
+
+from epidverify.cli.common import out
+from epidverify.cli.output import plain, say
+
+if TYPE_CHECKING:
+    from epidverify.api.targets import TargetRow
+
+_REFERENCE, _TARGETS = "The planning system's dose", "Measured or calculated targets"
+_SSD_HELP, _DEPTH_HELP = (f"The {name} in mm, for files that state none." for name in ("SSD", "depth"))
+
+
+def _positive(value: float | None) -> float | None:
+    if value is not None and not 0 < value < 1e6:
+        raise typer.BadParameter(
+            "give a positive number" + ("" if math.isnan(value) else ", under a million")
+        )
+    return value
+
+
+ArrayFactor = Annotated[
+    float | None,
+    typer.Option(
+        "--array-factor", callback=_positive, help="Gy for each count, for arrays with no dose calibration."
+    ),
+]
+
+Reference = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--reference",
+        metavar="PATH",
+        help="Compare with these doses instead of the prediction: RT Doses with their plan, or Monaco or XiO "
+        "planes. Repeat for more.",
+        rich_help_panel=_REFERENCE,
+    ),
+]
+ReferenceSsd = Annotated[
+    float | None,
+    typer.Option("--reference-ssd", "--ssd", callback=_positive, help=_SSD_HELP, rich_help_panel=_REFERENCE),
+]
+ReferenceDepth = Annotated[
+    float | None,
+    typer.Option(
+        "--reference-depth", "--depth", callback=_positive, help=_DEPTH_HELP, rich_help_panel=_REFERENCE
+    ),
+]
+ReferenceTable = Annotated[
+    Path | None,
+    typer.Option(
+        "--reference-table", help="A table with the columns file, plan, beam.", rich_help_panel=_REFERENCE
+    ),
+]
+
+Targets = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--targets",
+        metavar="PATH",
+        help="Train on these array files or planning-system doses and not on the prediction. Repeatable.",
+        rich_help_panel=_TARGETS,
+    ),
+]
+TargetSsd = Annotated[
+    float | None,
+    typer.Option("--target-ssd", "--ssd", callback=_positive, help=_SSD_HELP, rich_help_panel=_TARGETS),
+]
+TargetDepth = Annotated[
+    float | None,
+    typer.Option("--target-depth", "--depth", callback=_positive, help=_DEPTH_HELP, rich_help_panel=_TARGETS),
+]
+TargetTable = Annotated[
+    Path | None,
+    typer.Option(
+        "--target-table",
+        help="A table with the columns file, image or file, plan, beam.",
+        rich_help_panel=_TARGETS,
+    ),
+]
+
+
+def require_paths(option: str, paths: Sequence[Path] | None, *others: object) -> None:
+    """An option that describes doses would be passed over in silence without them."""
+    if not paths and any(other is not None for other in others):
+        raise typer.BadParameter(
+            f"an SSD, depth, factor or table describes the doses of {option}: give it too"
+        )
+
+
+def show_targets(rows: Sequence["TargetRow"]) -> None:
+    """The pairs, and then what stayed unpaired and why."""
+    pairs = [row for row in rows if row.reason is None]
+    if pairs:
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for title in ("Target", "Image", "Beam", "Paired by", "Likeness", "Lead"):
+            table.add_column(title, overflow="fold")
+        for row in pairs:
+            scores = ("–" if score is None else f"{score:.3f}" for score in (row.likeness, row.margin))
+            cells = (row.file, row.image, row.beam_number, row.method, *scores)
+            table.add_row(*(plain(str(cell)) for cell in cells))
+        out.print(table)
+    for stated in dict.fromkeys(stated for row in pairs for stated in row.stated_by_user):
+        say(f"On your word: {stated}")
+    for row in rows:
+        if row.reason:
+            say(f"Not used: {row.file or row.image}: {row.reason}", "yellow")
