@@ -1,0 +1,119 @@
+"""One learning step of the paper: Adam on the mean squared error, until validation stops improving."""
+
+import copy
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from epidverify.core.errors import EpidVerifyError
+from epidverify.learn.checkpoints import restore_checkpoint, save_checkpoint
+from epidverify.learn.paper.network import PaperUnet
+from epidverify.learn.paper.samples import Sample
+from epidverify.machine.trained import Epoch
+
+BATCH = 4
+ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-6
+SLOWING_EPOCHS, SLOWING_FACTOR = 4, 0.8
+STOPPING_EPOCHS = 5
+GAMMA_EPOCHS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """`gamma` gives the present mean gamma and pass rate. `progress` is told the epochs done."""
+
+    stage: str
+    learning_rate: float
+    tdm: torch.Tensor
+    training: Sequence[Sample]
+    validation: Sequence[Sample]
+    seed: int
+    most_epochs: int
+    checkpoints: Path | None
+    gamma: Callable[[], tuple[float, float]]
+    progress: Callable[[int], None]
+
+
+def epochs_since_best(history: Sequence[Epoch]) -> int:
+    return (
+        len(history) - 1 - int(np.argmin([each.validation_loss or 0.0 for each in history])) if history else 0
+    )
+
+
+def learn(network: PaperUnet, step: Step) -> list[Epoch]:
+    """Leaves the network in the state that had the lowest validation loss."""
+    device = step.tdm.device.type
+    optimiser = torch.optim.Adam(network.parameters(), step.learning_rate, ADAM_BETAS, ADAM_EPSILON)
+    scaler = torch.GradScaler(device, enabled=device == "cuda")
+    modules, history = {"network": network, "best": copy.deepcopy(network)}, []
+    path = step.checkpoints and step.checkpoints / f"paper-{_fingerprint(network, step)}.safetensors"
+    if path and (state := restore_checkpoint(path, modules, optimiser)):
+        history = [Epoch.model_validate(each) for each in state["history"]]
+        if state["scaler"]:
+            scaler.load_state_dict(state["scaler"])
+    while len(history) < step.most_epochs and epochs_since_best(history) < STOPPING_EPOCHS:
+        step.progress(len(history))
+        history.append(_epoch(network, optimiser, scaler, step, len(history) + 1))
+        if not (waited := epochs_since_best(history)):
+            modules["best"].load_state_dict(network.state_dict())
+        elif waited % SLOWING_EPOCHS == 0:
+            optimiser.param_groups[0]["lr"] *= SLOWING_FACTOR
+        if path:
+            state = {"history": [each.model_dump() for each in history], "scaler": scaler.state_dict()}
+            save_checkpoint(path, modules, optimiser, state)
+    network.load_state_dict(modules["best"].state_dict())
+    return history
+
+
+def _epoch(
+    network: PaperUnet, optimiser: torch.optim.Optimizer, scaler: torch.GradScaler, step: Step, number: int
+) -> Epoch:
+    # Seeded by the epoch, so that a resumed run draws what an unbroken one would.
+    order = np.random.default_rng([step.seed, number, *step.stage.encode()]).permutation(len(step.training))
+    training_loss = 0.0
+    for batch in _batches([step.training[index] for index in order]):
+        optimiser.zero_grad()
+        loss = _errors(network, batch, step.tdm, half=scaler.is_enabled()).mean()
+        torch.autograd.backward(scaler.scale(loss))
+        scaler.step(optimiser)
+        scaler.update()
+        training_loss += loss.item() * len(batch) / len(order)
+    with torch.no_grad():
+        errors = [_errors(network, batch, step.tdm, half=False) for batch in _batches(step.validation)]
+    validation_loss = torch.cat(errors).mean().item()
+    if not math.isfinite(training_loss + validation_loss):
+        raise EpidVerifyError("the training of unet-paper diverged: try another seed")
+    mean_gamma, pass_rate_percent = (None, None) if number % GAMMA_EPOCHS else step.gamma()
+    return Epoch(
+        stage=step.stage,
+        learning_rate=optimiser.param_groups[0]["lr"],
+        training_loss=training_loss,
+        validation_loss=validation_loss,
+        mean_gamma=mean_gamma,
+        pass_rate_percent=pass_rate_percent,
+    )
+
+
+def _batches(samples: Sequence[Sample]) -> list[Sequence[Sample]]:
+    return [samples[first : first + BATCH] for first in range(0, len(samples), BATCH)]
+
+
+def _errors(network: PaperUnet, batch: Sequence[Sample], tdm: torch.Tensor, half: bool) -> torch.Tensor:
+    images = torch.stack([sample.image for sample in batch])[:, None]
+    with torch.autocast(tdm.device.type, torch.float16, enabled=half):
+        outputs = network(images)[:, 0] * tdm
+    return torch.stack([sample.squared_error(output) for sample, output in zip(batch, outputs, strict=True)])
+
+
+def _fingerprint(network: PaperUnet, step: Step) -> str:
+    """A checkpoint of other data, or from another start, is never taken up."""
+    digest = hashlib.sha256(f"{step.stage} {step.learning_rate} {step.seed} {len(step.training)}".encode())
+    samples = (*step.training, *step.validation)
+    for tensor in (*network.parameters(), *(t for s in samples for t in (s.image, s.target, s.known))):
+        digest.update(tensor.detach().cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]
