@@ -5,12 +5,14 @@ so that each block or cell is tested against all of them in a few vector instruc
 only if its bounding box is nearer to some point than that point's best match so far.
 """
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from epidverify.compare.gamma_nearby import nearby_cells, search_nearby
 from epidverify.compare.gamma_tile import (
     BEST,
     DOSE,
@@ -56,24 +58,24 @@ def distance_to_surface(
         found[wanted] = min(cap, LARGEST_GAMMA)
         return found
     own = surface.grid
-    arguments = (
-        surface.gy,
-        *_quadtree(surface.gy, cells),
-        own.dx_mm / distance_mm,
-        own.dy_mm / distance_mm,
-        (grid.x_mm - own.x0_mm) / distance_mm,
-        (grid.y_mm - own.y0_mm) / distance_mm,
-        read_only(gy, Single),
-        read_only(tolerance_gy, Single),
-        read_only(wanted, np.bool_),
-        float(min(cap, LARGEST_GAMMA)),
-        found,
-    )
-    # Plain threads around code that releases the GIL compile in a fraction of the time of a parallel loop.
-    with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:  # type: ignore[attr-defined]
-        bands = range(0, grid.ny, 16 * TILE_HEIGHT)
-        list(pool.map(lambda row: _search_rows(row, min(row + bands.step, grid.ny), *arguments), bands))
+    sides = own.dx_mm / distance_mm, own.dy_mm / distance_mm
+    doses, cap = (read_only(gy, Single), read_only(tolerance_gy, Single)), float(min(cap, LARGEST_GAMMA))
+    if nearby := nearby_cells(grid, own, distance_mm):
+        points = *doses, read_only(wanted, np.bool_), cap, found
+        _in_bands(search_nearby, grid.ny, surface.gy, cells, *sides, *nearby, *points)
+        wanted = wanted & np.isnan(found)
+    if wanted.any():
+        x, y = (grid.x_mm - own.x0_mm) / distance_mm, (grid.y_mm - own.y0_mm) / distance_mm
+        points = *doses, read_only(wanted, np.bool_), cap, found
+        _in_bands(_search_rows, grid.ny, surface.gy, *_quadtree(surface.gy, cells), *sides, x, y, *points)
     return found
+
+
+def _in_bands(search: Callable[..., None], rows: int, *arguments: object) -> None:
+    # Plain threads around code that releases the GIL compile in a fraction of the time of a parallel loop.
+    with ThreadPoolExecutor(numba.get_num_threads()) as pool:
+        bands = range(0, rows, 16 * TILE_HEIGHT)
+        list(pool.map(lambda row: search(row, min(row + bands.step, rows), *arguments), bands))
 
 
 def _quadtree(gy: Floats, cells: Mask) -> tuple[Floats, Floats, Indices]:
