@@ -60,7 +60,7 @@ def to_cell(
     corners: tuple[Single, ...],
     best: Single,
 ) -> Single:
-    """The least of `best` and the squared distances to a cell's two faces, diagonal, and lower and left edges.
+    """The least of `best` and the squared distances to a cell's faces, diagonal, and lower and left edges.
 
     `x` and `y` are from its lower left corner.
     """
