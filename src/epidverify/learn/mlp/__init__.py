@@ -1,0 +1,1 @@
+"""Training the network of Mahdavi et al., without torch."""
