@@ -1,20 +1,29 @@
 """The `gamma` command."""
 
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from epidverify import __version__
+from epidverify.compare.detectors import as_read_by, between_detectors, compare_at_detectors
 from epidverify.compare.statistics import GammaStatistics, compare
-from epidverify.core.criteria import Criteria, GammaCriteria, Verdict
+from epidverify.core.criteria import Criteria, GammaCriteria, Objection, Verdict
 from epidverify.core.errors import ComparisonError, InputError
+from epidverify.core.planes import Dose
+from epidverify.core.readings import Readings
 from epidverify.core.source import SourceFile
 from epidverify.formats.discovery import discover
-from epidverify.formats.dose import Cut, DosePlane, check_comparable
+from epidverify.formats.dose import VIEWS, Cut, DosePlane, check_comparable
+from epidverify.formats.text_doses.dose import GRAY, TextDose
+from epidverify.formats.text_doses.read import read_text_dose
+from epidverify.match.doses import of_one_patient
 from epidverify.verify.result import Finding
 from epidverify.verify.rules import decide, finding_objections, gamma_objections, unplanned_findings
 
 
 class GammaResult(GammaStatistics):
+    """`detector_mm` is the side of an array's detectors, where they are the reference points."""
+
     format_version: Literal[1] = 1
     verdict: Verdict
     reasons: tuple[str, ...]
@@ -23,47 +32,95 @@ class GammaResult(GammaStatistics):
     reference: SourceFile
     evaluated: SourceFile
     criteria: Criteria
+    detector_mm: float | None = None
     software_version: str = __version__
 
 
+@dataclass(frozen=True, eq=False)
+class _Side:
+    """One of the two doses, in the frame that they share."""
+
+    source: SourceFile
+    dose: Dose
+    array: Readings | None = None
+
+
 def gamma(
-    reference: Path, evaluated: Path, criteria: GammaCriteria | None = None, cut: Cut | None = None
+    reference: Path,
+    evaluated: Path,
+    criteria: GammaCriteria | None = None,
+    cut: Cut | None = None,
+    *,
+    gy_per_unit: float | None = None,
+    centre_mm: tuple[float, float] | None = None,
 ) -> GammaResult:
-    """Compare two RT Doses as they are, with the default limits of a verdict. `cut` is for volumes."""
+    """Compare two doses as they are, with the default limits of a verdict. `cut` is for volumes.
+
+    An array is always the reference, and `gy_per_unit` serves one without a dose calibration. `centre_mm` is
+    the patient x and z at which an RT Dose meets the centre of an array or of a text plane.
+    """
     limits = Criteria(gamma=criteria or GammaCriteria())
-    first, second = _plane(reference, cut), _plane(evaluated, cut)
-    if cut and first.facts.frames == second.facts.frames == 1:
+    read = _read(reference, cut), _read(evaluated, cut)
+    if cut and not any(isinstance(each, DosePlane) and each.facts.frames > 1 for each in read):
         raise InputError(f"{reference} and {evaluated} are single planes: leave out --plane")
-    notes = check_comparable(first, second)
+    first, second, notes = _sides(*read, gy_per_unit, centre_mm)
+    if second.array and not first.array:
+        first, second = second, first
+        notes.append(f"{first.source.name} is taken as the reference, since its detectors are the points")
+    findings: list[Finding] = []
     try:
-        comparison = compare(first.dose, second.dose, limits.gamma)
+        if first.array:
+            statistics, objections = _at_detectors(first.array, second, limits.gamma, notes)
+        else:
+            comparison = compare(first.dose, second.dose, limits.gamma)
+            statistics, findings = comparison.statistics, unplanned_findings(comparison.unplanned)
+            objections = finding_objections(findings)
     except ComparisonError as error:
         raise ComparisonError(f"{reference} against {evaluated}: {error}") from error
-    findings = unplanned_findings(comparison.unplanned)
-    verdict, reasons = decide(
-        [*gamma_objections(comparison.statistics, limits), *finding_objections(findings)]
-    )
+    verdict, reasons = decide([*gamma_objections(statistics, limits), *objections])
     return GammaResult(
-        **comparison.statistics.model_dump(),
+        **statistics.model_dump(),
         verdict=verdict,
         reasons=reasons,
         findings=tuple(findings),
-        notes=tuple(notes),
-        reference=first.facts.source,
-        evaluated=second.facts.source,
+        notes=tuple(dict.fromkeys(notes)),
+        reference=first.source,
+        evaluated=second.source,
         criteria=limits,
+        detector_mm=first.array.detector_mm if first.array else None,
     )
 
 
-def _plane(path: Path, cut: Cut | None) -> DosePlane:
+def _at_detectors(
+    array: Readings, other: _Side, criteria: GammaCriteria, notes: list[str]
+) -> tuple[GammaStatistics, list[Objection]]:
+    if other.array:
+        surface = between_detectors(other.array)
+        notes.append(f"{other.source.name} is interpolated between its detectors")
+    else:
+        surface = as_read_by(other.dose, array.detector_mm)
+        notes.append(f"{other.source.name} is averaged over the detectors' {array.detector_mm:g} mm")
+    found = compare_at_detectors(array, surface, criteria)
+    if beyond_mm2 := found.statistics.beyond_reference_mm2:
+        notes.append(f"{beyond_mm2:.0f} mm² of the field lie beyond the array, and were not compared")
+    dark = f"{found.dark_detectors} of the detectors read almost nothing, well inside the other dose's field"
+    return found.statistics, [Objection(Verdict.REVIEW, dark)] if found.dark_detectors else []
+
+
+def _read(path: Path, cut: Cut | None) -> DosePlane | TextDose:
     inventory = discover([path])
     if unreadable := [problem for problem in inventory.problems if problem.kind in ("dose", "unknown")]:
         raise InputError(str(unreadable[0]))
-    if len(inventory.doses) != 1:
+    # A folder with one RT Dose means that one, whatever else it holds.
+    if (count := len(inventory.doses or inventory.text_doses)) != 1:
+        kind = "doses as text" if count and not inventory.doses else "RT Doses"
         raise InputError(
-            f"{path}: it holds {len(inventory.doses) or 'no'} RT Doses: name one DICOM RT Dose. "
-            "`predict` and `convert` make them from plans and images"
+            f"{path}: it holds {count or 'no'} {kind}: "
+            "name one DICOM RT Dose, array file, or Monaco or XiO plane. "
+            "`predict` and `convert` make RT Doses from plans and images"
         )
+    if not inventory.doses:
+        return read_text_dose(inventory.text_doses[0])
     dose = inventory.doses[0]
     if dose.facts.frames > 1 and cut is None:
         raise InputError(
@@ -71,3 +128,64 @@ def _plane(path: Path, cut: Cut | None) -> DosePlane:
             "choose a plane by its patient axis and mm, as in --plane y=50"
         )
     return dose.load(cut if dose.facts.frames > 1 else None)
+
+
+def _sides(
+    first: DosePlane | TextDose,
+    second: DosePlane | TextDose,
+    gy_per_unit: float | None,
+    centre_mm: tuple[float, float] | None,
+) -> tuple[_Side, _Side, list[str]]:
+    texts = [each for each in (first, second) if isinstance(each, TextDose)]
+    if gy_per_unit is not None and not any(text.is_array and text.unit != GRAY for text in texts):
+        raise InputError("neither file is an array without a dose calibration: leave out --array-factor")
+    if centre_mm is not None and len(texts) != 1:
+        raise InputError("--centre places an RT Dose against an array or a text plane: leave it out")
+    if isinstance(first, DosePlane) and isinstance(second, DosePlane):
+        notes = check_comparable(first, second)
+        return _Side(first.facts.source, first.dose), _Side(second.facts.source, second.dose), notes
+    notes = []
+    one, other = (
+        _of_text(each, gy_per_unit, notes)
+        if isinstance(each, TextDose)
+        else _of_dicom(each, centre_mm, notes)
+        for each in (first, second)
+    )
+    views = [each.view if isinstance(each, TextDose) else VIEWS[each.cut.axis] for each in (first, second)]
+    # Which way a text plane's axes run in the patient is known for a coronal one only.
+    if views[0] != views[1] or (len(texts) == 1 and views[0] != "coronal"):
+        raise ComparisonError(
+            f"{one.source.name} and {other.source.name} are {views[0]} and {views[1]} planes: "
+            "export both as coronal ones, which is how an array lies"
+        )
+    patients = (e.patient_id if isinstance(e, TextDose) else e.facts.patient.id for e in (first, second))
+    if not of_one_patient(*patients):
+        notes.append("the doses are of different patients")
+    return one, other, notes
+
+
+def _of_text(text: TextDose, gy_per_unit: float | None, notes: list[str]) -> _Side:
+    readings = text.in_gray(gy_per_unit)
+    if text.unit != GRAY:
+        notes.append(f"{text.source.name} was multiplied by {gy_per_unit:g} Gy a unit, on the user's word")
+    if text.is_array and not text.simulated:
+        notes.append(
+            "no real measurement has confirmed an array's orientation: check it with an L-shaped field"
+        )
+    side = _Side(text.source, readings.dose)
+    return replace(side, array=readings) if text.is_array else side
+
+
+def _of_dicom(plane: DosePlane, centre_mm: tuple[float, float] | None, notes: list[str]) -> _Side:
+    facts = plane.facts
+    if facts.units != "GY":
+        raise ComparisonError(f"{facts.source.name}: the dose is {facts.units}: export it in Gy")
+    x_mm, z_mm = centre_mm or (0.0, 0.0)
+    if centre_mm or facts.manufacturer != "epidverify":
+        notes.append(
+            f"{facts.source.name} is taken to be head first and supine, with the other's centre at "
+            f"x = {x_mm:g}, z = {z_mm:g} mm" + ("" if centre_mm else ": if it is elsewhere, give --centre")
+        )
+    if not facts.summation.endswith("_SESSION"):
+        notes.append(f"{facts.source.name} is summed as {facts.summation or 'unstated'}, and is not rescaled")
+    return _Side(facts.source, plane.dose.shifted(-x_mm, -z_mm))

@@ -4,16 +4,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
+from epidverify.api.dose_summaries import describe_rt_dose, describe_text_dose, why_not_a_reference
 from epidverify.api.inputs import find_inputs
 from epidverify.api.predict import predict_beam
 from epidverify.core.criteria import Record
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.core.image import Acquisition, StoredImage
+from epidverify.core.plan import Plan
 from epidverify.core.planes import Dose
 from epidverify.core.progress import Progress, silent
 from epidverify.formats.discovery import Inventory
-from epidverify.formats.dose import DoseFacts
+from epidverify.formats.dose import StoredDose
+from epidverify.formats.files import InputFile
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
+from epidverify.formats.text_doses.read import read_text_dose
 from epidverify.machine.folder import load_machine
 from epidverify.match import BeamMatch, ContentSimilarity, Matching, PlanMatch, match_images
 from epidverify.match.ledger import Slot
@@ -40,7 +44,7 @@ class InspectedFile(Record):
     """`problems` stop the file from being used. `plan` and `beam_number` are an image's match."""
 
     file: str
-    kind: Literal["plan", "image", "dose", "unknown", "duplicate", "other"]
+    kind: Literal["plan", "image", "dose", "array", "unknown", "duplicate", "other"]
     summary: str = ""
     problems: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -59,6 +63,7 @@ def inspect(
     options: ReadOptions = NO_OPTIONS,
     pairings: Mapping[str, int] | None = None,
     progress: Progress = silent,
+    gy_per_unit: float | None = None,
 ) -> list[InspectedFile]:
     """What each file is. With a machine, also whether it was commissioned for each beam and image."""
     bench = Bench(load_machine(machine).machine, options.quality) if machine else None
@@ -70,7 +75,9 @@ def inspect(
     for done, image in enumerate(inventory.images):
         progress("Checking images", done, len(inventory.images))
         files.append(_image(image, slots.get(image), unmatched.get(image), bench))
-    files += [_dose(dose.facts) for dose in inventory.doses]
+    files += [_dose(dose, inventory.plan_files) for dose in inventory.doses]
+    files += [_text_dose(file, gy_per_unit) for file in inventory.text_doses]
+    described = {file.name for file in inventory.text_doses}
     files += [InspectedFile(file=p.name, kind=p.kind, problems=(p.reason,)) for p in inventory.problems]
     files += [
         InspectedFile(file=copy, kind="duplicate", summary=f"the same as {kept}, and counted once")
@@ -79,6 +86,7 @@ def inspect(
     files += [
         InspectedFile(file=name, kind="other", summary="not an RT Plan, Image or Dose")
         for name in inventory.ignored
+        if name not in described
     ]
     if not files:
         raise InputError(f"{', '.join(map(str, paths))}: there are no files")
@@ -185,7 +193,35 @@ def _image_summary(facts: Acquisition) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _dose(facts: DoseFacts) -> InspectedFile:
-    shape = "one plane" if facts.frames == 1 else f"a volume of {facts.frames} frames"
-    summary = f"{shape}, in {facts.units}, summed as {facts.summation or 'unstated'}; only `gamma` uses it"
-    return InspectedFile(file=facts.source.name, kind="dose", summary=summary)
+def _dose(stored: StoredDose, plans: Mapping[Plan, InputFile]) -> InspectedFile:
+    facts = stored.facts
+    try:
+        summary, problems = describe_rt_dose(stored), []
+    except InputError as error:
+        summary, problems = "", [str(error).removeprefix(f"{facts.source.name}: ")]
+    hindrance = None if problems else why_not_a_reference(Inventory(doses=(stored,), plan_files=plans))
+    return InspectedFile(
+        file=facts.source.name,
+        kind="dose",
+        summary=summary,
+        problems=tuple(problems),
+        warnings=(f"only `gamma` can use it: {hindrance}",) if hindrance else (),
+    )
+
+
+def _text_dose(file: InputFile, gy_per_unit: float | None) -> InspectedFile:
+    found = None
+    try:
+        found = read_text_dose(file)
+        found.in_gray(gy_per_unit)
+        problems = []
+    except InputError as error:
+        problems = [str(error).removeprefix(f"{file.name}: ")]
+    hindrance = None if problems else why_not_a_reference(Inventory(text_doses=(file,)), gy_per_unit)
+    return InspectedFile(
+        file=file.name,
+        kind="unknown" if found is None else "array" if found.is_array else "dose",
+        summary=describe_text_dose(found) if found else "",
+        problems=tuple(problems),
+        warnings=(f"only `gamma` can use it: {hindrance}",) if hindrance else (),
+    )

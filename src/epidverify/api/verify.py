@@ -9,15 +9,18 @@ from epidverify.convert.choice import Converters
 from epidverify.core.criteria import GammaCriteria
 from epidverify.core.image import StoredImage
 from epidverify.core.progress import Progress, silent
+from epidverify.formats.discovery import Inventory, Problem
 from epidverify.formats.options import NO_OPTIONS, ReadOptions, entry_for
-from epidverify.machine.folder import load_machine
+from epidverify.machine.folder import StoredMachine, load_machine
 from epidverify.machine.machine import Machine
-from epidverify.report.folder import ReportFolder
+from epidverify.match import Matching, PlanMatch
+from epidverify.report.folder import PlanReport, ReportFolder
 from epidverify.verify.beam import Judge
 from epidverify.verify.bench import Bench
 from epidverify.verify.drift import References
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.plan import ShowBeam, judge_plan
+from epidverify.verify.reference import ReferenceDoses, ReferenceOptions
 from epidverify.verify.result import BeamResult, MachineUsed, PlanResult
 
 
@@ -26,7 +29,8 @@ class VerifyOptions:
     """`gamma` holds the fields of GammaCriteria that take the place of the machine's.
 
     `only_plan` is the UID of the one plan to judge, whose beams `pairings` then name; the other plans
-    still claim their own images. `on_maps` receives each evaluated beam with its maps.
+    still claim their own images. `on_maps` receives each evaluated beam with its maps. With
+    `reference`, gamma is taken against the planning system's doses.
     """
 
     read: ReadOptions = NO_OPTIONS
@@ -36,6 +40,7 @@ class VerifyOptions:
     reference_images: Sequence[Path] = ()
     only_plan: str | None = None
     on_maps: ShowBeam | None = None
+    reference: ReferenceOptions | None = None
 
 
 def verify(
@@ -49,43 +54,97 @@ def verify(
 
     Raises an EpidVerifyError where no plan can be judged at all.
     """
-    options, folder = options or VerifyOptions(), ReportFolder(out) if out else None
+    return start(paths, machine, out, options or VerifyOptions(), progress).in_turn(progress)
+
+
+@dataclass(frozen=True)
+class Verifier:
+    """What turns a matched plan into its result and reports. `read` is what the files were read with."""
+
+    stored: StoredMachine
+    options: VerifyOptions
+    read: ReadOptions
+    judge: Judge
+
+    @classmethod
+    def of(
+        cls, stored: StoredMachine, machine: Path, options: VerifyOptions, inventory: Inventory, read: ReadOptions
+    ) -> "Verifier":
+        judge = _judge(Bench(stored.machine, read.quality, Converters(machine, options.converter)), options)
+        if options.reference:
+            doses = ReferenceDoses(options.reference, inventory, read, judge.bench)
+            judge = replace(judge, reference_doses=doses)
+        return cls(stored, options, read, judge)
+
+    @property
+    def used(self) -> MachineUsed:
+        source = self.stored.source
+        return MachineUsed(name=self.stored.machine.name, folder=source.name, sha256=source.sha256)
+
+    def result(
+        self,
+        match: PlanMatch,
+        matching: Matching,
+        problems: Sequence[Problem],
+        report: PlanReport | None,
+        progress: Progress = silent,
+    ) -> PlanResult:
+        show = _to_each(report.draw if report else None, self.options.on_maps)
+        result = judge_plan(match, matching, problems, self.judge, show, progress)
+        stated = tuple(_stated(self.read, result))
+        result = result.model_copy(update={"machine": self.used, "stated_by_user": stated})
+        result = _with_commissioning_images_noted(result, self.stored.machine)
+        if self.judge.reference_doses:
+            result = self.judge.reference_doses.recorded(result, match.plan)
+        if report:
+            progress("Writing reports", 0, 1)
+            result = report.finish(result)
+        return result
+
+
+@dataclass(frozen=True)
+class Run:
+    """The files are found and the older reports set aside. `unreadable` has the results of unreadable plans."""
+
+    verifier: Verifier
+    inventory: Inventory
+    folder: ReportFolder | None
+    unreadable: list[PlanResult]
+
+    def in_turn(self, progress: Progress) -> list[PlanResult]:
+        options, folder, problems = self.verifier.options, self.folder, self.inventory.problems
+        progress("Matching images with beams", 0, 1)
+        matching = self.verifier.judge.bench.match(self.inventory, options.pairings)
+        results = [
+            self.verifier.result(match, matching, problems, folder and folder.start(match.plan), progress)
+            for match in matching.plans
+            if options.only_plan in (None, match.plan.uid)
+        ]
+        return results + self.unreadable
+
+
+def start(paths: Sequence[Path], machine: Path, out: Path | None, options: VerifyOptions, progress: Progress) -> Run:
+    folder = ReportFolder(out) if out else None
     try:
         stored = load_machine(machine)
         inventory, read = find_inputs(paths, options.read, progress)
         unreadable = [problem for problem in inventory.problems if problem.kind == "plan"]
         if not inventory.plans and not unreadable:
             raise no_plan_error(paths, inventory)
-        judge = _judge(Bench(stored.machine, read.quality, Converters(machine, options.converter)), options)
+        verifier = Verifier.of(stored, machine, options, inventory, read)
     except BaseException:
         set_aside_reports(paths, out)
         raise
     if folder:
         folder.set_aside_reports_from([Path(problem.name) for problem in inventory.problems])
         folder.reserve(inventory.plans)
-    if judge.references:
+    if references := verifier.judge.references:
         # An image scaled by its own ratio would always agree with its plan.
-        others = tuple(image for image in inventory.images if not judge.references.includes(image))
+        others = tuple(image for image in inventory.images if not references.includes(image))
         inventory = replace(inventory, images=others)
     if options.only_plan:
         inventory = replace(inventory, images=tuple(_referenced(i, options) for i in inventory.images))
-    progress("Matching images with beams", 0, 1)
-    matching = judge.bench.match(inventory, options.pairings)
-    used = MachineUsed(name=stored.machine.name, folder=stored.source.name, sha256=stored.source.sha256)
-    results = []
-    for match in matching.plans:
-        if options.only_plan not in (None, match.plan.uid):
-            continue
-        report = folder.start(match.plan) if folder else None
-        show = _to_each(report.draw if report else None, options.on_maps)
-        result = judge_plan(match, matching, inventory.problems, judge, show, progress)
-        result = result.model_copy(update={"machine": used, "stated_by_user": tuple(_stated(read, result))})
-        result = _with_commissioning_images_noted(result, stored.machine)
-        if report:
-            progress("Writing reports", 0, 1)
-            result = report.finish(result)
-        results.append(result)
-    return results + [PlanResult.without_plan(str(problem)) for problem in unreadable]
+    return Run(verifier, inventory, folder, [PlanResult.without_plan(str(problem)) for problem in unreadable])
 
 
 def set_aside_reports(paths: Sequence[Path], out: Path | None) -> None:

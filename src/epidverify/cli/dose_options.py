@@ -14,6 +14,7 @@ from epidverify.cli.output import plain, say
 
 if TYPE_CHECKING:
     from epidverify.api.targets import TargetRow
+    from epidverify.verify.reference import ReferenceOptions
 
 _REFERENCE, _TARGETS = "The planning system's dose", "Measured or calculated targets"
 _SSD_HELP, _DEPTH_HELP = (f"The {name} in mm, for files that state none." for name in ("SSD", "depth"))
@@ -94,6 +95,15 @@ def require_paths(option: str, paths: Sequence[Path] | None, *others: object) ->
         raise typer.BadParameter(
             f"an SSD, depth, factor or table describes the doses of {option}: give it too"
         )
+
+
+def reference_options(
+    paths: Sequence[Path] | None, ssd_mm: float | None, depth_mm: float | None, table: Path | None
+) -> "ReferenceOptions | None":
+    require_paths("--reference", paths, ssd_mm, depth_mm, table)
+    from epidverify.verify.reference import ReferenceOptions
+
+    return ReferenceOptions(tuple(paths), ssd_mm, depth_mm, table) if paths else None
 
 
 def show_targets(rows: Sequence["TargetRow"]) -> None:

@@ -8,6 +8,7 @@ import typer
 
 from epidverify.cli import options as shared
 from epidverify.cli.common import out
+from epidverify.cli.dose_options import ArrayFactor
 from epidverify.cli.output import errors_as, print_json, say, verdict_text
 from epidverify.core.criteria import GammaCriteria
 
@@ -17,15 +18,24 @@ if TYPE_CHECKING:
 
 
 def gamma(
-    reference: Annotated[Path, typer.Argument(readable=False, help="The RT Dose whose points are scored.")],
-    evaluated: Annotated[
-        Path, typer.Argument(readable=False, help="The RT Dose in which a match is sought.")
+    reference: Annotated[
+        Path,
+        typer.Argument(readable=False, help="The RT Dose, text plane or array file whose points are scored."),
     ],
+    evaluated: Annotated[Path, typer.Argument(readable=False, help="The dose in which a match is sought.")],
     as_json: shared.AsJson = False,
     plane: Annotated[
         str | None,
         typer.Option(metavar="AXIS=MM", help="The plane of a 3D dose, by patient axis, as in y=50."),
     ] = None,
+    centre: Annotated[
+        tuple[float, float] | None,
+        typer.Option(
+            metavar="X Z",
+            help="The patient x and z, in mm, of an array's or text plane's centre in an RT Dose.",
+        ),
+    ] = None,
+    array_factor: ArrayFactor = None,
     criteria: shared.CriteriaText = None,
     local: shared.Local = None,
     threshold: shared.Threshold = None,
@@ -33,10 +43,12 @@ def gamma(
     """Compare two doses. Exit code: 0 pass, 1 review or fail, 3 not evaluated."""
     chosen = GammaCriteria.model_validate(shared.gamma_changes(criteria, local, threshold))
     cut = None if plane is None else _cut(plane)
+    if centre and not all(abs(mm) < 1e4 for mm in centre):
+        raise typer.BadParameter("give two positions in mm", param_hint="--centre")
     from epidverify.api import gamma as api
 
     with errors_as(as_json):
-        result = api.gamma(reference, evaluated, chosen, cut)
+        result = api.gamma(reference, evaluated, chosen, cut, gy_per_unit=array_factor, centre_mm=centre)
     (print_json if as_json else _show)(result)
     raise typer.Exit(result.verdict.exit_code)
 

@@ -7,6 +7,7 @@ import typer
 
 from epidverify.cli import options as shared
 from epidverify.cli.common import shown_progress
+from epidverify.cli.dose_options import ArrayFactor
 from epidverify.cli.output import errors_as, print_json, say
 from epidverify.core.criteria import Verdict
 
@@ -27,6 +28,7 @@ def inspect(
     inverted: shared.Inverted = None,
     unity_centre: shared.UnityCentre = None,
     pairings: shared.Pairings = None,
+    array_factor: ArrayFactor = None,
 ) -> None:
     """Say what each file is, which beam it would match, and what would stop it from being used."""
     from epidverify.api import inspect as api
@@ -35,7 +37,7 @@ def inspect(
         options = shared.read_options(
             quality, setup_beam, scale_factor, scale_factors, inverted, unity_centre
         )
-        files = api.inspect(paths, machine, options, shared.pairings_from(pairings), progress)
+        files = api.inspect(paths, machine, options, shared.pairings_from(pairings), progress, array_factor)
     if as_json:
         for file in files:
             print_json(file)

@@ -7,6 +7,7 @@ import typer
 from rich import box
 from rich.table import Table
 
+from epidverify.cli import dose_options
 from epidverify.cli import options as shared
 from epidverify.cli.common import out as console
 from epidverify.cli.common import shown_progress
@@ -28,6 +29,10 @@ def verify(
         list[Path] | None,
         typer.Option(help="The day's open field, or a folder with it and its plan, to correct drift."),
     ] = None,
+    reference: dose_options.Reference = None,
+    reference_ssd: dose_options.ReferenceSsd = None,
+    reference_depth: dose_options.ReferenceDepth = None,
+    reference_table: dose_options.ReferenceTable = None,
     criteria: shared.CriteriaText = None,
     local: shared.Local = None,
     threshold: shared.Threshold = None,
@@ -41,6 +46,7 @@ def verify(
 ) -> None:
     """Judge each plan from its portal images. Exit code: 0 pass, 1 review or fail, 3 not evaluated."""
     gamma = shared.gamma_changes(criteria, local, threshold)
+    doses = dose_options.reference_options(reference, reference_ssd, reference_depth, reference_table)
     from epidverify.api import verify as api
 
     with errors_as(as_json):
@@ -52,7 +58,7 @@ def verify(
         except InputError:
             api.set_aside_reports(paths, out)
             raise
-        options = api.VerifyOptions(read, gamma, converter, paired, reference_image or ())
+        options = api.VerifyOptions(read, gamma, converter, paired, reference_image or (), reference=doses)
         with shown_progress() as progress:
             results = api.verify(paths, machine, out, options, progress)
     for result in results:

@@ -1,13 +1,14 @@
 """One comparison of two doses: gamma and its statistics, the difference, and dose where none was planned."""
 
 from dataclasses import dataclass
+from typing import SupportsFloat
 
 import numpy as np
 
 from epidverify.compare.gamma import GammaMap, gamma
 from epidverify.compare.gamma_points import covered_by, known_maximum_gy, sampled_gy, threshold_gy
 from epidverify.compare.unplanned import UnplannedPatch, find_unplanned
-from epidverify.core.arrays import Mask
+from epidverify.core.arrays import Floats, Mask
 from epidverify.core.criteria import GammaCriteria, Record
 from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
@@ -58,31 +59,40 @@ def compare(reference: Dose, evaluated: Dose, criteria: GammaCriteria) -> Compar
     if reference.masked is not None:
         known &= ~reference.masked
     high = known & (reference.gy > known_maximum_gy(reference, "reference") / 2)
-    beyond = _off_grid(own, grid) & (evaluated.gy > lowest_gy)
+    beyond = off_grid(own, grid) & (evaluated.gy > lowest_gy)
     if evaluated.masked is not None:
         beyond &= ~evaluated.masked
     # A patch off the reference grid cannot be scored, so it counts against coverage.
     pixel_mm2 = own.dx_mm * own.dy_mm
     lost_points = np.count_nonzero(beyond & unplanned.pixels) * pixel_mm2 / (grid.dx_mm * grid.dy_mm)
 
-    values = gamma_map.values[gamma_map.scored]
-    statistics = GammaStatistics(
-        pass_rate_percent=100 * float(np.mean(values <= 1)),
-        mean_gamma=float(values.mean(dtype=np.float64)),
-        max_gamma=float(values.max()),
-        above_1_5_percent=100 * float(np.mean(values > 1.5)),
-        points=values.size,
-        coverage_percent=float(
-            100 * values.size / (np.count_nonzero(gamma_map.over_threshold) + lost_points)
-        ),
-        dose_ratio=float(np.median(evaluated_gy[high] / reference.gy[high])) if high.any() else None,
-        beyond_reference_mm2=float(np.count_nonzero(beyond) * pixel_mm2),
+    statistics = statistics_of(
+        gamma_map.values[gamma_map.scored],
+        np.count_nonzero(gamma_map.over_threshold) + lost_points,
+        evaluated_gy[high] / reference.gy[high],
+        np.count_nonzero(beyond) * pixel_mm2,
     )
     difference = Dose(grid, np.where(known, evaluated_gy - reference.gy, 0), ~known)
     return Comparison(statistics, gamma_map, difference, unplanned.patches)
 
 
-def _off_grid(points: Grid, grid: Grid) -> Mask:
+def statistics_of(
+    values: Floats, counted_points: SupportsFloat, ratios: Floats, beyond_mm2: SupportsFloat
+) -> GammaStatistics:
+    """`values` are the gammas that were found, of `counted_points` that should have been."""
+    return GammaStatistics(
+        pass_rate_percent=100 * float(np.mean(values <= 1)),
+        mean_gamma=float(values.mean(dtype=np.float64)),
+        max_gamma=float(values.max()),
+        above_1_5_percent=100 * float(np.mean(values > 1.5)),
+        points=values.size,
+        coverage_percent=100 * values.size / float(counted_points),
+        dose_ratio=float(np.median(ratios)) if ratios.size else None,
+        beyond_reference_mm2=float(beyond_mm2),
+    )
+
+
+def off_grid(points: Grid, grid: Grid) -> Mask:
     box = grid.box
     off_x = (points.x_mm < box.x_min_mm) | (points.x_mm > box.x_max_mm)
     off_y = (points.y_mm < box.y_min_mm) | (points.y_mm > box.y_max_mm)

@@ -88,7 +88,8 @@ class StoredDose:
     def maxima_along(self, axis: Axis) -> tuple[Floats, Floats]:
         """The places of the planes across a patient axis, and the highest stored value in each."""
         with reading(self.file.name):
-            return maxima_along(open_dataset(self.file, "dose")[0], self.facts.frames, axis)
+            dataset, source = open_dataset(self.file, "dose")
+            return maxima_along(dataset, _facts(dataset, source).frames, axis)
 
 
 def read_dose(path: Path, cut: Cut | None = None) -> Dose:

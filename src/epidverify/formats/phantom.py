@@ -9,6 +9,10 @@ DEPTH_MM = 50.0
 AGREEMENT_MM = 1.5
 
 
+class UnstatedError(Unusable):
+    """The dose may be of use once the user gives its SSD or depth."""
+
+
 @dataclass(frozen=True)
 class StatedSetup:
     """It fills gaps, and never overrides what a file states. `option` starts the options' names."""
@@ -32,7 +36,7 @@ def agreed_mm(name: str, of_file_mm: float | None, of_user_mm: float | None, opt
     """The SSD or the depth, from whichever of the two states it."""
     if of_file_mm is None:
         if of_user_mm is None:
-            raise Unusable(f"it does not state its {name}: give it in mm with {option}-{name.lower()}")
+            raise UnstatedError(f"it does not state its {name}: give it in mm with {option}-{name.lower()}")
         return of_user_mm
     if of_user_mm is not None and abs(of_file_mm - of_user_mm) > AGREEMENT_MM:
         raise Unusable(
@@ -45,7 +49,7 @@ def agreed_mm(name: str, of_file_mm: float | None, of_user_mm: float | None, opt
 def settled_setup(ssd_mm: float | None, depth_mm: float | None, stated: StatedSetup) -> Setup:
     """From what a file states, and the user's word for the rest."""
     if {ssd_mm, depth_mm, stated.ssd_mm, stated.depth_mm} == {None}:
-        raise Unusable(
+        raise UnstatedError(
             f"it states no SSD or depth: give them in mm with {stated.option}-ssd and {stated.option}-depth"
         )
     return Setup(

@@ -20,7 +20,7 @@ from epidverify.formats.dicom import (
 )
 from epidverify.formats.dose import VIEWS, Cut, StoredDose, dose_of_one_delivery
 from epidverify.formats.files import InputFile
-from epidverify.formats.phantom import Setup, StatedSetup, agreed_mm, check_setup, settled_setup
+from epidverify.formats.phantom import Setup, StatedSetup, agreed_mm, check_setup
 
 # At gantry and couch 0: the signs that take the patient's x, y and z to the gantry's x, depth and y.
 _SIGNS = {"HFS": (1, 1, 1), "FFS": (-1, 1, -1), "HFP": (-1, -1, 1), "FFP": (1, -1, -1)}
@@ -54,8 +54,6 @@ def phantom_plane(
         raise Unusable(f"its plane is {VIEWS[plane.cut.axis]}, along the beam: export the coronal one")
     cut = plane.cut if plane else Cut("y", float(placing.isocentre_mm[1]))
     distance_mm = beam.sad_mm + float(placing.below_isocentre_mm(np.array(cut.position_mm)))
-    if placing.ssd_mm is None and stated.ssd_mm is None:
-        settled_setup(None, None, stated)
     ssd_mm = agreed_mm("SSD", placing.ssd_mm, stated.ssd_mm, stated.option)
     setup = Setup(ssd_mm, distance_mm - ssd_mm, from_user=placing.ssd_mm is None)
     check_setup(setup, beam.sad_mm)

@@ -21,7 +21,8 @@ from epidverify.match.dose_table import DoseRow
 
 Method = Literal["table", "references", "content"]
 _METHODS: tuple[Method, ...] = ("table", "references", "content")
-_RESEMBLES, CLOSE = 0.8, 0.9
+# A leaf gap that is 1 mm off changes the level of a sliding window more than its shape.
+_RESEMBLES, _SAME_SHAPE, CLOSE = 0.8, 0.85, 0.9
 # Further off than this, a dose is not its beam's, whoever says so.
 _LEAST_SHAPE, _MOST_LEVEL = 0.6, 1.5
 # The runner-up must differ from the prediction by this many times as much, and by this much more.
@@ -194,7 +195,7 @@ def _by_content(probe: Readings, recipients: Sequence[Recipient]) -> tuple[list[
     found = {each: each.likeness(probe) for each in beams}
     best, *others = sorted(found, key=lambda each: -found[each].score)
     score, runner_up = found[best].score, found[others[0]].score if others else 0.0
-    if score < _RESEMBLES:
+    if score < _RESEMBLES or found[best].shape < _SAME_SHAPE:
         raise _unlike(probe, found)
     if not _leads(score, runner_up):
         scores = f"{best.title} ({score:.3f}) and {others[0].title} ({runner_up:.3f})"
@@ -205,14 +206,14 @@ def _by_content(probe: Readings, recipients: Sequence[Recipient]) -> tuple[list[
 
 def _unlike(probe: Readings, found: Mapping[Recipient, Likeness]) -> _Refused:
     shaped = max(found, key=lambda each: found[each].shape)
-    if found[shaped].shape >= _RESEMBLES:
+    if found[shaped].shape >= _SAME_SHAPE:
         return _other_level(found[shaped], shaped)
     for each in found:
         if each.expected and (mirror := each.expected.better_mirrored(probe)) and mirror[1] >= _RESEMBLES:
             return _mirrored(mirror[0], each)
     best = max(likeness.score for likeness in found.values())
     return _Refused(
-        f"it looks like no beam's dose (likeness {best:.2f} at best, and {_RESEMBLES} is needed): check that "
+        f"it looks like no beam's dose (likeness {best:.2f} at best): check that "
         "it is of one beam, centred on the isocentre, at gantry and couch 0° with the planned collimator"
     )
 

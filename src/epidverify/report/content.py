@@ -1,6 +1,7 @@
 """What a report says, worded once for the terminal, the HTML and the PDF."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from epidverify.core.criteria import Verdict
@@ -73,9 +74,10 @@ def tally(result: PlanResult) -> str:
 def criteria_text(result: PlanResult) -> str:
     if (criteria := result.criteria) is None:
         return ""
+    basis = "reference" if result.compared_with == "reference" else "predicted"
     return (
         f"Gamma {criteria.gamma}. A beam needs {criteria.pass_percent:g} % to pass, and fails under "
-        f"{criteria.fail_below_percent:g} %. The dose ratio is measured over predicted."
+        f"{criteria.fail_below_percent:g} %. The dose ratio is measured over {basis}."
     )
 
 
@@ -84,6 +86,8 @@ def labels(result: PlanResult) -> list[Fact]:
     found = []
     if result.simulated:
         found.append(Fact("Simulated images", "This result says nothing about a real delivery."))
+    if result.compared_with == "reference":
+        found += _reference_labels(result)
     if result.machine_criteria and result.criteria:
         used, own = result.criteria.gamma, result.machine_criteria.gamma
         found.append(Fact("Changed criteria", f"Judged at {used}, where the machine has {own}."))
@@ -99,10 +103,19 @@ def labels(result: PlanResult) -> list[Fact]:
     if result.machine and (others := sorted(names - {"", result.machine.name})):
         text = f"The files name {', '.join(others)}, and the machine used is {result.machine.name}."
         found.append(Fact("Machine names differ", text))
-    if result.dose_is_nominal:
+    if result.dose_is_nominal and result.compared_with == "prediction":
         text = "No measured reference dose was commissioned. Ratios and gamma do not depend on it."
         found.append(Fact("Nominal Gy", text))
     return found
+
+
+def _reference_labels(result: PlanResult) -> Iterator[Fact]:
+    text = "Gamma and the dose ratio are against the reference doses. The fit is against the prediction."
+    yield Fact("Planning system's dose", text)
+    used = [beam.reference for beam in result.beams if beam.reference]
+    for ssd_mm, depth_mm in dict.fromkeys((r.ssd_mm, r.depth_mm) for r in used if r.setup_from_user):
+        text = f"An SSD of {ssd_mm:g} mm and a depth of {depth_mm:g} mm, where the reference states none."
+        yield Fact("Stated by the user", text)
 
 
 def beam_cells(beam: BeamResult) -> tuple[str, ...]:

@@ -25,14 +25,16 @@ def beam_figure(beam: BeamResult, maps: BeamMaps) -> Figure:
         figure = Figure((WIDTH_IN, HEIGHT_IN))
         unit = "nominal Gy" if beam.model is None or beam.model.dose_is_nominal else "Gy"
         row, column = _profile_pixel(maps)
-        _draw_doses(figure, maps, unit, row, column)
+        _draw_doses(figure, _basis(beam), maps, unit, row, column)
         _draw_histogram(_axes(figure, 5.4, 5.15, 1.85, 1.5), maps)
         _draw_difference(figure, beam, maps)
         _draw_gamma(figure, maps)
         grid = maps.grid
         across, along = _axes(figure, 0.55, 0.38, 3.0, 1.15), _axes(figure, 4.25, 0.38, 3.0, 1.15)
-        _draw_profile(across, grid.x_mm, maps.predicted_gy[row], maps.measured_gy[row], unit)
-        _draw_profile(along, grid.y_mm, maps.predicted_gy[:, column], maps.measured_gy[:, column], unit)
+        _draw_profile(across, grid.x_mm, maps.predicted_gy[row], maps.measured_gy[row], unit, _basis(beam))
+        _draw_profile(
+            along, grid.y_mm, maps.predicted_gy[:, column], maps.measured_gy[:, column], unit, _basis(beam)
+        )
         across.set(xlabel="x (mm)", title=f"Profile at y = {round(grid.y_mm[row])} mm")
         along.set(xlabel="y (mm)", title=f"Profile at x = {round(grid.x_mm[column])} mm")
         for axes in figure.axes:
@@ -40,6 +42,10 @@ def beam_figure(beam: BeamResult, maps: BeamMaps) -> Figure:
             # A title placed by hand saves a pass over every tick.
             axes.set_title(axes.get_title(), y=1.0, pad=4)
     return figure
+
+
+def _basis(beam: BeamResult) -> str:
+    return "reference" if beam.reference else "predicted"
 
 
 def _axes(figure: Figure, left_in: float, bottom_in: float, width_in: float, height_in: float) -> Axes:
@@ -66,10 +72,10 @@ def _draw_map(
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
 
 
-def _draw_doses(figure: Figure, maps: BeamMaps, unit: str, row: int, column: int) -> None:
+def _draw_doses(figure: Figure, basis: str, maps: BeamMaps, unit: str, row: int, column: int) -> None:
     colours = colormaps["viridis"].with_extremes(bad=_UNMEASURED)
     top_gy = float(max(maps.predicted_gy.max(), np.nanquantile(maps.measured_gy, 0.999)))
-    for left_in, gy, title in ((0.55, maps.predicted_gy, "Predicted"), (2.5, maps.measured_gy, "Measured")):
+    for left_in, gy, title in ((0.55, maps.predicted_gy, basis.title()), (2.5, maps.measured_gy, "Measured")):
         axes = _axes(figure, left_in, 5.15, 1.55, 1.5)
         _draw_map(axes, maps, gy, colours, (0, top_gy), title)
         axes.axhline(maps.grid.y_mm[row], color="white", linewidth=0.6, linestyle=":")
@@ -82,11 +88,11 @@ def _draw_difference(figure: Figure, beam: BeamResult, maps: BeamMaps) -> None:
     axes = _axes(figure, 0.55, 2.15, 2.5, 2.4)
     percent = 100 * (maps.measured_gy - maps.predicted_gy) / maps.predicted_gy.max()
     colours = colormaps["RdBu_r"].with_extremes(bad=_UNMEASURED)
-    _draw_map(axes, maps, percent, colours, (-10, 10), "Measured − predicted")
+    _draw_map(axes, maps, percent, colours, (-10, 10), f"Measured − {_basis(beam)}")
     axes.set_ylabel("y (mm)")
     bar = _axes(figure, 3.13, 2.15, 0.09, 2.4)
     figure.colorbar(
-        axes.images[0], bar, extend="both", ticks=[-10, -5, 0, 5, 10], label="% of predicted maximum"
+        axes.images[0], bar, extend="both", ticks=[-10, -5, 0, 5, 10], label=f"% of {_basis(beam)} maximum"
     )
     for index, finding in enumerate(beam.findings, 1):
         if finding.place_mm:
@@ -125,8 +131,10 @@ def _draw_histogram(axes: Axes, maps: BeamMaps) -> None:
     axes.set(xlim=(0, _TOP_GAMMA), xlabel="γ", ylabel="% of points", title="Gamma histogram")
 
 
-def _draw_profile(axes: Axes, mm: Floats, predicted_gy: Floats, measured_gy: Floats, unit: str) -> None:
-    axes.plot(mm, predicted_gy, color="#9fb0c3", linewidth=2.4, label="predicted")
+def _draw_profile(
+    axes: Axes, mm: Floats, predicted_gy: Floats, measured_gy: Floats, unit: str, basis: str
+) -> None:
+    axes.plot(mm, predicted_gy, color="#9fb0c3", linewidth=2.4, label=basis)
     axes.plot(mm, measured_gy, color="#b33c00", linewidth=0.8, label="measured")
     axes.set(xlim=(mm[0], mm[-1]), ylim=(0, 1.3 * np.nanmax([predicted_gy, measured_gy])), ylabel=unit)
     axes.legend(loc="upper center", ncols=2, frameon=False, borderaxespad=0.1)

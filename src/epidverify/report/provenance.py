@@ -1,7 +1,7 @@
 """What a result rests on, as rows of a table."""
 
 from epidverify.report.content import Fact
-from epidverify.verify.result import BeamResult, ImageFile, PlanResult
+from epidverify.verify.result import BeamResult, ImageFile, PlanResult, ReferenceUsed
 from epidverify.verify.rules import rate_text
 
 _METHODS = {"header": "by the image's header", "content": "by content", "user": "by hand"}
@@ -72,6 +72,8 @@ def of_beam(beam: BeamResult) -> list[Fact]:
             ),
             Fact("Converter SHA-256", learned.sha256),
         ]
+    if reference := beam.reference:
+        facts += [Fact("Reference dose", _reference(reference)), Fact("Dose SHA-256", reference.sha256)]
     if drift := beam.drift:
         facts += [
             Fact("Drift correction", f"× {drift.factor:.4f}, from {_file(drift.reference)}"),
@@ -80,6 +82,16 @@ def of_beam(beam: BeamResult) -> list[Fact]:
     if beam.modulation_complexity is not None:
         facts.append(Fact("Complexity", _complexity(beam.modulation_complexity)))
     return facts + [Fact("Earlier, not judged", _file(image)) for image in beam.earlier_images]
+
+
+def _reference(used: ReferenceUsed) -> str:
+    parts = [
+        f"{used.file}, {'simulated ' * used.simulated}{used.kind}",
+        f"divided by {used.fractions} fractions" if used.fractions > 1 else "",
+        f"SSD {used.ssd_mm:g} mm, {used.depth_mm:g} mm deep" + " on the user's word" * used.setup_from_user,
+        f"paired by {used.paired_by}, with a likeness of {used.likeness:.3f} to the prediction",
+    ]
+    return "; ".join(filter(None, parts))
 
 
 def _file(image: ImageFile) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from epidverify.compare.statistics import compare
 from epidverify.core.complexity import modulation_complexity
 from epidverify.core.criteria import Criteria, Objection, Verdict
 from epidverify.core.errors import ComparisonError, EpidVerifyError
@@ -16,6 +15,7 @@ from epidverify.verify.bench import Bench, Measurement, image_file
 from epidverify.verify.diagnosis import Diagnosis, diagnose
 from epidverify.verify.drift import References
 from epidverify.verify.maps import BeamMaps
+from epidverify.verify.reference import ReferenceDoses
 from epidverify.verify.result import BeamResult, Drift
 from epidverify.verify.rules import (
     decide,
@@ -24,6 +24,7 @@ from epidverify.verify.rules import (
     patch_objections,
     unplanned_findings,
 )
+from epidverify.verify.scoring import Basis
 from epidverify.verify.second_opinion import second_opinion
 
 
@@ -34,6 +35,7 @@ class Judge:
     bench: Bench
     criteria: Criteria
     references: References | None = None
+    reference_doses: ReferenceDoses | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +79,16 @@ def _judged(
 ) -> tuple[BeamResult, BeamMaps]:
     beam, criteria = match.beam, judge.criteria
     doses = beam_doses(beam, delivery, judge)
-    comparison = compare(doses.predicted, doses.measured, criteria.gamma)
+    reference = judge.reference_doses.for_beam(beam, doses.quality) if judge.reference_doses else None
+    basis, simulated = (
+        Basis.of(doses.predicted, reference),
+        all(m.image.simulated for m in doses.measurements),
+    )
+    comparison = basis.compare(doses.measured, doses.analytic, criteria.gamma)
     headers = [[image.acquisition for image in parts] for parts in delivery.positions]
     header = check_headers(beam, headers, criteria.tolerances)
     conversions = [measurement.conversion for measurement in doses.measurements]
-    opinion = second_opinion(conversions, doses.predicted, doses.analytic, criteria)
+    opinion = second_opinion(conversions, basis.dose, basis.scorable(doses.analytic), criteria)
     diagnosis, unfitted = _diagnosis(beam, doses, judge)
     findings = [*diagnosis.findings, *unplanned_findings(comparison.unplanned)]
     verdict, reasons = decide(
@@ -90,6 +97,7 @@ def _judged(
             *finding_objections(findings),
             *patch_objections(comparison.gamma),
             *unfitted,
+            *basis.objections(doses.measured, simulated, judge.bench.machine.criteria),
             *opinion.objections,
             *header.objections,
             *(Objection(Verdict.REVIEW, doubt) for doubt in match.doubts),
@@ -111,8 +119,9 @@ def _judged(
         "model": judge.bench.model_used(doses.quality),
         "images": [measurement.image for measurement in doses.measurements],
         "drift": doses.drift,
+        "reference": basis.used,
     }
-    return BeamResult.model_validate(dict(unjudged) | judged), BeamMaps.of(doses.predicted, comparison)
+    return BeamResult.model_validate(dict(unjudged) | judged), basis.maps(comparison)
 
 
 def _diagnosis(beam: Beam, doses: BeamDoses, judge: Judge) -> tuple[Diagnosis, list[Objection]]:

@@ -109,6 +109,27 @@ class LearnedModelUsed(Record):
     disagreement_peak_percent: float
 
 
+class ReferenceUsed(Record):
+    """The planning system's dose of one beam, which was divided by `fractions`.
+
+    `setup_from_user` is true where the SSD or the depth rests on the user's word. `likeness` is 1 where the
+    dose equals the prediction, and `margin` is its lead over the next beam where content paired it.
+    """
+
+    file: str
+    sha256: str
+    kind: str
+    plan_uid: str | None
+    paired_by: Literal["table", "references", "content"]
+    likeness: float
+    margin: float | None
+    ssd_mm: float
+    depth_mm: float
+    setup_from_user: bool
+    fractions: int
+    simulated: bool
+
+
 class BeamResult(Record):
     """The statistics are None for a beam that was not evaluated."""
 
@@ -141,6 +162,7 @@ class BeamResult(Record):
     images: tuple[JudgedImage, ...] = ()
     earlier_images: tuple[ImageFile, ...] = ()
     drift: Drift | None = None
+    reference: ReferenceUsed | None = None
 
 
 class SkippedBeam(Record):
@@ -187,6 +209,7 @@ class PlanResult(Record):
     machine: MachineUsed | None = None
     criteria: Criteria | None = None
     machine_criteria: Criteria | None = None
+    compared_with: Literal["prediction", "reference"] = "prediction"
     stated_by_user: tuple[str, ...] = ()
     dose_is_nominal: bool = False
     simulated: bool = False
