@@ -2,13 +2,14 @@
 
 import hashlib
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
 from epidverify import __version__
 from epidverify.api.examples import gather_examples
+from epidverify.api.targets import TargetOptions, TargetRow, with_targets
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.validity import range_of
 from epidverify.core.errors import InputError
@@ -16,7 +17,7 @@ from epidverify.core.progress import Progress, silent
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.learn.acceptance import is_accepted
 from epidverify.learn.examples import Run
-from epidverify.learn.scoring import screen
+from epidverify.learn.scoring import Dropped, screen
 from epidverify.learn.validation import Validated, mean_score, trainer_of, validate
 from epidverify.machine.machine import QualityModel
 from epidverify.machine.models import CARD_FILE, model_folder, save_model
@@ -28,7 +29,7 @@ CHECKPOINTS = ".checkpoints"
 
 @dataclass(frozen=True)
 class TrainOptions:
-    """None leaves a choice to the model."""
+    """None leaves a choice to the model. `on_targets` is shown the pairing before the training starts."""
 
     read: ReadOptions = NO_OPTIONS
     pairings: Mapping[str, int] = field(default_factory=dict)
@@ -36,6 +37,9 @@ class TrainOptions:
     spacing_mm: float | None = None
     most_epochs: int | None = None
     folds: int | None = None
+    targets: Sequence[Path] = ()
+    target_options: TargetOptions = field(default_factory=TargetOptions)
+    on_targets: Callable[[Sequence[TargetRow]], None] | None = None
 
 
 def train(
@@ -53,8 +57,16 @@ def train(
     trainer_of(model)
     gathered = gather_examples(paths, machine, options.read, options.pairings, progress)
     quality, analytic = gathered.quality, gathered.analytic
+    examples, rows = list(gathered.examples), list[TargetRow]()
+    if options.targets:
+        progress("Pairing the targets with images", 0, 1)
+        stated = replace(options.target_options, plans_in=paths, read=options.read)
+        examples, rows = with_targets(examples, options.targets, stated)
+        if options.on_targets:
+            options.on_targets(rows)
     progress("Screening the pairs", 0, 1)
-    examples, dropped = screen(gathered.examples, analytic)
+    examples, dropped = screen(examples, analytic)
+    dropped += [Dropped(row.file or row.image or "", row.reason) for row in rows if row.reason]
     checkpoints = machine / CHECKPOINTS / f"{quality}-{model}"
     run = Run(options.seed, options.spacing_mm, options.most_epochs, options.folds, checkpoints, progress)
     try:
@@ -68,10 +80,18 @@ def train(
         )
         raise InputError(f"{error}{why}") from error
     record = _record(model, validated, analytic, gathered.machine.qualities[str(quality)], options)
-    card = Card(gathered.machine.name, quality, record, validated, (*dropped, *gathered.unused))
+    if any(row.simulated for row in rows):
+        record = record.model_copy(update={"simulated": True})
+    pairing = tuple(_in_words(row) for row in rows if not row.reason)
+    card = Card(gathered.machine.name, quality, record, validated, (*dropped, *gathered.unused), pairing)
     save_model(machine, quality, record, validated.fitted.files, model_card(card))
     shutil.rmtree(checkpoints, ignore_errors=True)
     return card, model_folder(machine, quality, model) / CARD_FILE
+
+
+def _in_words(pair: TargetRow) -> str:
+    stated = "".join(f"; on your word, {words}" for words in pair.stated_by_user)
+    return f"{pair.file} (SHA-256 {pair.sha256}) with {pair.image}, paired by {pair.method}{stated}"
 
 
 def _record(
@@ -94,7 +114,7 @@ def _record(
         software_version=__version__,
         seed=options.seed,
         commissioning_sha256=commissioning_sha256(commissioned),
-        targets="predicted",
+        targets="supplied" if options.targets else "predicted",
         simulated=any(each.acquisition.simulated for each in examples),
         accepted=is_accepted(validated.transfers),
         beats_analytic=own.mean_gamma < plain.mean_gamma,

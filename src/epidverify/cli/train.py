@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from epidverify.cli import dose_options as doses
 from epidverify.cli import options as shared
 from epidverify.cli.common import clear_errors, shown_progress
 from epidverify.cli.output import say
@@ -25,6 +26,11 @@ def train(
     ] = None,
     epochs: Annotated[int | None, typer.Option(min=1, help="The most epochs in each learning step.")] = None,
     folds: Annotated[int | None, typer.Option(min=2, max=10, help="Folds of the cross-validation.")] = None,
+    targets: doses.Targets = None,
+    target_ssd: doses.TargetSsd = None,
+    target_depth: doses.TargetDepth = None,
+    target_table: doses.TargetTable = None,
+    array_factor: doses.ArrayFactor = None,
     quality: shared.Quality = None,
     setup_beam: shared.SetupBeams = None,
     scale_factor: shared.ScaleFactor = None,
@@ -34,11 +40,23 @@ def train(
     pairings: shared.Pairings = None,
 ) -> None:
     """Train a converter on plans and their images, test it, and store it. A stopped run resumes."""
+    doses.require_paths("--targets", targets, target_ssd, target_depth, target_table, array_factor)
     from epidverify.api import train as api
+    from epidverify.api.targets import TargetOptions
 
     with clear_errors():
         read = shared.read_options(quality, setup_beam, scale_factor, scale_factors, inverted, unity_centre)
-        options = api.TrainOptions(read, shared.pairings_from(pairings), seed, spacing, epochs, folds)
+        options = api.TrainOptions(
+            read=read,
+            pairings=shared.pairings_from(pairings),
+            seed=seed,
+            spacing_mm=spacing,
+            most_epochs=epochs,
+            folds=folds,
+            targets=targets or (),
+            target_options=TargetOptions(target_ssd, target_depth, array_factor, target_table),
+            on_targets=doses.show_targets,
+        )
         with shown_progress() as progress:
             card, file = api.train(paths, machine, model, options, progress)
     _show(card)
@@ -47,8 +65,6 @@ def train(
 
 def _show(card: "Card") -> None:
     record = card.record
-    for line in card.pairing:
-        say(line)
     for file in card.left_out:
         say(f"Left out: {file.name}: {file.reason}")
     for note in card.validated.fitted.notes:
