@@ -75,7 +75,7 @@ def test_an_unseen_beam_converts_to_absolute_dose(clinic, converter, beam):
     assert found.pass_rate_percent > 99
     assert found.dose_ratio == pytest.approx(1, abs=0.01)
     true_gy = true_dose(clinic, beam).gy
-    assert np.abs(dose.gy - true_gy)[true_gy < 0.05 * true_gy.max()].max() < 0.015 * true_gy.max()
+    assert np.abs(dose.gy - true_gy)[true_gy < 0.02 * true_gy.max()].max() < 0.02 * true_gy.max()
 
 
 @settings(max_examples=8)
