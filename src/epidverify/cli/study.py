@@ -8,6 +8,7 @@ import typer
 from epidverify.cli.common import clear_errors, shown_progress
 from epidverify.cli.options import Scheduler, Workers
 from epidverify.cli.output import say
+from epidverify.cli.study_mlp import mlp
 from epidverify.storage import staged_folder
 
 study = typer.Typer(no_args_is_help=True, help="Experiments on the virtual linacs. All of it is simulated.")
@@ -47,6 +48,9 @@ def sensitivity(
     with clear_errors(), shown_progress() as progress:
         trials = run_on_beams(trials_of, Trial, out, beams, seed, progress, workers, scheduler)
         _publish(out, "sensitivity", sensitivity_tables(trials), png_of(roc_figure(trials), dpi=100))
+
+
+study.command()(mlp)
 
 
 def _publish(out: Path, name: str, tables: str, figure: bytes | None = None) -> None:
