@@ -19,3 +19,11 @@ def act(what, marker=None):
 
         return numba.get_num_threads()
     return os.getpid()
+
+
+def verify_or_die(settings, job):
+    from epidverify.api.plan_job import verify_plan
+
+    if job.matching.plans[0].plan.label == "deadly":
+        os._exit(1)
+    return verify_plan(settings, job)

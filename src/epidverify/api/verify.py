@@ -68,7 +68,12 @@ class Verifier:
 
     @classmethod
     def of(
-        cls, stored: StoredMachine, machine: Path, options: VerifyOptions, inventory: Inventory, read: ReadOptions
+        cls,
+        stored: StoredMachine,
+        machine: Path,
+        options: VerifyOptions,
+        inventory: Inventory,
+        read: ReadOptions,
     ) -> "Verifier":
         judge = _judge(Bench(stored.machine, read.quality, Converters(machine, options.converter)), options)
         if options.reference:
@@ -104,7 +109,7 @@ class Verifier:
 
 @dataclass(frozen=True)
 class Run:
-    """The files are found and the older reports set aside. `unreadable` has the results of unreadable plans."""
+    """The files are found and the older reports set aside. `unreadable` is for the unreadable plans."""
 
     verifier: Verifier
     inventory: Inventory
@@ -123,7 +128,9 @@ class Run:
         return results + self.unreadable
 
 
-def start(paths: Sequence[Path], machine: Path, out: Path | None, options: VerifyOptions, progress: Progress) -> Run:
+def start(
+    paths: Sequence[Path], machine: Path, out: Path | None, options: VerifyOptions, progress: Progress
+) -> Run:
     folder = ReportFolder(out) if out else None
     try:
         stored = load_machine(machine)

@@ -34,6 +34,12 @@ ConverterName = Annotated[
     ),
 ]
 
+Resume = Annotated[
+    bool,
+    typer.Option(
+        "--resume", help="Keep the reports in --out whose inputs are unchanged.", rich_help_panel=_MANY
+    ),
+]
 Workers = Annotated[
     int | None,
     typer.Option(

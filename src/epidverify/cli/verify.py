@@ -43,11 +43,17 @@ def verify(
     inverted: shared.Inverted = None,
     unity_centre: shared.UnityCentre = None,
     pairings: shared.Pairings = None,
+    resume: shared.Resume = False,
+    workers: shared.Workers = None,
+    scheduler: shared.Scheduler = None,
 ) -> None:
     """Judge each plan from its portal images. Exit code: 0 pass, 1 review or fail, 3 not evaluated."""
     gamma = shared.gamma_changes(criteria, local, threshold)
     doses = dose_options.reference_options(reference, reference_ssd, reference_depth, reference_table)
+    if resume and not out:
+        raise typer.BadParameter("give --out too, as in the run to resume", param_hint="--resume")
     from epidverify.api import verify as api
+    from epidverify.api.batch import verify_batch
 
     with errors_as(as_json):
         try:
@@ -60,12 +66,17 @@ def verify(
             raise
         options = api.VerifyOptions(read, gamma, converter, paired, reference_image or (), reference=doses)
         with shown_progress() as progress:
-            results = api.verify(paths, machine, out, options, progress)
+            batch = verify_batch(
+                paths, machine, out, options, progress, workers=workers, scheduler=scheduler, resume=resume
+            )
+    results = batch.results
     for result in results:
         (print_json if as_json else show_result)(result)
     worst = Verdict.worst(result.verdict for result in results)
     if len(results) > 1 and not as_json:
         console.print(f"\nWorst of {len(results)} plans:", verdict_text(worst))
+    if batch.summary and not as_json:
+        say(f"Wrote {batch.summary}" + (f", with {batch.reused} results of an earlier run" if resume else ""))
     raise typer.Exit(worst.exit_code)
 
 

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from epidverify.clinic.control_chart import BASELINE, MEASURES, Limits, Measure, limits_of, warnings_for
 from epidverify.clinic.tables import Case, Series, TrendPoint
+from epidverify.report.text import spreadsheet_cell
 
 MOST_SHOWN = 500
 
@@ -72,13 +73,5 @@ def csv_of(session: Session, series: Series, since: date | None = None) -> str:
     # Quoted, a label's semicolon cannot start a new cell where that is the separator.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(["machine", "quality", "criteria", "simulated", *rows.keys()])
-    writer.writerows([_as_text(cell) for cell in (*shared, *row)] for row in rows)
+    writer.writerows([spreadsheet_cell(cell) for cell in (*shared, *row)] for row in rows)
     return text.getvalue()
-
-
-def _as_text(cell: object) -> object:
-    """A spreadsheet runs what begins like a formula, and may split a cell at a semicolon or a tab."""
-    if not isinstance(cell, str):
-        return cell
-    text = " ".join(cell.replace(";", ",").split())
-    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text

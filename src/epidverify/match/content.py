@@ -1,6 +1,6 @@
 """How much a measured dose looks like a predicted one. This chooses a beam, and never judges it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
@@ -28,12 +28,15 @@ _WEIGHTS = (_TENTS[:, 0, :, None] * _TENTS[:, 1, None, :]).reshape(-1, 9)
 
 
 @dataclass(frozen=True, eq=False)
-class _Thumbnail:
+class Thumbnail:
     """`lit` marks the dose and its surroundings. The rest, mostly the panel's background, is left out."""
 
     values: Floats
     known: Mask
     lit: Mask
+
+
+Thumbnails = Mapping[Beam | StoredImage, Thumbnail | str]
 
 
 def similarity(predicted: Dose, measured: Dose, absolute: bool = True) -> float:
@@ -42,18 +45,24 @@ def similarity(predicted: Dose, measured: Dose, absolute: bool = True) -> float:
     With `absolute`, a dose 5 % off scores 0.95, which tells apart beams that differ only in MU. Without it
     only the shape counts, as it must before the panel's scale is known.
     """
-    return _score(_thumbnail_of(predicted), _thumbnail_of(measured), absolute)
+    return _score(thumbnail_of(predicted), thumbnail_of(measured), absolute)
 
 
 class ContentSimilarity:
-    """The `similarity` for `match_images`. It makes each dose once, and keeps only a thumbnail of it."""
+    """The `similarity` for `match_images`. It makes each dose once, and keeps only a thumbnail of it.
+
+    `made` has thumbnails that were made beforehand, or why one could not be.
+    """
 
     def __init__(
-        self, predict: Callable[[Beam], Dose], measure: Callable[[StoredImage], Dose], absolute: bool = True
+        self,
+        predict: Callable[[Beam], Dose],
+        measure: Callable[[StoredImage], Dose],
+        absolute: bool = True,
+        made: Thumbnails | None = None,
     ) -> None:
         self._predict, self._measure, self._absolute = predict, measure, absolute
-        self._beams: dict[Beam, _Thumbnail] = {}
-        self._images: dict[StoredImage, _Thumbnail | str] = {}
+        self._made = dict(made or {})
 
     def __call__(self, beam: Beam, image: StoredImage) -> float:
         return self.together(beam, [image])
@@ -69,34 +78,34 @@ class ContentSimilarity:
         planned = float(predicted.values[field].sum())
         return float(measured.values[field].sum()) / planned if planned > 0 else 0.0
 
-    def _pair(self, beam: Beam, images: Sequence[StoredImage]) -> tuple[_Thumbnail, _Thumbnail]:
+    def _pair(self, beam: Beam, images: Sequence[StoredImage]) -> tuple[Thumbnail, Thumbnail]:
         parts = [self._thumbnail(image) for image in images]
-        if beam not in self._beams:
-            self._beams[beam] = _thumbnail_of(self._predict(beam))
-        total = reduce(lambda a, b: _Thumbnail(a.values + b.values, a.known & b.known, a.lit | b.lit), parts)
-        return self._beams[beam], total
+        total = reduce(lambda a, b: Thumbnail(a.values + b.values, a.known & b.known, a.lit | b.lit), parts)
+        return self._thumbnail(beam), total
 
-    def _thumbnail(self, image: StoredImage) -> _Thumbnail:
-        if image not in self._images:
+    def _thumbnail(self, of: Beam | StoredImage) -> Thumbnail:
+        if of not in self._made:
             try:
-                self._images[image] = _thumbnail_of(self._measure(image))
+                self._made[of] = thumbnail_of(
+                    self._predict(of) if isinstance(of, Beam) else self._measure(of)
+                )
             except EpidVerifyError as error:
                 # The error itself would keep the image's pixels alive.
-                self._images[image] = str(error)
-        found = self._images[image]
+                self._made[of] = str(error)
+        found = self._made[of]
         if isinstance(found, str):
             raise EpidVerifyError(found)
         return found
 
 
-def _thumbnail_of(dose: Dose) -> _Thumbnail:
+def thumbnail_of(dose: Dose) -> Thumbnail:
     seen = np.ones_like(dose.gy) if dose.masked is None else (~dose.masked).astype(np.float32)
     share = area_average(seen, dose.grid, _GRID, _BLUR_MM)
     values = area_average(dose.gy * seen, dose.grid, _GRID, _BLUR_MM) / np.maximum(share, 0.5)
-    return _Thumbnail(values, share > 0.8, binary_dilation(values > _LIT_SHARE * values.max(), iterations=2))
+    return Thumbnail(values, share > 0.8, binary_dilation(values > _LIT_SHARE * values.max(), iterations=2))
 
 
-def _score(predicted: _Thumbnail, measured: _Thumbnail, absolute: bool) -> float:
+def _score(predicted: Thumbnail, measured: Thumbnail, absolute: bool) -> float:
     counted = np.flatnonzero(measured.known & (measured.lit | predicted.lit))
     shifted = predicted.values.take(counted + _WHOLE_SHIFTS[:, None], mode="clip").astype(float)
     values = measured.values.take(counted).astype(float)

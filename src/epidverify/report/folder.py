@@ -17,6 +17,11 @@ from epidverify.verify.result import BeamResult, PlanResult
 _PREFIX = "report"
 _SUFFIXES = (".html", ".pdf", ".json")
 EARLIER = "earlier"
+SUMMARY = f"{_PREFIX}-summary.csv"
+
+
+def is_report(file: Path) -> bool:
+    return file.name == SUMMARY or (file.name.startswith(f"{_PREFIX}_") and file.suffix in _SUFFIXES)
 
 
 class PlanReport:
@@ -63,11 +68,11 @@ class ReportFolder:
 
     def reserve(self, plans: Sequence[Plan]) -> None:
         """Name the plans' reports and set their older ones aside, so that none outlives a run that stops."""
-        names = UniqueNames()
+        names, present = UniqueNames(), {file.stem for file in self._path.glob(f"{_PREFIX}_*")}
         for plan in plans:
             identity = fingerprint(plan.patient.id, plan.uid)
             # The label may have changed since the last run.
-            for older in {file.stem for file in self._path.glob(f"{_PREFIX}_*{identity}*")}:
+            for older in [stem for stem in present if identity in stem]:
                 self._set_aside(older)
             self._stems[plan] = names.take(file_stem(_PREFIX, plan.patient.id, plan.label, identity))
 
@@ -83,8 +88,16 @@ class ReportFolder:
                 if any(plan.is_relative_to(path.resolve()) for path in paths):
                     self._set_aside(file.stem)
 
+    def set_aside_summary(self) -> None:
+        self._set_aside_files([SUMMARY])
+
     def _set_aside(self, stem: str) -> None:
-        files = [file for suffix in _SUFFIXES if (file := self._path / (stem + suffix)).is_file()]
+        """A batch's summary goes too, as it may list this report."""
+        self.set_aside_summary()
+        self._set_aside_files([stem + suffix for suffix in _SUFFIXES])
+
+    def _set_aside_files(self, file_names: Sequence[str]) -> None:
+        files = [file for name in file_names if (file := self._path / name).is_file()]
         if not files:
             return
         try:
@@ -98,5 +111,5 @@ class ReportFolder:
         except OSError as error:
             raise InputError(
                 f"{files[0]} is of an earlier run, and cannot be moved aside ({error.strerror}): "
-                "close its HTML and PDF, or choose another --out"
+                "close it and any HTML or PDF of its name, or choose another --out"
             ) from error

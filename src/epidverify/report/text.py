@@ -13,6 +13,14 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
 
 
+def spreadsheet_cell(cell: object) -> object:
+    """A spreadsheet runs what begins like a formula, and may split a cell at a semicolon or a tab."""
+    if not isinstance(cell, str):
+        return cell
+    text = " ".join(printable(cell).replace(";", ",").split())
+    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+
+
 def file_stem(prefix: str, *parts: object) -> str:
     """Safe on every file system. The prefix keeps it clear of names that Windows reserves, such as CON."""
     plain = (unicodedata.normalize("NFKD", str(part)).encode("ascii", "ignore").decode() for part in parts)

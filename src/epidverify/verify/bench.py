@@ -17,6 +17,7 @@ from epidverify.formats.discovery import Inventory
 from epidverify.machine.machine import Machine
 from epidverify.machine.spread import Spread
 from epidverify.match import ContentSimilarity, Matching, match_images
+from epidverify.match.content import Thumbnails
 from epidverify.match.ledger import Slot, same_patient
 from epidverify.predict.choice import model_for
 from epidverify.predict.dose import MARGIN_MM, field_grid, predict_dose
@@ -96,19 +97,24 @@ class Bench:
         calibration = self.machine.qualities[str(quality)].calibration
         return calibration.spread if calibration else Spread()
 
+    def rough_prediction(self, beam: Beam) -> Dose:
+        model = model_for(self.machine, self.quality_of(beam), beam)
+        return predict_dose(beam, model, field_grid(beam, _MATCHING_SPACING_MM))
+
+    def rough_dose(self, image: StoredImage, quality: BeamQuality) -> Dose:
+        return self.analytic_only().measure(image, quality, None).dose
+
     def match(
-        self, inventory: Inventory, pairings: Mapping[str, int], equal_in_order: bool = False
+        self,
+        inventory: Inventory,
+        pairings: Mapping[str, int],
+        equal_in_order: bool = False,
+        thumbnails: Thumbnails | None = None,
     ) -> Matching:
-        plain = self.analytic_only()
-
-        def predicted(beam: Beam) -> Dose:
-            model = model_for(self.machine, self.quality_of(beam), beam)
-            return predict_dose(beam, model, field_grid(beam, _MATCHING_SPACING_MM))
-
         def measured(image: StoredImage) -> Dose:
-            return plain.measure(image, self._likely_quality(image, inventory.plans), None).dose
+            return self.rough_dose(image, self.likely_quality(image, inventory.plans))
 
-        similarity = ContentSimilarity(predicted, measured)
+        similarity = ContentSimilarity(self.rough_prediction, measured, made=thumbnails)
         return match_images(
             inventory.plans,
             inventory.images,
@@ -118,7 +124,7 @@ class Bench:
             equal_in_order=equal_in_order,
         )
 
-    def _likely_quality(self, image: StoredImage, plans: Sequence[Plan]) -> BeamQuality:
+    def likely_quality(self, image: StoredImage, plans: Sequence[Plan]) -> BeamQuality:
         """Good enough to recognise an image that states none. It is judged with its own beam's."""
         for plan in plans:
             for beam in plan.beams if same_patient(image.acquisition.patient.id, plan) else ():

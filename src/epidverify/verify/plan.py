@@ -67,6 +67,31 @@ def judge_plan(
     )
 
 
+def bearing_on(
+    match: PlanMatch, matching: Matching, problems: Sequence[Problem]
+) -> tuple[Matching, tuple[Problem, ...]]:
+    """As little as gives the same result from `judge_plan`. The match is the first of the plans."""
+    plan, uids = match.plan, _uids(match)
+    owners = {other.plan.patient.id.casefold(): other.plan for other in matching.plans}
+
+    def owner_if_other(patient_id: str | None) -> Plan | None:
+        return (
+            None
+            if same_patient(patient_id, plan)
+            else owners.get((patient_id or "").casefold(), owners.get(""))
+        )
+
+    kept, others = [], []
+    for unmatched in matching.unmatched:
+        facts = unmatched.image.acquisition
+        owner = owner_if_other(facts.patient.id)
+        if owner is None or _may_be_unplanned(facts, plan, uids):
+            kept.append(unmatched)
+            others += [PlanMatch(owner, ())] if owner else []
+    own_problems = tuple(problem for problem in problems if owner_if_other(problem.patient_id) is None)
+    return Matching((match, *others), tuple(kept)), own_problems
+
+
 def plan_file(plan: Plan) -> PlanFile:
     return PlanFile(
         file=plan.source.name,
@@ -97,8 +122,7 @@ def _of_extra_images(
 ) -> Iterator[Objection]:
     """An image that may be of this plan, yet is of none of its beams, may show a beam that nobody planned."""
     explained = " ".join(reason for beam in beams for reason in beam.reasons)
-    # An image paired by hand may reference another plan, and then so would its repeat.
-    uids = {match.plan.uid, *(image.acquisition.plan_uid for beam in match.beams for image in beam.images)}
+    uids = _uids(match)
     for unmatched in matching.unmatched:
         facts = unmatched.image.acquisition
         if _may_be_unplanned(facts, match.plan, uids) and facts.source.name not in explained:
@@ -106,6 +130,11 @@ def _of_extra_images(
                 Verdict.REVIEW,
                 f"{facts.source.name} may be of this plan, but was matched to no beam: {unmatched.reason}",
             )
+
+
+def _uids(match: PlanMatch) -> set[str | None]:
+    """An image paired by hand may reference another plan, and then so would its repeat."""
+    return {match.plan.uid, *(image.acquisition.plan_uid for beam in match.beams for image in beam.images)}
 
 
 def _may_be_unplanned(facts: Acquisition, plan: Plan, uids: set[str | None]) -> bool:
