@@ -32,7 +32,7 @@ def save_checkpoint(
         for name, tensor in own.items()
     }
     content = save(
-        {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()},
+        {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()},
         {"state": json.dumps(state), "groups": json.dumps(moments["param_groups"])},
     )
     with staged_folder(path.parent) as stage:
