@@ -51,6 +51,7 @@ def assert_slopes(readings):
         (opg(Separator='","').replace("\t", ","), 1020, 4),
         (PLANE, 41 * 26, 2),
         *((text.replace(".", ","), n, mm) for text, n, mm in [(mcc(), 729, 5), (opg(), 1020, 4)]),
+        (PLANE.replace(" ", "\xa0"), 41 * 26, 2),
         ("\ufeff" + PLANE.replace("\n", ",,,\r\n"), 41 * 26, 2),
     ],
     ids=lambda value: "" if isinstance(value, str) else None,

@@ -14,8 +14,9 @@ from epidverify.formats.dose_files import dose_files
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.formats.phantom import StatedSetup
 from epidverify.learn.examples import Example
+from epidverify.match.dose_content import Recipient
 from epidverify.match.dose_table import read_dose_table, rows_by_file
-from epidverify.match.doses import Method, PairedDose, Recipient, pair_doses
+from epidverify.match.doses import Method, PairedDose, pair_doses
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,7 @@ def _rt_dose(stored: StoredDose, stated: StatedSetup, *plan_sets: Mapping[Plan, 
     if is_own and "nominal Gy" in facts.comment:
         raise Unusable("its Gy are nominal: predict it with a machine that has a reference dose")
     plan, plan_file = _plan_of(facts.plan_uid, plan_sets)
-    beam = plan and _beam_of(stored, plan)
+    beam = _beam_of(stored, plan) if plan else None
     if plan is None and not (is_own and facts.summation == "BEAM_SESSION" and len(facts.beam_numbers) < 2):
         raise Unusable(
             "the plan that it was calculated for is not among the files, so its beam, isocentre and angles "

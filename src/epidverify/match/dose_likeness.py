@@ -109,8 +109,9 @@ def difference(calculated: Beam, delivered: Beam) -> str | None:
         tracks.append(("has other leaf positions", own.bank1_mm, other.bank1_mm))
         tracks.append(("has other leaf positions", own.bank2_mm, other.bank2_mm))
     for what, first, second in tracks:
-        if first is None and second is None:
-            continue
-        if np.shape(first) != np.shape(second) or np.abs(np.subtract(first, second)).max() > _ROUNDING:
+        if first is None or second is None:
+            if first is not second:
+                return what
+        elif first.shape != second.shape or np.abs(first - second).max() > _ROUNDING:
             return what
     return None

@@ -20,10 +20,9 @@ class DoseRow:
     beam: int | None
 
     def names(self, plan_names: Collection[str], beam_number: int, images: Sequence[str]) -> bool:
-        plan = self.plan.casefold()
         return (
             self.beam in (None, beam_number)
-            and (not plan or any(plan == n.casefold() or entry_for(n, [plan]) for n in plan_names))
+            and (not self.plan or any(entry_for(name, [self.plan]) for name in plan_names))
             and (not self.image or any(entry_for(image, [self.image]) for image in images))
         )
 

@@ -4,62 +4,20 @@ Content is compared with the prediction and never with an image, so a faulty del
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from epidverify.core.errors import EpidVerifyError
-from epidverify.core.plan import Beam
-from epidverify.core.planes import Dose
-from epidverify.core.readings import Readings
 from epidverify.formats.dose_files import BeamDose, DoseFile
-from epidverify.match.dose_likeness import Expected, Likeness, difference, probe_of
+from epidverify.match.dose_content import CLOSE, NotPairedError, Recipient, by_content, checked_score, leads
+from epidverify.match.dose_likeness import difference, probe_of
 from epidverify.match.dose_table import DoseRow
 
 Method = Literal["table", "references", "content"]
 _METHODS: tuple[Method, ...] = ("table", "references", "content")
-# A leaf gap that is 1 mm off changes the level of a sliding window more than its shape.
-_RESEMBLES, _SAME_SHAPE, CLOSE = 0.8, 0.85, 0.9
-# Further off than this, a dose is not its beam's, whoever says so.
-_LEAST_SHAPE, _MOST_LEVEL = 0.6, 1.5
-# The runner-up must differ from the prediction by this many times as much, and by this much more.
-_LEAD_TIMES, _LEAD = 1.5, 0.02
-_BY_TABLE = "name its beam in a table"
-
-
-@dataclass(frozen=True, eq=False)
-class Recipient:
-    """A beam that wants a dose. `predict` gives its prediction in the gantry frame, well beyond the field.
-
-    `plan_names` and `images` are what a table may call it by.
-    """
-
-    title: str
-    plan_uid: str
-    plan_names: tuple[str, ...]
-    patient_id: str
-    beam: Beam
-    images: tuple[str, ...]
-    predict: Callable[[], Dose]
-
-    @property
-    def key(self) -> tuple[str, int, str, float]:
-        """The same for the repeats of one beam."""
-        return self.plan_uid, self.beam.number, self.beam.name, self.beam.meterset_mu
-
-    @cached_property
-    def expected(self) -> Expected | None:
-        """None for a beam that the machine cannot predict."""
-        try:
-            return Expected(self.predict())
-        except EpidVerifyError:
-            return None
-
-    def likeness(self, probe: Readings) -> Likeness:
-        return self.expected.likeness(probe) if self.expected else Likeness()
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,11 +46,6 @@ class DosePairing:
     refusals: list[Refusal] = field(default_factory=list)
 
 
-class _Refused(Exception):
-    def __init__(self, reason: str, meant_for: Sequence[Recipient] = ()) -> None:
-        self.reason, self.meant_for = reason, tuple(meant_for)
-
-
 def of_one_patient(first_id: str, second_id: str) -> bool:
     """Whether nothing sets the two apart."""
     return not first_id or not second_id or first_id.casefold() == second_id.casefold()
@@ -107,7 +60,7 @@ def pair_doses(
         try:
             for recipient, claim in _claims(file, recipients, table.get(file.source.name, ())):
                 claims[recipient].append(claim)
-        except _Refused as refused:
+        except NotPairedError as refused:
             pairing.refusals.append(Refusal(file, refused.reason, refused.meant_for))
     reserved = {each for rows in table.values() for row in rows for each in _named(row, recipients)}
     for recipient, rivals in claims.items():
@@ -130,24 +83,26 @@ def _claims(
 ) -> list[tuple[Recipient, PairedDose]]:
     own = [each for each in recipients if of_one_patient(file.patient_id, each.patient_id)]
     if not own:
-        raise _Refused("it is of another patient")
+        raise NotPairedError("it is of another patient")
     if file.plan_uid:
         own = _referenced(file, own)
     if rows:
         own = [each for row in rows for each in _tabled(row, recipients, own)]
     is_known = bool(rows or file.plan_uid)
     if not (fitting := [each for each in own if file.energy_mv in (None, each.beam.quality.energy_mv)]):
-        raise _Refused(f"it is of another energy, {file.energy_mv:g} MV", own if is_known else ())
+        raise NotPairedError(f"it is of another energy, {file.energy_mv:g} MV", own if is_known else ())
     try:
         dose = file.load(fitting[0].beam.sad_mm)
     except EpidVerifyError as error:
-        raise _Refused(str(error).removeprefix(f"{file.source.name}: "), own if is_known else ()) from None
+        raise NotPairedError(
+            str(error).removeprefix(f"{file.source.name}: "), own if is_known else ()
+        ) from None
     probe, margin = probe_of(dose.readings, file.is_array), None
     if not is_known:
-        fitting, margin = _by_content(probe, fitting)
+        fitting, margin = by_content(probe, fitting)
     method: Method = "table" if rows else "references" if is_known else "content"
     return [
-        (each, PairedDose(file, dose, method, _checked_score(probe, each), margin))
+        (each, PairedDose(file, dose, method, checked_score(probe, each), margin))
         for each in dict.fromkeys(fitting)
     ]
 
@@ -158,16 +113,18 @@ def _referenced(file: DoseFile, recipients: Sequence[Recipient]) -> list[Recipie
     direct = [each for each in numbered if each.plan_uid == file.plan_uid]
     if file.beam is None:
         if not direct:
-            raise _Refused("it references another plan, or no beam of this one: add its plan, or remove it")
+            raise NotPairedError(
+                "it references another plan, or no beam of this one: add its plan, or remove it"
+            )
         return direct
     equal = [each for each in recipients if difference(file.beam, each.beam) is None]
     if not equal:
         if likely := direct or [each for each in recipients if each.beam.name == file.beam.name] or numbered:
             cause = difference(file.beam, likely[0].beam)
-            raise _Refused(
+            raise NotPairedError(
                 f"it was calculated for a beam that {cause}: copy the plan's beam as it is", likely
             )
-        raise _Refused("it was calculated for a beam that is not in the plan: remove it")
+        raise NotPairedError("it was calculated for a beam that is not in the plan: remove it")
     if is_own_plan := [each for each in equal if each.plan_uid == file.plan_uid]:
         equal = [each for each in equal if each in direct or each not in is_own_plan]
     # Where a plan repeats an aperture, each copy has its own dose.
@@ -178,75 +135,12 @@ def _referenced(file: DoseFile, recipients: Sequence[Recipient]) -> list[Recipie
 def _tabled(row: DoseRow, recipients: Sequence[Recipient], possible: Sequence[Recipient]) -> list[Recipient]:
     named, where = _named(row, recipients), f"line {row.row.line} of {row.row.file}"
     if not named:
-        raise _Refused(f"{where} names no image or beam that is here: correct it")
+        raise NotPairedError(f"{where} names no image or beam that is here: correct it")
     if not (agreeing := [each for each in named if each in possible]):
-        raise _Refused(f"it says that it is of another patient, plan or beam than {where} does", named)
+        raise NotPairedError(f"it says that it is of another patient, plan or beam than {where} does", named)
     if len({each.key for each in agreeing}) > 1:
-        raise _Refused(f"{where} fits several beams: add the plan, or the image's folder", agreeing)
+        raise NotPairedError(f"{where} fits several beams: add the plan, or the image's folder", agreeing)
     return agreeing
-
-
-def _leads(best: float, runner_up: float) -> bool:
-    return 1 - runner_up >= _LEAD_TIMES * (1 - best) + _LEAD
-
-
-def _by_content(probe: Readings, recipients: Sequence[Recipient]) -> tuple[list[Recipient], float]:
-    beams = {each.key: each for each in recipients}.values()
-    found = {each: each.likeness(probe) for each in beams}
-    best, *others = sorted(found, key=lambda each: -found[each].score)
-    score, runner_up = found[best].score, found[others[0]].score if others else 0.0
-    if score < _RESEMBLES or found[best].shape < _SAME_SHAPE:
-        raise _unlike(probe, found)
-    if not _leads(score, runner_up):
-        scores = f"{best.title} ({score:.3f}) and {others[0].title} ({runner_up:.3f})"
-        tied = {each.key for each in found if not _leads(score, found[each].score)}
-        raise _Refused(f"it looks like both {scores}: {_BY_TABLE}", [r for r in recipients if r.key in tied])
-    return [each for each in recipients if each.key == best.key], score - runner_up
-
-
-def _unlike(probe: Readings, found: Mapping[Recipient, Likeness]) -> _Refused:
-    shaped = max(found, key=lambda each: found[each].shape)
-    if found[shaped].shape >= _SAME_SHAPE:
-        return _other_level(found[shaped], shaped)
-    for each in found:
-        if each.expected and (mirror := each.expected.better_mirrored(probe)) and mirror[1] >= _RESEMBLES:
-            return _mirrored(mirror[0], each)
-    best = max(likeness.score for likeness in found.values())
-    return _Refused(
-        f"it looks like no beam's dose (likeness {best:.2f} at best): check that "
-        "it is of one beam, centred on the isocentre, at gantry and couch 0° with the planned collimator"
-    )
-
-
-def _other_level(likeness: Likeness, recipient: Recipient) -> _Refused:
-    return _Refused(
-        f"it has the shape of {recipient.title}, but {likeness.level:.3g} times its dose: "
-        "it must be for one fraction, with the planned MU, and in the unit that it states",
-        [recipient],
-    )
-
-
-def _mirrored(how: str, recipient: Recipient) -> _Refused:
-    return _Refused(f"it fits {recipient.title} only when {how}: check its orientation", [recipient])
-
-
-def _checked_score(probe: Readings, recipient: Recipient) -> float:
-    if recipient.expected is None:
-        raise _Refused(
-            f"the machine cannot predict {recipient.title}, to check that it is of it", [recipient]
-        )
-    likeness = recipient.likeness(probe)
-    if (mirror := recipient.expected.better_mirrored(probe)) and mirror[1] >= _LEAST_SHAPE:
-        raise _mirrored(mirror[0], recipient)
-    if likeness.shape < _LEAST_SHAPE:
-        raise _Refused(
-            f"it does not look like the dose of {recipient.title} (likeness {likeness.shape:.2f}): check "
-            "its beam, its angles and its isocentre",
-            [recipient],
-        )
-    if not 1 / _MOST_LEVEL <= likeness.level <= _MOST_LEVEL:
-        raise _other_level(likeness, recipient)
-    return likeness.score
 
 
 def _winner(claims: Sequence[PairedDose]) -> PairedDose | None:
@@ -256,7 +150,7 @@ def _winner(claims: Sequence[PairedDose]) -> PairedDose | None:
     best, *others = sorted(claims, key=lambda claim: (_METHODS.index(claim.method), -claim.likeness))
     rivals = [other for other in others if other.method == best.method and not _agree(best, other)]
     if best.method == "content":
-        rivals = [r for r in rivals if r.likeness >= CLOSE or not _leads(best.likeness, r.likeness)]
+        rivals = [r for r in rivals if r.likeness >= CLOSE or not leads(best.likeness, r.likeness)]
     return None if rivals else best
 
 

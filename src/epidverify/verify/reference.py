@@ -14,8 +14,9 @@ from epidverify.formats.discovery import Inventory, discover
 from epidverify.formats.dose_files import UnusableDose, dose_files
 from epidverify.formats.options import ReadOptions
 from epidverify.formats.phantom import StatedSetup
+from epidverify.match.dose_content import Recipient
 from epidverify.match.dose_table import read_dose_table, rows_by_file
-from epidverify.match.doses import DosePairing, PairedDose, Recipient, of_one_patient, pair_doses
+from epidverify.match.doses import DosePairing, PairedDose, of_one_patient, pair_doses
 from epidverify.predict.choice import model_for
 from epidverify.predict.dose import field_grid, predict_dose
 from epidverify.verify.bench import Bench

@@ -12,7 +12,8 @@ from epidverify.core.arrays import Mask
 from epidverify.core.criteria import Criteria, GammaCriteria, Objection, Verdict
 from epidverify.core.errors import ComparisonError
 from epidverify.core.planes import Dose
-from epidverify.match.doses import CLOSE, PairedDose
+from epidverify.match.dose_content import CLOSE
+from epidverify.match.doses import PairedDose
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.result import ReferenceUsed
 from epidverify.verify.rules import gamma_objections, patch_objections

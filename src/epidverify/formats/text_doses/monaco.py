@@ -16,7 +16,7 @@ _LONGEST_SSD_CM = 300
 def read_monaco(source: SourceFile, content: bytes) -> TextDose:
     # A spreadsheet pads the header's lines with commas.
     filled = (line.rstrip(", \t") for _, line in stripped_lines(content))
-    lines = [[cell.strip(' \t"') for cell in line.split(",")] for line in filled if line]
+    lines = [[cell.strip().strip('"') for cell in line.split(",")] for line in filled if line]
     last = next((index for index, cells in enumerate(lines) if cells[0] == "DoseResmm"), None)
     if last is None:
         raise BrokenError(f"it has no line that starts with DoseResmm and a comma: {AGAIN}")
