@@ -14,7 +14,13 @@ from epidverify.core.planes import Dose
 from epidverify.studies.mlp.published import CRITERIA, GRIDS_MM, THRESHOLD_PERCENT
 
 Form = Literal["scaled", "absolute", "coarse"]
-USUAL, TIGHT = GammaCriteria(), GammaCriteria(dose_percent=2)
+# The paper's global criteria, at the threshold that `verify` uses.
+USUAL = GammaCriteria()
+EXPOSURE_CRITERIA = tuple(
+    each.model_copy(update={"threshold_percent": USUAL.threshold_percent})
+    for each in CRITERIA
+    if not each.local
+)
 _GAMMA_CAP = 1.001
 
 
@@ -34,8 +40,10 @@ class Rates(Record):
 
 
 class Exposure(Record):
-    """One beam's converted dose against a faulty planning dose. The difference is the median over the half
-    of highest dose. `shown_percent` is the projection of the difference onto the error that is really there.
+    """One beam's converted dose against a faulty planning dose, with rates for EXPOSURE_CRITERIA.
+
+    `shown_percent` is the projection of their difference onto the error that is really there.
+    `difference_percent` is its median where the planning dose exceeds half its maximum.
     """
 
     site: str
@@ -43,8 +51,7 @@ class Exposure(Record):
     converter: str
     shown_percent: float
     difference_percent: float
-    usual_pass_percent: float
-    tight_pass_percent: float
+    pass_percent: tuple[float, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,8 +123,7 @@ def exposure_of(true: Dose, faulty: Dose, converted: Dose, site: str, image: str
         converter=converter,
         shown_percent=100 * float(seen @ error / (error @ error)),
         difference_percent=100 * float(np.median((seen / planned.gy[used])[high])),
-        usual_pass_percent=pass_percent(planned, converted, USUAL),
-        tight_pass_percent=pass_percent(planned, converted, TIGHT),
+        pass_percent=tuple(pass_percent(planned, converted, each) for each in EXPOSURE_CRITERIA),
     )
 
 

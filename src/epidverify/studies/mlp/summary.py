@@ -7,7 +7,7 @@ import numpy as np
 from epidverify.core.arrays import Floats
 from epidverify.core.criteria import Criteria
 from epidverify.studies.mlp.published import CRITERIA, GRIDS_MM, PASS_PERCENT
-from epidverify.studies.mlp.scores import Exposure, Form, Rates
+from epidverify.studies.mlp.scores import EXPOSURE_CRITERIA, Exposure, Form, Rates
 from epidverify.studies.tables import markdown_table
 
 _HEADS = [f"{'Local' if c.local else 'Global'} {c.dose_percent:g}/{c.distance_mm:g}" for c in CRITERIA]
@@ -61,19 +61,16 @@ def exposure_table(exposures: Sequence[Exposure]) -> str:
         for converter in dict.fromkeys(row.converter for row in exposures):
             own = [row for row in exposures if row.converter == converter]
             shown = [row.shown_percent for row in own]
-            usual = np.array([row.usual_pass_percent for row in own])
-            tight = np.array([row.tight_pass_percent for row in own])
+            rates = np.transpose([row.pass_percent for row in own])
             yield (
                 converter,
                 f"{np.mean(shown):.0f} ({min(shown):.0f} to {max(shown):.0f})",
                 f"{np.mean([row.difference_percent for row in own]):+.2f}",
-                f"{usual.mean():.1f}",
-                f"{tight.mean():.1f}",
-                *(f"{np.count_nonzero(rates < limit)} of {len(own)}" for rates in (usual, tight)),
+                *(f"{each.mean():.1f} ({np.count_nonzero(each < limit)})" for each in rates),
             )
 
-    heads = ("Dose", "Error shown, %: mean (range)", "Dose difference, %", "Pass % at 3/2", "Pass % at 2/2")
-    return markdown_table((*heads, *(f"Under {limit:g} % at {at}" for at in ("3/2", "2/2"))), rows())
+    gammas = (f"{c.dose_percent:g}/{c.distance_mm:g} (beams under {limit:g} %)" for c in EXPOSURE_CRITERIA)
+    return markdown_table(("Dose", "Error shown, % (range)", "Dose difference, %", *gammas), rows())
 
 
 def _published(site: str, grid_mm: int) -> list[str]:
