@@ -121,7 +121,9 @@ class Run:
         progress("Matching images with beams", 0, 1)
         matching = self.verifier.judge.bench.match(self.inventory, options.pairings)
         results = [
-            self.verifier.result(match, matching, problems, folder and folder.start(match.plan), progress)
+            self.verifier.result(
+                match, matching, problems, folder.start(match.plan) if folder else None, progress
+            )
             for match in matching.plans
             if options.only_plan in (None, match.plan.uid)
         ]
