@@ -1,5 +1,6 @@
 """What the commands share: consoles, progress, and errors as one message."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,6 +16,18 @@ from epidverify.core.progress import Progress
 # Names from files are printed as they are, never read as markup.
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """Modules hold no garbage, and searching them for it again and again takes a tenth of a short run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():
+            gc.freeze()
+        gc.enable()
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from rich.table import Table
 
 from epidverify.cli import dose_options
 from epidverify.cli import options as shared
+from epidverify.cli.common import lasting_imports, shown_progress
 from epidverify.cli.common import out as console
-from epidverify.cli.common import shown_progress
 from epidverify.cli.output import errors_as, plain, print_json, say, verdict_text
 from epidverify.core.criteria import Verdict
 from epidverify.core.errors import InputError
@@ -52,8 +52,9 @@ def verify(
     doses = dose_options.reference_options(reference, reference_ssd, reference_depth, reference_table)
     if resume and not out:
         raise typer.BadParameter("give --out too, as in the run to resume", param_hint="--resume")
-    from epidverify.api import verify as api
-    from epidverify.api.batch import verify_batch
+    with lasting_imports():
+        from epidverify.api import verify as api
+        from epidverify.api.batch import verify_batch
 
     with errors_as(as_json):
         try:
