@@ -19,7 +19,7 @@ class Cluster:
         try:
             import distributed
         except ImportError:
-            raise EpidVerifyError('a scheduler needs Dask: run pip install "epidverify[cluster]"') from None
+            raise EpidVerifyError("a scheduler needs Dask: run pip install distributed") from None
         self._dask: Any = distributed
         self._address = address
         self._busy: dict[Any, Any] = {}
