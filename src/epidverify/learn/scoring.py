@@ -1,14 +1,14 @@
 """How well a converted dose meets its target, by the measure of Dal Bosco et al. 2023."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
+from epidverify.compare.detectors import as_read_by
 from epidverify.compare.gamma import gamma
 from epidverify.compare.gamma_points import sampled_gy
-from epidverify.compare.statistics import GammaStatistics
+from epidverify.compare.statistics import GammaStatistics, statistics_of
 from epidverify.convert.converter import Converter
 from epidverify.core.criteria import GammaCriteria
 from epidverify.core.errors import ComparisonError
@@ -34,20 +34,12 @@ def score(dose: Dose, target: Readings) -> GammaStatistics:
     """Gamma at the target's detectors. Whatever is finer than 1 mm is first averaged onto 1 mm pixels."""
     reference, evaluated = _coarsened(target.dose), _coarsened(dose)
     if target.detector_mm > 2 * evaluated.grid.dx_mm:
-        pixels = 2 * round((target.detector_mm / evaluated.grid.dx_mm - 1) / 2) + 1
-        evaluated = replace(evaluated, gy=ndimage.uniform_filter(evaluated.gy, pixels, mode="nearest"))
+        evaluated = as_read_by(evaluated, target.detector_mm)
     found = gamma(reference, evaluated, CRITERIA, cap=GAMMA_CAP)
     values = found.values[found.scored]
     high = found.scored & (reference.gy > reference.gy[found.scored].max() / 2)
-    return GammaStatistics(
-        pass_rate_percent=100 * float(np.mean(values <= 1)),
-        mean_gamma=float(values.mean(dtype=np.float64)),
-        max_gamma=float(values.max()),
-        above_1_5_percent=100 * float(np.mean(values > 1.5)),
-        points=values.size,
-        coverage_percent=100 * values.size / int(found.over_threshold.sum()),
-        dose_ratio=float(np.median(sampled_gy(evaluated, reference.grid)[high] / reference.gy[high])),
-    )
+    ratios = sampled_gy(evaluated, reference.grid)[high] / reference.gy[high]
+    return statistics_of(values, int(found.over_threshold.sum()), ratios, 0.0)
 
 
 def screen(examples: Sequence[Example], analytic: Converter) -> tuple[list[Example], list[Dropped]]:
