@@ -1,0 +1,1 @@
+"""The default model: a small U-net that corrects the analytic dose."""

@@ -1,0 +1,59 @@
+"""Pretrain the trunk of `unet` on the virtual linacs, and write the weights that the package ships.
+
+    python tools/pretrain_unet.py WORK_FOLDER
+
+Each machine, beam quality and kind of target has a head of its own, so the trunk learns what corrections
+are made of and not any one of them. The heads are thrown away. Only the linacs of seed 1 are used.
+"""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from epidverify.convert.remembering import RememberingConverter
+from epidverify.core.progress import silent
+from epidverify.learn import unet
+from epidverify.learn.examples import Run
+from epidverify.learn.scoring import screen
+from epidverify.learn.unet.model import Model
+from epidverify.learn.unet.network import PRETRAINED_FILE, Corrector, Trunk
+from epidverify.learn.unet.samples import sample_of
+from epidverify.learn.unet.training import optimise
+from epidverify.studies.bench import PANELS, commissioned
+from epidverify.studies.teaching import commissioning_images, patient_beams
+
+SEED, BEAMS, EPOCHS, RATE = 1, 24, 30, 3e-3
+
+
+def tasks_of(name: str, trunk: Trunk, work: Path):
+    linac = commissioned(name, SEED, work / "machines", silent)
+    patients = list(patient_beams(linac, range(BEAMS)))
+    for quality in linac.linac.qualities:
+        model = linac.bench.machine.qualities[str(quality)]
+        analytic = RememberingConverter(model.beam, model.calibration.panel)
+        own = [each for each in patients if each.example.beam.quality == quality]
+        own += list(commissioning_images(linac, quality))[::2]
+        kept, _ = screen([each.example for each in own], analytic)
+        to_predicted, to_true = Model(Corrector(trunk)), Model(Corrector(trunk))
+        for seed, each in enumerate(each for each in own if each.example in kept):
+            true = replace(each.example, target=each.truth)
+            for head, example in ((to_predicted, each.example), (to_true, true)):
+                yield head, sample_of(example, analytic, seed, torch.device("cpu"))
+
+
+def main(work: Path) -> None:
+    torch.manual_seed(SEED)
+    trunk = Trunk()
+    tasks = [task for name in PANELS for task in tasks_of(name, trunk, work)]
+    run = Run(SEED, checkpoints=work, progress=lambda task, done, total: print(task, done, total, flush=True))
+    history = optimise(tasks, EPOCHS, run, RATE)
+    print(f"{len(tasks)} samples; loss", *(f"{epoch.training_loss:.4f}" for epoch in history))
+    weights = {name: weight.contiguous() for name, weight in trunk.state_dict().items()}
+    save_file(weights, Path(unet.__file__).with_name(PRETRAINED_FILE))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
