@@ -1,6 +1,7 @@
 """Cross-validation by plan, and the two learning steps of one fold."""
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,7 +26,8 @@ from epidverify.machine.trained import Epoch
 
 FOLDS = 5
 FEWEST_PLANS = 3
-MOST_EPOCHS = 50
+# The paper's steps ended after 40 epochs and about 20.
+MOST_EPOCHS = 40
 FIRST_STAGE, SECOND_STAGE = "U-net", "U-net with TDM"
 _LEARNING_RATES = {FIRST_STAGE: 1e-3, SECOND_STAGE: 1e-4}
 
@@ -95,7 +97,7 @@ def _both_steps(
     fold: Fold, references: References, panel: PanelModel, run: Run, device: torch.device
 ) -> TrainedFold:
     settings, square = references.settings, references.tdm_square
-    seed, most_epochs = 1000 * run.seed + fold.number, run.most_epochs or MOST_EPOCHS
+    seed, first_epochs = 1000 * run.seed + fold.number, run.most_epochs or MOST_EPOCHS
     network = PaperUnet(seed).to(device)
     network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     training, validation = (
@@ -103,7 +105,7 @@ def _both_steps(
         for part in (fold.training, fold.validation)
     )
 
-    def learn_with(converter: PaperUnetConverter, stage: str) -> list[Epoch]:
+    def learn_with(converter: PaperUnetConverter, stage: str, most_epochs: int) -> list[Epoch]:
         step = Step(
             stage=stage,
             learning_rate=_LEARNING_RATES[stage],
@@ -119,9 +121,9 @@ def _both_steps(
         return learn(network, step)
 
     first = PaperUnetConverter(network.infer, np.ones(settings.frame.grid.shape, np.float32), settings, panel)
-    history = learn_with(first, FIRST_STAGE)
+    history = learn_with(first, FIRST_STAGE, first_epochs)
     plain = replace(first, network=copy.deepcopy(network).infer)
     inferred = plain.dose_of(square.image, square.acquisition)
     modulated = replace(first, tdm=true_dose_modulation(square, inferred, settings.frame))
-    history += learn_with(modulated, SECOND_STAGE)
+    history += learn_with(modulated, SECOND_STAGE, math.ceil(first_epochs / 2))
     return TrainedFold(plain, modulated, network, tuple(history))

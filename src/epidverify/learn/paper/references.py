@@ -92,7 +92,7 @@ def _turn_deg(square: Example) -> float:
 
 
 def _frame(square: Example, spacing_mm: float) -> Frame:
-    """Centred on the panel, never finer than its pixels, and of a size that can be pooled."""
+    """Over the panel, never finer than its pixels, and of a size that can be pooled."""
     pixels = square.image.signal.grid
     spacing_mm = max(spacing_mm, pixels.dx_mm)
     nx, ny = (
@@ -103,6 +103,8 @@ def _frame(square: Example, spacing_mm: float) -> Frame:
         pixels.x_mm.mean() - spacing_mm * (nx - 1) / 2,
         pixels.y_mm.mean() - spacing_mm * (ny - 1) / 2,
     )
+    if spacing_mm > pixels.dx_mm:  # A pixel on the axis, as on every other grid.
+        x0_mm, y0_mm = (spacing_mm * math.floor(mm / spacing_mm + 0.25) for mm in (x0_mm, y0_mm))
     crop_mm = CROP_PIXELS * pixels.dx_mm
     return Frame(
         grid=Grid(float(x0_mm), float(y0_mm), spacing_mm, spacing_mm, nx, ny),

@@ -21,6 +21,8 @@ ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-6
 SLOWING_EPOCHS, SLOWING_FACTOR = 4, 0.8
 STOPPING_EPOCHS = 5
 GAMMA_EPOCHS = 5
+# Adam remembers a gradient's size for a thousand batches, so the first large ones would stall it.
+MOST_GRADIENT = 3e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +48,15 @@ def epochs_since_best(history: Sequence[Epoch]) -> int:
 
 
 def learn(network: PaperUnet, step: Step) -> list[Epoch]:
-    """Leaves the network in the state that had the lowest validation loss."""
-    device = step.tdm.device.type
-    optimiser = torch.optim.Adam(network.parameters(), step.learning_rate, ADAM_BETAS, ADAM_EPSILON)
+    """Leaves the network in the state that had the lowest validation loss.
+
+    An epoch's state is the mean of the weights over its batches. The last batch's alone is so noisy that
+    the early stop would fire long before the network has learned.
+    """
+    device, moving = step.tdm.device.type, copy.deepcopy(network)
+    optimiser = torch.optim.Adam(moving.parameters(), step.learning_rate, ADAM_BETAS, ADAM_EPSILON)
     scaler = torch.GradScaler(device, enabled=device == "cuda")
-    modules, history = {"network": network, "best": copy.deepcopy(network)}, []
+    modules, history = {"moving": moving, "best": copy.deepcopy(network)}, []
     path = step.checkpoints and step.checkpoints / f"paper-{_fingerprint(network, step)}.safetensors"
     if path and (state := restore_checkpoint(path, modules, optimiser)):
         history = [Epoch.model_validate(each) for each in state["history"]]
@@ -58,7 +64,9 @@ def learn(network: PaperUnet, step: Step) -> list[Epoch]:
             scaler.load_state_dict(state["scaler"])
     while len(history) < step.most_epochs and epochs_since_best(history) < STOPPING_EPOCHS:
         step.progress(len(history))
-        history.append(_epoch(network, optimiser, scaler, step, len(history) + 1))
+        number, rate = len(history) + 1, optimiser.param_groups[0]["lr"]
+        training_loss = _train_epoch(moving, network, optimiser, scaler, step, number)
+        history.append(_validated(network, step, number, rate, training_loss))
         if not (waited := epochs_since_best(history)):
             modules["best"].load_state_dict(network.state_dict())
         elif waited % SLOWING_EPOCHS == 0:
@@ -70,19 +78,33 @@ def learn(network: PaperUnet, step: Step) -> list[Epoch]:
     return history
 
 
-def _epoch(
-    network: PaperUnet, optimiser: torch.optim.Optimizer, scaler: torch.GradScaler, step: Step, number: int
-) -> Epoch:
+def _train_epoch(
+    moving: PaperUnet,
+    mean: PaperUnet,
+    optimiser: torch.optim.Optimizer,
+    scaler: torch.GradScaler,
+    step: Step,
+    number: int,
+) -> float:
     # Seeded by the epoch, so that a resumed run draws what an unbroken one would.
     order = np.random.default_rng([step.seed, number, *step.stage.encode()]).permutation(len(step.training))
     training_loss = 0.0
-    for batch in _batches([step.training[index] for index in order]):
+    for count, batch in enumerate(_batches([step.training[index] for index in order]), 1):
         optimiser.zero_grad()
-        loss = _errors(network, batch, step.tdm, half=scaler.is_enabled()).mean()
+        loss = _errors(moving, batch, step.tdm, half=scaler.is_enabled()).mean()
         torch.autograd.backward(scaler.scale(loss))
+        scaler.unscale_(optimiser)
+        torch.nn.utils.clip_grad_norm_(moving.parameters(), MOST_GRADIENT)
         scaler.step(optimiser)
         scaler.update()
         training_loss += loss.item() * len(batch) / len(order)
+        with torch.no_grad():
+            for so_far, latest in zip(mean.parameters(), moving.parameters(), strict=True):
+                so_far.lerp_(latest, 1 / count)
+    return training_loss
+
+
+def _validated(network: PaperUnet, step: Step, number: int, rate: float, training_loss: float) -> Epoch:
     with torch.no_grad():
         errors = [_errors(network, batch, step.tdm, half=False) for batch in _batches(step.validation)]
     validation_loss = torch.cat(errors).mean().item()
@@ -91,7 +113,7 @@ def _epoch(
     mean_gamma, pass_rate_percent = (None, None) if number % GAMMA_EPOCHS else step.gamma()
     return Epoch(
         stage=step.stage,
-        learning_rate=optimiser.param_groups[0]["lr"],
+        learning_rate=rate,
         training_loss=training_loss,
         validation_loss=validation_loss,
         mean_gamma=mean_gamma,

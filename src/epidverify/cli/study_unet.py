@@ -1,0 +1,78 @@
+"""The `study unet` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from epidverify.cli import options as shared
+from epidverify.cli.common import clear_errors, shown_progress
+from epidverify.cli.output import say
+
+_AMOUNTS = "The study of the amount of data"
+
+
+def unet(
+    out: Annotated[
+        Path, typer.Option(help="A folder for the work and its summary. A stopped run resumes there.")
+    ],
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[PATH...]", readable=False, help="Your plans and images (default: the virtual Elekta's)."
+        ),
+    ] = None,
+    machine: shared.OptionalMachine = None,
+    seed: Annotated[
+        int, typer.Option(min=0, max=10**6, help="Sets the virtual linac, its plans, and the splits.")
+    ] = 3,
+    spacing: Annotated[float, typer.Option(min=0.1, max=4, help="The working grid, in mm.")] = 1.0,
+    folds: Annotated[int, typer.Option(min=1, max=5, help="How many of the five folds to train.")] = 5,
+    epochs: Annotated[
+        int | None, typer.Option(min=1, help="The most epochs (default: 40), and half as many with the TDM.")
+    ] = None,
+    default_model: Annotated[bool, typer.Option(help="Also train and score `unet`.")] = True,
+    amount_spacing: Annotated[
+        float, typer.Option(min=0.1, max=4, help="Its grid, in mm.", rich_help_panel=_AMOUNTS)
+    ] = 2.0,
+    amount_folds: Annotated[
+        int, typer.Option(min=0, max=5, help="Folds at each size; 0 leaves it out.", rich_help_panel=_AMOUNTS)
+    ] = 2,
+    amount_epochs: Annotated[
+        int | None, typer.Option(min=1, help="Its most epochs.", rich_help_panel=_AMOUNTS)
+    ] = None,
+    workers: shared.Workers = None,
+    scheduler: shared.Scheduler = None,
+    quality: shared.Quality = None,
+    setup_beam: shared.SetupBeams = None,
+    scale_factor: shared.ScaleFactor = None,
+    scale_factors: shared.ScaleFactors = None,
+    inverted: shared.Inverted = None,
+    unity_centre: shared.UnityCentre = None,
+    pairings: shared.Pairings = None,
+) -> None:
+    """Repeat the evaluation of the U-net with True Dose Modulation (Dal Bosco et al. 2023)."""
+    if bool(paths) != bool(machine):
+        raise typer.BadParameter("your own data need both their PATH and --machine")
+    from epidverify.api.executor import Executor
+    from epidverify.learn.validation import trainer_of
+
+    with clear_errors():
+        trainer_of("unet-paper")  # Says what to install, where the next import would only fail.
+        from epidverify.learn.paper.folds import MOST_EPOCHS
+        from epidverify.studies.unet.study import SUMMARY_FILE, OwnData, Study, Training, run_study
+
+        read = shared.read_options(quality, setup_beam, scale_factor, scale_factors, inverted, unity_centre)
+        study = Study(
+            out=out,
+            seed=seed,
+            own=OwnData(paths, machine, read, shared.pairings_from(pairings)) if paths and machine else None,
+            training=Training(spacing, folds, epochs or MOST_EPOCHS),
+            amounts=Training(amount_spacing, amount_folds, amount_epochs or MOST_EPOCHS),
+            default_model=default_model,
+        )
+        with shown_progress() as progress, Executor(workers, scheduler) as executor:
+            text = run_study(study, executor, progress)
+    for line in text.splitlines():
+        say(line)
+    say(f"Wrote {out / SUMMARY_FILE}")
