@@ -1,5 +1,6 @@
 """The `study` commands."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from epidverify.cli.common import clear_errors, shown_progress
 from epidverify.cli.options import Scheduler, Workers
 from epidverify.cli.output import say
 from epidverify.cli.study_mlp import mlp
+from epidverify.cli.study_unet import unet
 from epidverify.storage import staged_folder
 
 study = typer.Typer(no_args_is_help=True, help="Experiments on the virtual linacs. All of it is simulated.")
@@ -41,16 +43,18 @@ def sensitivity(
 ) -> None:
     """Make each kind and size of error, and count how often gamma and the fit catch it."""
     from epidverify.report.page import png_of
+    from epidverify.studies.errors import CONDITIONS
     from epidverify.studies.running import run_on_beams
     from epidverify.studies.sensitivity import roc_figure, sensitivity_tables
     from epidverify.studies.trials import Trial, trials_of
 
     with clear_errors(), shown_progress() as progress:
-        trials = run_on_beams(trials_of, Trial, out, beams, seed, progress, workers, scheduler)
+        trials = run_on_beams(partial(trials_of, CONDITIONS), Trial, out, beams, seed, progress, workers, scheduler)
         _publish(out, "sensitivity", sensitivity_tables(trials), png_of(roc_figure(trials), dpi=100))
 
 
 study.command()(mlp)
+study.command()(unet)
 
 
 def _publish(out: Path, name: str, tables: str, figure: bytes | None = None) -> None:

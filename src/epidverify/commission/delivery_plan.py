@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from epidverify.commission.delivery_fields import FieldMaker
 from epidverify.commission.delivery_limits import PlacedPanel, recognise_mlc
+from epidverify.core.arrays import Floats
 from epidverify.core.errors import InputError
 from epidverify.core.grid import Box
 from epidverify.core.plan import Beam
@@ -16,6 +18,7 @@ SQUARES_MM = (200, 150, 100, 80, 50, 30, 15)
 REFERENCE_MM, REFERENCE_MU = 100, 100
 SERIES_MU = (10, 20, 50, 300)
 GANTRY_SQUARE_MM = 50
+_LEADS_MM = (0.0, 2.0, 4.0, 8.0)
 LIMIT_MINUTES = 30.0
 # Loading a beam and saving its image, which also lets the last image's ghost fade.
 SECONDS_BETWEEN_BEAMS = 30.0
@@ -43,9 +46,11 @@ def commissioning_beams(
     beams = [
         *_closed_banks(maker, half_x_mm, tall_mm),
         *_sweeping_gaps(maker, dose_rate_mu_per_min or fastest),
+        _staggered_gap(maker, dose_rate_mu_per_min or fastest),
         _fence(maker, tall_mm),
         *_open_fields(maker, panel, half_x_mm, half_y_mm),
         _tongue_and_groove(maker),
+        _diagonal_band(maker, tall_mm),
         _turned_l(maker),
         *_gantry_series(maker),
     ]
@@ -94,16 +99,43 @@ def _closed_banks(maker: FieldMaker, half_x_mm: float, tall_mm: float) -> Iterat
             yield maker.static(f"Closed X{index + 1}", gap, 300, jaws)
 
 
+def _sweep_mu(maker: FieldMaker, centres_mm: Floats, dose_rate_mu_per_min: float) -> list[float]:
+    seconds = np.ptp(centres_mm) / (_SHARE_OF_TOP_SPEED * maker.mlc.speed_mm_per_s)
+    mu = max(REFERENCE_MU, 10 * math.ceil(seconds * dose_rate_mu_per_min / 600))
+    return list(np.linspace(0, mu, len(centres_mm)).tolist())
+
+
 def _sweeping_gaps(maker: FieldMaker, dose_rate_mu_per_min: float) -> Iterator[Beam]:
     """Each gap has its own height, since the images would otherwise differ only in level."""
     gaps_mm = [gap_mm for gap_mm in (2, 5, 10, 20, 30) if gap_mm >= maker.mlc.min_gap_mm][:3]
     centres_mm = np.linspace(-60, 60, 13)
-    seconds = np.ptp(centres_mm) / (_SHARE_OF_TOP_SPEED * maker.mlc.speed_mm_per_s)
-    mu = max(REFERENCE_MU, 10 * math.ceil(seconds * dose_rate_mu_per_min / 600))
+    cumulative_mu = _sweep_mu(maker, centres_mm, dose_rate_mu_per_min)
     for gap_mm, half_y_mm in zip(gaps_mm, (35.0, 20.0, 10.0), strict=True):
         openings = [_slit(centre_mm, gap_mm, half_y_mm) for centre_mm in centres_mm]
-        cumulative_mu = np.linspace(0, mu, len(openings)).tolist()
         yield maker.shaped(f"Gap {gap_mm}", openings, cumulative_mu, _centred(80, half_y_mm))
+
+
+def _staggered_gap(maker: FieldMaker, dose_rate_mu_per_min: float) -> Beam:
+    """A 20 mm gap in which every other pair leads, by more in each band, as neighbours do in a treatment."""
+    edges_mm = [mm for mm in maker.template.layers[0].boundaries_mm if abs(mm) < 60.5]
+    pairs = [
+        (low_mm, high_mm, index % 2 * _LEADS_MM[int(((low_mm + high_mm) / 2 + 60) // 30)])
+        for index, (low_mm, high_mm) in enumerate(pairwise(edges_mm))
+    ]
+    centres_mm = np.linspace(-25, 45, 8)
+    openings = [
+        [Box(mm + lead_mm - 10, mm + lead_mm + 10, low_mm, high_mm) for low_mm, high_mm, lead_mm in pairs]
+        for mm in centres_mm
+    ]
+    cumulative_mu = _sweep_mu(maker, centres_mm, dose_rate_mu_per_min)
+    return maker.shaped("Staggered gap", openings, cumulative_mu, Box(-45, 70, -60, 60))
+
+
+def _diagonal_band(maker: FieldMaker, tall_mm: float) -> Beam:
+    """A narrow opening within wide jaws, which tells the head's scatter from the panel's."""
+    half_mm = min(tall_mm, 100.0)
+    steps = [Box(y_mm / 2 - 20, y_mm / 2 + 20, y_mm, y_mm + 10) for y_mm in np.arange(-half_mm, half_mm, 10)]
+    return maker.static("Diagonal", steps, REFERENCE_MU, _centred(80, half_mm))
 
 
 def _fence(maker: FieldMaker, tall_mm: float) -> Beam:

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 
-from epidverify.convert.cleaning import CleanImage, clean
-from epidverify.convert.converter import Conversion
+from epidverify.convert.cleaning import CleanImage
 from epidverify.convert.dark_level import dark_level
 from epidverify.convert.deconvolution import filtered
 from epidverify.core.arrays import Floats
-from epidverify.core.image import Acquisition, PortalImage
+from epidverify.core.image import Acquisition
 from epidverify.core.planes import Dose
-from epidverify.machine.arm import arm_scatter
 from epidverify.machine.beam import DEPTH_MM, BeamModel
 from epidverify.machine.panel import PanelKernel, PanelModel
 from epidverify.machine.water import WaterKernel
@@ -34,11 +32,6 @@ class AnalyticConverter:
     panel: PanelModel
     name: str = "analytic"
 
-    def convert(self, image: PortalImage) -> Conversion:
-        cleaned = clean(image)
-        dose = self.dose_of(cleaned, image.acquisition)
-        return Conversion(dose, cleaned.repaired_pixels, cleaned.masked_pixels)
-
     def dose_of(self, cleaned: CleanImage, acquisition: Acquisition) -> Dose:
         pixels = cleaned.signal.grid
         signal = cleaned.rebinned(SPACING_MM, self.panel.rotation_deg, self.panel.enlargement)
@@ -48,9 +41,7 @@ class AnalyticConverter:
         if self.panel.arm_backscatter:
             measured = spread
             for _ in range(2):
-                spread = measured - self.panel.arm_backscatter * arm_scatter(
-                    spread, grid, acquisition, pixels
-                )
+                spread = measured - self.panel.arm.scatter(spread, grid, acquisition, pixels)
         exchange = _Exchange(kernel, self.beam.water.kernel(DEPTH_MM))
         gy = filtered(spread, grid, exchange) * self.beam.gy_per_fluence_mu
         return Dose(grid, gy, signal.masked)

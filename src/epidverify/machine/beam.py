@@ -11,12 +11,17 @@ DEPTH_MM = 50.0
 
 
 class JawModel(Record):
-    """`blur_mm` is the penumbra's sigma beyond the source's; a positive `offset_mm` moves each jaw out."""
+    """`blur_mm` is the penumbra's sigma beyond the source's; a positive `offset_mm` moves each jaw out.
+
+    The jaw hides the filter from `source_distance_mm`, and over a further `depth_mm`.
+    """
 
     source_distance_mm: float = Field(gt=150)
     blur_mm: float = Field(ge=0)
     offset_mm: float = 0.0
     transmission: float = Field(default=0.002, ge=0, lt=1)
+    # Left out at zero, so that a model from before it keeps its hash.
+    depth_mm: float = Field(default=0.0, ge=0, le=250, exclude_if=lambda mm: mm == 0)
 
 
 class LeafModel(Record):

@@ -4,13 +4,18 @@ from dataclasses import dataclass
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from scipy import special
 
 from epidverify.core.arrays import Floats
 from epidverify.core.criteria import Record
 from epidverify.core.grid import Grid
 from epidverify.core.image import Acquisition
+from epidverify.machine.arm import Arm
 from epidverify.machine.curves import RadialCurve
+
+# Glare that is narrower than this is lost only at the panel's rim, where no field is judged.
+_WIDE_GLARE_MM = 10.0
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,33 @@ class PanelKernel:
             # The floor keeps the exponential out of the slow subnormal range.
             total += weight * np.exp(np.maximum(-0.5 * sigma_mm**2 * squared, -30))
         return total / (1 + sum(self.weights))
+
+
+class PanelLayout(Record):
+    """What makes the response depend on more than the distance from the panel's centre.
+
+    The flood field that calibrated the pixels held the arm's backscatter, and lacked glare toward the
+    panel's edges: `flood_edge_loss` is 1 for as much as the kernel implies. Both are divided into every
+    image. `arm_along` and `arm_across` shape the arm, as in `Arm`. `block_gains` are those of equal read-out
+    blocks, in rows from −y.
+    """
+
+    flood_edge_loss: float = Field(default=1.0, ge=0, le=2)
+    arm_along: tuple[NonNegativeFloat, ...] = Field(default=(0.0, 0.0, 1.0), min_length=2)
+    arm_across: tuple[NonNegativeFloat, ...] = Field(default=(1.0,), min_length=1)
+    block_gains: tuple[tuple[PositiveFloat, ...], ...] = ((1.0,),)
+
+    @model_validator(mode="after")
+    def _blocks_are_whole(self) -> Self:
+        if len({len(row) for row in self.block_gains}) != 1 or not self.block_gains[0]:
+            raise ValueError("block_gains needs rows of one length")
+        return self
+
+    def block_gain(self, grid: Grid, panel: Grid) -> Floats:
+        gains, box = np.array(self.block_gains, np.float32), panel.box
+        rows = np.digitize(grid.y_mm, np.linspace(box.y_min_mm, box.y_max_mm, gains.shape[0] + 1)[1:-1])
+        columns = np.digitize(grid.x_mm, np.linspace(box.x_min_mm, box.x_max_mm, gains.shape[1] + 1)[1:-1])
+        return gains[rows][:, columns]
 
 
 class PanelModel(Record):
@@ -50,6 +82,8 @@ class PanelModel(Record):
     rotation_deg: float = Field(default=0.0, ge=-1, le=1)
     enlargement: float = Field(default=1.0, gt=0.98, lt=1.02)
     flood_distance_mm: float = Field(gt=0)
+    # Left out where absent, so that a model from before it keeps its hash.
+    layout: PanelLayout | None = Field(default=None, exclude_if=lambda layout: layout is None)
 
     @model_validator(mode="after")
     def _kernel_is_whole(self) -> Self:
@@ -61,6 +95,11 @@ class PanelModel(Record):
         """Scaled to the isocentre."""
         shrink = acquisition.sad_mm / acquisition.sid_mm
         return PanelKernel(tuple(sigma * shrink for sigma in self.kernel_sigmas_mm), self.kernel_weights)
+
+    @property
+    def arm(self) -> Arm:
+        layout = self.layout or PanelLayout()
+        return Arm(self.arm_backscatter, layout.arm_along, layout.arm_across)
 
     def response(self, grid: Grid, acquisition: Acquisition, panel: Grid) -> Floats:
         """Signal for each MU of spread fluence, on `grid`, for a panel whose pixels are `panel`."""
@@ -75,7 +114,28 @@ class PanelModel(Record):
         )
         flood = self.flood.at(on_panel_mm) * self.flood_correction.at(on_panel_mm) * tilt
         response = self.signal_per_mu / magnification**2 * flood * moved
+        if self.layout:
+            in_flood = self._flood_field(self.layout.flood_edge_loss, grid, acquisition, panel)
+            response *= self.layout.block_gain(grid, panel) / in_flood
         return np.asarray(response.astype(np.float32))
+
+    def _flood_field(self, edge_loss: float, grid: Grid, acquisition: Acquisition, panel: Grid) -> Floats:
+        """The signal of an even beam over the whole panel, relative to its glare at the centre."""
+        kernel, box = self.kernel(acquisition), panel.box
+        wide = np.array(self.kernel_sigmas_mm) > _WIDE_GLARE_MM
+        sigmas_mm, weights = np.array(kernel.sigmas_mm)[wide, None], np.array(kernel.weights)[wide]
+
+        def on_panel(mm: Floats, low_mm: float, high_mm: float) -> Floats:
+            """The share of each Gaussian that is lit, at each place and then at the centre."""
+            mm = np.append(np.clip(mm, low_mm, high_mm), (low_mm + high_mm) / 2)
+            lit = special.ndtr((high_mm - mm) / sigmas_mm) - special.ndtr((low_mm - mm) / sigmas_mm)
+            return np.asarray(lit, np.float32)
+
+        along_x = on_panel(grid.x_mm, box.x_min_mm, box.x_max_mm)
+        glare = (on_panel(grid.y_mm, box.y_min_mm, box.y_max_mm).T * weights.astype(np.float32)) @ along_x
+        at_centre = float(1 + sum(kernel.weights) - weights.sum() + glare[-1, -1])
+        signal = np.exp(edge_loss * np.log1p((glare[:-1, :-1] - glare[-1, -1]) / at_centre))
+        return self.arm.added_to(signal, grid, acquisition, panel)
 
     def _softened(self, radius_mm: Floats) -> Floats:
         return np.asarray(1 + self.softening * (np.hypot(radius_mm, 50) - 50) / (np.hypot(150, 50) - 50))

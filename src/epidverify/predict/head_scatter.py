@@ -5,12 +5,13 @@ its own height. With a Gaussian source that view separates into one matrix for e
 """
 
 import math
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
 from scipy import special
 
-from epidverify.core.arrays import Floats
+from epidverify.core.arrays import Floats, read_only
 from epidverify.core.grid import Grid
 from epidverify.core.resample import rebinning
 from epidverify.machine.beam import BeamModel, JawModel
@@ -33,7 +34,7 @@ def scattered_mu(aperture: Aperture, beam_model: BeamModel, sad_mm: float) -> Fl
     leaves_mm = leaves.source_distance_mm
     for part in _parts_with_steady_jaws(aperture):
         along_mm, cross_mm = (
-            np.average((jaws[:-1] + jaws[1:]) / 2, axis=0, weights=part.step_mu)
+            tuple(np.average((jaws[:-1] + jaws[1:]) / 2, axis=0, weights=part.step_mu).round(6))
             for jaws in (part.along_jaws_mm, part.cross_jaws_mm)
         )
         strips = transmitted(part.without_jaws(), SCATTER_GRID.box, _PIXEL_MM, shared_zones=False)
@@ -58,9 +59,14 @@ def scattered_mu(aperture: Aperture, beam_model: BeamModel, sad_mm: float) -> Fl
     side_mm = _PIXEL_MM * math.sqrt(max(float(blocked.sum() / aperture.step_mu.sum()), 0))
     growth = (min(side_mm, _GROWTH_UNTIL_MM) / 150) ** (2 * leaves.scatter_growth)
     for share, sigma_mm in ((leaves.scatter, leaves.scatter_sigma_mm), (leaves.wide_scatter, _WIDE_SIGMA_MM)):
-        spread = np.diff(special.ndtr((edges_mm - SCATTER_GRID.x_mm[:, None]) / sigma_mm)).astype(np.float32)
-        total += share * growth * (spread @ blocked @ spread.T)
+        total += share * growth * (_spread(sigma_mm) @ blocked @ _spread(sigma_mm).T)
     return total
+
+
+@lru_cache(maxsize=8)
+def _spread(sigma_mm: float) -> Floats:
+    apart_mm = SCATTER_GRID.x_edges_mm - SCATTER_GRID.x_mm[:, None]
+    return read_only(np.diff(special.ndtr(apart_mm / sigma_mm)), np.float32)
 
 
 def _parts_with_steady_jaws(aperture: Aperture) -> list[Aperture]:
@@ -72,8 +78,14 @@ def _parts_with_steady_jaws(aperture: Aperture) -> list[Aperture]:
     return [part for part in parts if part.step_mu.any()]
 
 
+@lru_cache(maxsize=64)
 def _view(
-    jaws_mm: Floats, jaw: JawModel, leaves_mm: float, source_mm: float, sigma_mm: float, sad_mm: float
+    jaws_mm: tuple[float, ...],
+    jaw: JawModel,
+    leaves_mm: float,
+    source_mm: float,
+    sigma_mm: float,
+    sad_mm: float,
 ) -> Floats:
     """The share of the source that each point sees through each pixel of the leaves' plane."""
 
@@ -83,6 +95,8 @@ def _view(
         lever = (sad_mm - source_mm) / (sad_mm - height_mm)
         return SCATTER_GRID.x_mm[:, None] + (at_height_mm - SCATTER_GRID.x_mm[:, None]) * lever
 
-    between_jaws = source_points(jaws_mm, jaw.source_distance_mm)
-    visible = np.clip(source_points(SCATTER_GRID.x_edges_mm, leaves_mm), *between_jaws.T[:, :, None])
-    return np.asarray(np.diff(special.ndtr((visible / sigma_mm).astype(np.float32))))
+    visible = source_points(SCATTER_GRID.x_edges_mm, leaves_mm)
+    # The upper edge of a jaw's face limits the view from inside the field, and the lower one from outside.
+    for height_mm in (jaw.source_distance_mm, jaw.source_distance_mm + jaw.depth_mm):
+        visible = np.clip(visible, *source_points(np.array(jaws_mm), height_mm).T[:, :, None])
+    return read_only(np.diff(special.ndtr((visible / sigma_mm).astype(np.float32))), np.float32)

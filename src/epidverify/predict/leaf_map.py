@@ -11,6 +11,7 @@ from epidverify.core.arrays import Floats, Mask
 from epidverify.core.plan import Beam
 
 COMB_PITCH = 4
+_TOUCH_MM = 1e-6
 
 
 def comb(pairs: int, tooth: int) -> NDArray[np.intp]:
@@ -36,23 +37,32 @@ def nearest_pair(
 def exposed_share(beam: Beam, layer_index: int = 0) -> Floats:
     """For each bank and pair, the share of the MU during which its tip stands between the jaws."""
     layer = beam.layers[layer_index]
-    along, across = (beam.jaws_x_mm, beam.jaws_y_mm)[:: 1 if layer.axis == "x" else -1]
+    along, across = jaws_along_and_across(beam, layer_index)
     tips_mm = np.array([layer.bank1_mm, layer.bank2_mm])
     centres_mm = (layer.boundaries_mm[:-1] + layer.boundaries_mm[1:]) / 2
-    exposed = np.ones(tips_mm.shape, bool)
-    for jaws_mm, places_mm in ((along, tips_mm), (across, centres_mm)):
-        if jaws_mm is not None:
-            exposed &= (places_mm >= jaws_mm[:, :1]) & (places_mm <= jaws_mm[:, 1:])
+    exposed = _between(along, tips_mm, tips_mm) & _between(across, centres_mm, centres_mm)
     return np.asarray(beam.step_mu @ (exposed[:, :-1] | exposed[:, 1:]) / beam.meterset_mu)
 
 
 def pairs_in_beam(beam: Beam) -> Mask:
     """Pairs of the first layer with a leaf that at some time reaches between the jaws."""
-    layer = beam.layers[0]
-    along, across = (beam.jaws_x_mm, beam.jaws_y_mm)[:: 1 if layer.axis == "x" else -1]
-    reaches = np.ones(layer.pairs, bool)
-    if along is not None:
-        reaches = np.any((layer.bank1_mm > along[:, :1] - 1) | (layer.bank2_mm < along[:, 1:] + 1), axis=0)
-    if across is not None:
-        reaches &= (layer.boundaries_mm[1:] > across.min()) & (layer.boundaries_mm[:-1] < across.max())
-    return reaches
+    layer, (along, across) = beam.layers[0], jaws_along_and_across(beam)
+    endless_mm = np.full_like(layer.bank1_mm, np.inf)
+    reaches = _between(along, -endless_mm, layer.bank1_mm + 1) | _between(
+        along, layer.bank2_mm - 1, endless_mm
+    )
+    beside_mm = layer.boundaries_mm[:-1] + _TOUCH_MM, layer.boundaries_mm[1:] - _TOUCH_MM
+    return np.asarray(np.any(reaches & _between(across, *beside_mm), axis=0))
+
+
+def jaws_along_and_across(beam: Beam, layer_index: int = 0) -> tuple[Floats | None, Floats | None]:
+    """The jaws that move as this layer's leaves do, and the others."""
+    x_mm, y_mm = beam.jaws_x_mm, beam.jaws_y_mm
+    return (x_mm, y_mm) if beam.layers[layer_index].axis == "x" else (y_mm, x_mm)
+
+
+def _between(jaws_mm: Floats | None, low_mm: Floats, high_mm: Floats) -> Mask:
+    """At each control point, whether any of the span from `low_mm` to `high_mm` lies between the jaws."""
+    if jaws_mm is None:
+        return np.ones(low_mm.shape, bool)
+    return np.asarray((high_mm >= jaws_mm[:, :1]) & (low_mm <= jaws_mm[:, 1:]))

@@ -8,7 +8,6 @@ from epidverify.core.grid import Grid
 from epidverify.core.image import Acquisition
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Fluence, Signal
-from epidverify.machine.arm import arm_scatter
 from epidverify.machine.beam import BeamModel
 from epidverify.machine.panel import PanelModel
 from epidverify.predict.fluence import predict_fluence
@@ -17,9 +16,7 @@ from epidverify.predict.fluence import predict_fluence
 def spread_in_panel(fluence: Fluence, model: PanelModel, acquisition: Acquisition, panel: Grid) -> Floats:
     """Fluence on the panel, blurred by its kernel, in MU. What misses the panel does not scatter into it."""
     spread = convolve(fluence.mu, fluence.grid, model.kernel(acquisition))
-    if model.arm_backscatter:
-        spread += model.arm_backscatter * arm_scatter(spread, fluence.grid, acquisition, panel)
-    return spread
+    return model.arm.added_to(spread, fluence.grid, acquisition, panel)
 
 
 def predict_signal(

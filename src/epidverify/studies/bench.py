@@ -51,10 +51,16 @@ class CommissionedLinac:
         self, case: StudyBeam, faults: Sequence[Fault] = (), seed: int = 0
     ) -> tuple[Delivery, Dose, Dose]:
         """The delivery, and its predicted and measured dose as `verify` makes them."""
-        delivery = self.linac.deliver(case.beam, faults, 100 * case.seed + seed + 1)
-        image = StoredImage(delivery.image.acquisition, lambda: delivery.image)
-        measured = self.bench.measure(image, case.quality, case.beam).dose
+        delivery = self.deliver(case, faults, seed)
+        measured = self.measured(case, delivery)
         return delivery, self.bench.predict(case.beam, case.quality, measured.grid), measured
+
+    def deliver(self, case: StudyBeam, faults: Sequence[Fault] = (), seed: int = 0) -> Delivery:
+        return self.linac.deliver(case.beam, faults, 100 * case.seed + seed + 1)
+
+    def measured(self, case: StudyBeam, delivery: Delivery) -> Dose:
+        image = StoredImage(delivery.image.acquisition, lambda: delivery.image)
+        return self.bench.measure(image, case.quality, case.beam).dose
 
 
 def commissioned(name: str, seed: int, folder: Path, progress: Progress) -> CommissionedLinac:

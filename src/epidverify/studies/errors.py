@@ -21,6 +21,14 @@ class Condition:
 
 
 NO_ERROR = Condition("none")
+# Each at the size of its tolerance.
+HEADLINE = (
+    NO_ERROR,
+    Condition("output", 2, "%"),
+    Condition("leaf_gap", 0.5, "mm"),
+    Condition("leaf", 1, "mm"),
+    Condition("collimator", 1, "°"),
+)
 CONDITIONS = (
     NO_ERROR,
     *(Condition("output", size, "%") for size in (2, 4)),
@@ -34,6 +42,7 @@ CONDITIONS = (
     Condition("dropped_segment"),
     Condition("incomplete", 5, "%"),
 )
+FURTHER = tuple(condition for condition in CONDITIONS if condition not in HEADLINE)
 
 
 def fault_for(condition: Condition, beam: Beam, technique: str, random: np.random.Generator) -> Fault | None:

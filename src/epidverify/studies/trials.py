@@ -1,12 +1,18 @@
 """Delivering one beam with each error, and recording what gamma and the fit made of it."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
 import numpy as np
 
 from epidverify.compare.diagnosis.causes import COLLIMATOR, GAP, OUTPUT, Cause
+from epidverify.compare.diagnosis.predictions import Predictions
 from epidverify.compare.diagnosis.search import explain
 from epidverify.compare.diagnosis.selection import Explanation
-from epidverify.compare.statistics import compare
+from epidverify.compare.statistics import Comparison, compare
 from epidverify.core.criteria import Criteria, GammaCriteria, Record, Verdict
+from epidverify.core.planes import Dose
 from epidverify.simulate.faults import Fault
 from epidverify.simulate.linac import Delivery
 from epidverify.studies.bench import CommissionedLinac, StudyBeam
@@ -21,6 +27,7 @@ from epidverify.verify.rules import (
 )
 
 _CRITERIA, _TIGHT = Criteria(), GammaCriteria(dose_percent=2)
+_EVENTS = ("stuck_leaf", "incomplete", "dropped_segment", "segment_mu")
 
 
 class Trial(Record):
@@ -41,29 +48,51 @@ class Trial(Record):
     misses: dict[str, float]
 
 
-def trials_of(
-    linac: CommissionedLinac, case: StudyBeam, conditions: tuple[Condition, ...] = CONDITIONS
-) -> list[Trial]:
-    trials = []
+@dataclass(frozen=True, eq=False)
+class Delivered:
+    condition: Condition
+    fault: Fault | None
+    delivery: Delivery
+
+
+def deliveries(
+    linac: CommissionedLinac, case: StudyBeam, conditions: Sequence[Condition]
+) -> Iterator[Delivered]:
+    """The beam under each condition that it can have. Each comes out the same, whichever others are made."""
     for condition in conditions:
-        number = CONDITIONS.index(condition)
-        fault = None
+        number, fault = CONDITIONS.index(condition), None
         if condition != NO_ERROR:
-            fault = fault_for(
-                condition, case.beam, case.technique, np.random.default_rng([case.seed, number])
-            )
-        if fault or condition == NO_ERROR:
-            trials.append(_trial(linac, case, condition, fault, number))
+            random = np.random.default_rng([case.seed, number])
+            if (fault := fault_for(condition, case.beam, case.technique, random)) is None:
+                continue
+        yield Delivered(condition, fault, linac.deliver(case, [fault] if fault else [], number))
+
+
+def trials_of(conditions: Sequence[Condition], linac: CommissionedLinac, case: StudyBeam) -> list[Trial]:
+    bench, trials, kept = linac.bench, [], Predictions()
+    predict = cache(partial(bench.predict, case.beam, case.quality))
+    for each in deliveries(linac, case, conditions):
+        measured = linac.measured(case, each.delivery)
+        predicted = predict(measured.grid)
+        scene = bench.scene(case.beam, case.quality, predicted, measured, kept)
+        found = explain(scene, bench.spread(case.quality))
+        trials.append(_trial(linac, case, each, comparisons(predicted, measured), found))
     return trials
 
 
+def comparisons(predicted: Dose, measured: Dose) -> tuple[Comparison, Comparison]:
+    """At 3 %/2 mm and at 2 %/2 mm."""
+    return compare(predicted, measured, _CRITERIA.gamma), compare(predicted, measured, _TIGHT)
+
+
 def _trial(
-    linac: CommissionedLinac, case: StudyBeam, condition: Condition, fault: Fault | None, seed: int
+    linac: CommissionedLinac,
+    case: StudyBeam,
+    made: Delivered,
+    compared: tuple[Comparison, Comparison],
+    found: Explanation,
 ) -> Trial:
-    delivery, predicted, measured = linac.doses(case, [fault] if fault else [], seed)
-    usual, tight = (compare(predicted, measured, rule) for rule in (_CRITERIA.gamma, _TIGHT))
-    bench = linac.bench
-    found = explain(bench.scene(case.beam, case.quality, predicted, measured), bench.spread(case.quality))
+    (usual, tight), fault = compared, made.fault
     findings = findings_of(found, case.beam, _CRITERIA.tolerances) + unplanned_findings(usual.unplanned)
     # The header is left out: it would give away some errors without the image.
     verdict, _ = decide(
@@ -76,17 +105,19 @@ def _trial(
     score = max(
         reading.sigmas_from_zero / found.threshold(cause) for cause, reading in found.readings.items()
     )
+    # An event is listed whatever its sigma.
+    has_event = any(finding.kind in _EVENTS for finding in findings)
     return Trial(
         linac=linac.linac.model,
         technique=case.technique,
         beam_seed=case.seed,
-        condition=str(condition),
+        condition=str(made.condition),
         pass_rates_percent=(usual.statistics.pass_rate_percent, tight.statistics.pass_rate_percent),
-        fit_score=max(score, 2.0) if found.stuck_mm else score,
+        fit_score=max(score, 2.0) if has_event else score,
         findings=tuple(finding.text for finding in findings),
         right_cause_first=bool(fault and findings and names_the_fault(findings[0], fault)),
         verdict=verdict,
-        misses=_misses(found, delivery, fault),
+        misses=_misses(found, made.delivery, fault),
     )
 
 

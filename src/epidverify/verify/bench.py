@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from epidverify.compare.diagnosis.predictions import Predictions
 from epidverify.compare.diagnosis.scene import Scene
 from epidverify.convert.choice import Conversion, Converters
 from epidverify.convert.cleaning import clean
@@ -90,8 +91,17 @@ class Bench:
         grid, _ = measured.extended_to(field_box(beam).grown(MARGIN_MM))
         return predict_dose(beam, model_for(self.machine, quality, beam), grid)
 
-    def scene(self, beam: Beam, quality: BeamQuality, predicted: Dose, measured: Dose) -> Scene:
-        return Scene.of(beam, model_for(self.machine, quality, beam), predicted, measured)
+    def scene(
+        self,
+        beam: Beam,
+        quality: BeamQuality,
+        predicted: Dose,
+        measured: Dose,
+        kept: Predictions | None = None,
+    ) -> Scene:
+        calibration = self.machine.qualities[str(quality)].calibration
+        offset = calibration.offset if calibration else None
+        return Scene.of(beam, model_for(self.machine, quality, beam), predicted, measured, offset, kept)
 
     def spread(self, quality: BeamQuality) -> Spread:
         calibration = self.machine.qualities[str(quality)].calibration

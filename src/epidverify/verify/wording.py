@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from epidverify.compare.diagnosis.causes import Cause
+from epidverify.compare.diagnosis.causes import DROPPED_SHARE, Cause
 from epidverify.compare.diagnosis.inference import Reading
 from epidverify.core.plan import Beam
 
@@ -38,7 +38,7 @@ def wording(cause: Cause, reading: Reading, beam: Beam | None = None) -> str:
 
 
 def is_dropped(segment: Cause, reading: Reading, beam: Beam) -> bool:
-    return bool(reading.value < -0.7 * beam.step_mu[segment.index])
+    return bool(reading.value < -DROPPED_SHARE * beam.step_mu[segment.index])
 
 
 def _size(cause: Cause, reading: Reading) -> str:

@@ -8,17 +8,16 @@ import numpy as np
 
 from epidverify.commission.images.assessment import Assessment, assess
 from epidverify.commission.images.held_out import held_out_spread
-from epidverify.commission.images.observation import Observation, observe
+from epidverify.commission.images.observation import Observation, aperture_of, observe
 from epidverify.commission.images.pairing import Pair
 from epidverify.commission.images.parameters import Models, parameters
-from epidverify.commission.images.priors import has_arm_backscatter, prior_panel, unit_correction
+from epidverify.commission.images.priors import has_arm_backscatter, prior_head, prior_panel, unit_correction
 from epidverify.commission.images.solver import Solution, solve
 from epidverify.commission.images.start import first_guess, panel_rotation_deg
 from epidverify.commission.images.summary import FittedValue, summarised
 from epidverify.commission.panel_checks import PanelCheck, check_panel
 from epidverify.convert.cleaning import CleanImage, clean
 from epidverify.core.errors import InputError
-from epidverify.core.plan import Beam
 from epidverify.core.progress import Progress
 from epidverify.core.quality import BeamQuality
 from epidverify.machine.beam import BeamModel
@@ -66,7 +65,7 @@ def fit_images(
         if not wrong:
             apertures = defaultdict(list)
             for place, pair in enumerate(used):
-                apertures[_aperture(pair.beam)].append(place)
+                apertures[aperture_of(pair.beam)].append(place)
             fitted = {pair: cleaned[pair] for pair in used}
             spread = held_out_spread(fitted, list(apertures.values()), solution, progress)
             return ImageFit(
@@ -98,11 +97,11 @@ def _rests_on(prior: BeamModel, images: int) -> str:
 def _prepared(
     cleaned: dict[Pair, CleanImage], quality: BeamQuality, beam: BeamModel, offset: PanelOffset
 ) -> tuple[list[Observation], Models]:
-    repeats = Counter(_aperture(pair.beam) for pair in cleaned)
+    repeats = Counter(aperture_of(pair.beam) for pair in cleaned)
 
     def observed(panel: PanelModel) -> list[Observation]:
         return [
-            observe(pair.beam, pair.image.acquisition, image, panel, repeats[_aperture(pair.beam)])
+            observe(pair.beam, pair.image.acquisition, image, panel, repeats[aperture_of(pair.beam)])
             for pair, image in cleaned.items()
         ]
 
@@ -113,7 +112,7 @@ def _prepared(
         "extra_gap_by_pair_mm": (0.0,) * pairs,
         "interleaf_extra_by_pair_mm": (0.0,) * pairs,
     }
-    beam = beam.model_copy(update={"leaves": beam.leaves.model_copy(update=by_pair)})
+    beam = prior_head(beam.model_copy(update={"leaves": beam.leaves.model_copy(update=by_pair)}))
     first = next(iter(cleaned))
     panel = prior_panel(beam, quality, first.image.acquisition, cleaned[first].signal.grid)
     observations = observed(panel)
@@ -125,13 +124,6 @@ def _prepared(
     found = {"rotation_deg": rotation_deg, "flood_correction": unit_correction(observations)}
     panel = prior.panel.model_copy(update=found)
     return observed(panel), prior.model_copy(update={"panel": panel})
-
-
-def _aperture(beam: Beam) -> bytes:
-    """Equal for beams that differ only in MU and gantry angle."""
-    banks = (bank for layer in beam.layers for bank in (layer.bank1_mm, layer.bank2_mm))
-    tracks = (beam.collimator_deg, beam.jaws_x_mm, beam.jaws_y_mm, *banks)
-    return b"".join((track.round(1) + 0.0).tobytes() for track in tracks if track is not None)
 
 
 def _assessed(

@@ -18,14 +18,13 @@ from epidverify.commission.images.parameters import (
     Parameter,
 )
 from epidverify.core.arrays import Floats
+from epidverify.core.filtering import convolve
 from epidverify.core.grid import Grid
 from epidverify.core.image import Acquisition
 from epidverify.core.plan import Beam
-from epidverify.core.planes import Fluence
 from epidverify.machine.beam import BeamModel
 from epidverify.predict.fluence import primary_fluence, scattered_fluence
-from epidverify.predict.leaf_map import COMB_PITCH, comb, nearest_pair, pairs_in_beam
-from epidverify.predict.signal import spread_in_panel
+from epidverify.predict.leaf_map import COMB_PITCH, comb, jaws_along_and_across, nearest_pair, pairs_in_beam
 
 # What differs from one delivery to the next. Each image has its own of these beside the shared parameters.
 OWN = ("output", "leaf_offset_mm", "shift_x_mm", "shift_y_mm")
@@ -51,14 +50,16 @@ class Expected:
     own: Floats
     primary: Floats
     scatter: Floats
+    blurred: Floats
     spread: Floats
     response: Floats
 
     @classmethod
     def of(cls, observation: Observation, models: Models, own: Floats) -> "Expected":
         primary, scatter = _primary(observation, models, own), _scatter(observation, models, own)
-        spread = _spread(observation, models, primary + scatter)
-        return cls(observation, models, own, primary, scatter, spread, _response(observation, models))
+        blurred = _blurred(observation, models, primary + scatter)
+        spread, response = _with_arm(observation, models, blurred), _response(observation, models)
+        return cls(observation, models, own, primary, scatter, blurred, spread, response)
 
     @property
     def image(self) -> Floats:
@@ -71,11 +72,17 @@ class Expected:
     def changed(self, models: Models, acts: Acts, own: Floats | None = None) -> Floats:
         """The change in `values` that these models bring."""
         observation, own = self.observation, self.own if own is None else own
-        if acts is Acts.RESPONSE:
-            return replace(self, response=_response(observation, models)).values - self.values
-        primary = self.primary if acts in (Acts.SCATTER, Acts.KERNEL) else _primary(observation, models, own)
+        if acts in (Acts.KERNEL, Acts.ARM, Acts.RESPONSE):
+            mu = self.primary + self.scatter
+            blurred = _blurred(observation, models, mu) if acts is Acts.KERNEL else self.blurred
+            spread = self.spread if acts is Acts.RESPONSE else _with_arm(observation, models, blurred)
+            return replace(self, spread=spread, response=_response(observation, models)).values - self.values
+        primary = self.primary if acts is Acts.SCATTER else _primary(observation, models, own)
         scatter = _scatter(observation, models, own) if acts in (Acts.SCATTER, Acts.FLUENCE) else self.scatter
-        return replace(self, spread=_spread(observation, models, primary + scatter)).values - self.values
+        if np.array_equal(primary, self.primary) and np.array_equal(scatter, self.scatter):
+            return np.zeros_like(self.values)
+        spread = _with_arm(observation, models, _blurred(observation, models, primary + scatter))
+        return replace(self, spread=spread).values - self.values
 
 
 def found_offset_mm(beam: Beam, acquisition: Acquisition, models: Models, own: Floats) -> tuple[float, float]:
@@ -101,18 +108,34 @@ def _scatter(observation: Observation, models: Models, own: Floats) -> Floats:
     return scattered_fluence(*_on_the_day(observation, models, own)).mu
 
 
-def _spread(observation: Observation, models: Models, mu: Floats) -> Floats:
-    fluence = Fluence(observation.grid, mu)
-    return spread_in_panel(fluence, models.panel, observation.acquisition, observation.pixels)
+def _blurred(observation: Observation, models: Models, mu: Floats) -> Floats:
+    return convolve(mu, observation.grid, models.panel.kernel(observation.acquisition))
+
+
+def _with_arm(observation: Observation, models: Models, blurred: Floats) -> Floats:
+    return models.panel.arm.added_to(blurred, observation.grid, observation.acquisition, observation.pixels)
 
 
 def _response(observation: Observation, models: Models) -> Floats:
     return models.panel.response(observation.grid, observation.acquisition, observation.pixels)
 
 
-def jacobian(expected: Expected, parameters: list[Parameter]) -> Floats:
+def jacobians(repeats: Sequence[Expected], parameters: list[Parameter]) -> list[Floats]:
+    """For images of one set-up, whose derivatives differ only in scale."""
+    first, observations = repeats[0], [each.observation for each in repeats]
+    merged = replace(first.observation, points=np.concatenate([each.points for each in observations]))
+    rows = _jacobian(replace(first, observation=merged), parameters)
+    parts = np.split(rows, np.cumsum([len(each.points) for each in observations])[:-1], axis=1)
+    return [
+        part * np.float32(each.beam.meterset_mu / merged.beam.meterset_mu)
+        for part, each in zip(parts, observations, strict=True)
+    ]
+
+
+def _jacobian(expected: Expected, parameters: list[Parameter]) -> Floats:
     """One row for each parameter, then one for each of OWN; one column for each point."""
     observation, models = expected.observation, expected.models
+    shows_mlc = _shows_mlc(observation.beam)
     rows = np.zeros((len(parameters) + len(OWN), len(observation.points)), np.float32)
     row_of = {parameter.path: row for row, parameter in enumerate(parameters)}
     own_rows = dict(zip(OWN, rows[len(parameters) :], strict=True))
@@ -123,18 +146,26 @@ def jacobian(expected: Expected, parameters: list[Parameter]) -> Floats:
         path, acts = parameter.path, parameter.acts
         if acts is Acts.OFFSET:
             row[:] = own_rows[f"shift_{path[1]}"] * observation.harmonics[int(path[2])]
-        elif (
-            acts is not Acts.PAIR and path[:-1] != FLOOD and (observation.beam.layers or "leaves" not in path)
-        ):
+        elif acts is not Acts.PAIR and path[:-1] != FLOOD and (shows_mlc or "leaves" not in path):
             step = 0.1 * parameter.sigma * (-1 if models.value(path) >= parameter.high else 1)
             row[:] = expected.changed(models.with_values([(path, models.value(path) + step)]), acts) / step
     _add_flood_rows(expected, rows, row_of)
-    if observation.beam.layers:
+    if shows_mlc:
         _add_pair_rows(expected, rows, row_of, parameters)
     own_rows["output"][:] = observation.at_points(expected.response * expected.spread)
     if LEAF_OFFSET in row_of:
         own_rows["leaf_offset_mm"][:] = rows[row_of[LEAF_OFFSET]]
     return rows
+
+
+def _shows_mlc(beam: Beam) -> bool:
+    """Not where the jaws hide every leaf, and the MLC's sides."""
+    if not beam.layers:
+        return False
+    across_mm = jaws_along_and_across(beam)[1]
+    if across_mm is None or len(beam.layers) > 1:
+        return True
+    return bool(pairs_in_beam(beam).any() or np.abs(across_mm).max() > beam.layers[0].boundaries_mm[-1] - 5)
 
 
 def _point_positions_mm(observation: Observation) -> tuple[Floats, Floats]:

@@ -20,9 +20,11 @@ from epidverify.core.progress import Progress
 from epidverify.machine.spread import Spread
 from epidverify.predict.dose import field_grid, predict_dose
 
-_MOST_APERTURES = 6
-# The typical spread counts as this many images, and the result stays within this factor of it.
-_TYPICAL_WEIGHT, _RANGE = 3, (0.8, 3.0)
+_MOST_APERTURES = 12
+# The typical spread counts as this many images, and the result stays within these factors of it.
+_TYPICAL_WEIGHT, _LEAST, _MOST = 2, 0.5, 3.0
+# Positions vary mostly from one day to the next, which one day's images cannot show.
+_POSITIONS, _LEAST_OF_POSITIONS = ("leaf_offset_mm", "jaw_mm", "shift_mm", "leaf_mm"), 0.8
 
 
 def held_out_spread(
@@ -35,6 +37,8 @@ def held_out_spread(
     typical, pairs = Spread(), list(cleaned)
     if len(apertures) < 3:
         return typical
+    # The largest field alone fixes the response far off axis. Without it, the model would be extrapolated.
+    apertures = sorted(apertures, key=lambda group: _lit_area_mm2(cleaned[pairs[group[0]]]))[:-1]
     chosen = [
         apertures[i] for i in np.unique(np.linspace(0, len(apertures) - 1, _MOST_APERTURES).astype(int))
     ]
@@ -44,8 +48,13 @@ def held_out_spread(
         pair = pairs[group[-1]]
         for name, variance in _excess(_readings(pair, cleaned[pair], solution.without(group)), typical):
             excess[name].append(variance)
-    found = {name: _blended(getattr(typical, name), variances) for name, variances in excess.items()}
+    found = {name: _blended(name, variances) for name, variances in excess.items()}
     return Spread.model_validate(found | {"held_out_images": len(chosen)})
+
+
+def _lit_area_mm2(image: CleanImage) -> float:
+    grid = image.signal.grid
+    return np.count_nonzero(image.signal.values > 0.25 * image.peak) * grid.dx_mm * grid.dy_mm
 
 
 def _readings(pair: Pair, image: CleanImage, models: Models) -> dict[Cause, Reading]:
@@ -54,7 +63,7 @@ def _readings(pair: Pair, image: CleanImage, models: Models) -> dict[Cause, Read
     measured = AnalyticConverter(models.beam, models.panel).dose_of(image, acquisition).shifted(-x_mm, -y_mm)
     predicted = predict_dose(beam, models.beam, field_grid(beam))
     try:
-        return plain_readings(Scene.of(beam, models.beam, predicted, measured), Spread())
+        return plain_readings(Scene.of(beam, models.beam, predicted, measured, models.offset), Spread())
     except ComparisonError:
         return {}
 
@@ -70,8 +79,9 @@ def _excess(readings: dict[Cause, Reading], typical: Spread) -> Iterable[tuple[s
     return ((name, float(np.mean(variances))) for name, variances in suggested.items())
 
 
-def _blended(typical: float, variances: list[float]) -> float:
+def _blended(name: str, variances: list[float]) -> float:
+    typical, least = getattr(Spread(), name), _LEAST_OF_POSITIONS if name in _POSITIONS else _LEAST
     # An image that alone fixed some value errs grossly once it is left out, which the final model does not.
-    capped = np.minimum(variances, (_RANGE[1] * typical) ** 2)
+    capped = np.minimum(variances, (_MOST * typical) ** 2)
     sigma = np.sqrt((_TYPICAL_WEIGHT * typical**2 + capped.sum()) / (_TYPICAL_WEIGHT + len(capped)))
-    return round(max(float(sigma), _RANGE[0] * typical), 3)
+    return round(max(float(sigma), float(least * typical)), 3)

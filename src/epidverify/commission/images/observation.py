@@ -1,5 +1,6 @@
 """One commissioning image, reduced to the points that the fit uses."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,8 +43,22 @@ class Observation:
     def measured(self) -> Floats:
         return self.at_points(self.image)
 
+    @property
+    def set_up(self) -> Hashable:
+        """Equal for images that should differ only in level."""
+        shares = (self.beam.cumulative_mu / self.beam.meterset_mu).round(4)
+        angles = self.harmonics.round(2) + 0.0
+        return aperture_of(self.beam), shares.tobytes(), angles.tobytes(), self.pixels
+
     def at_points(self, values: Floats) -> Floats:
         return values.ravel()[self.points]
+
+
+def aperture_of(beam: Beam) -> bytes:
+    """Equal for beams that differ only in MU and gantry angle."""
+    banks = (bank for layer in beam.layers for bank in (layer.bank1_mm, layer.bank2_mm))
+    tracks = (beam.collimator_deg, beam.jaws_x_mm, beam.jaws_y_mm, *banks)
+    return b"".join((track.round(1) + 0.0).tobytes() for track in tracks if track is not None)
 
 
 def observe(

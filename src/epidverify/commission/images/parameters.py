@@ -1,7 +1,7 @@
 """The values that portal images can adjust, and how firmly each is held beforehand."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import reduce
@@ -15,7 +15,7 @@ from epidverify.core.criteria import Record
 from epidverify.core.plan import Beam
 from epidverify.machine.beam import BeamModel
 from epidverify.machine.offset import HARMONIC_NAMES, PanelOffset
-from epidverify.machine.panel import PanelModel
+from epidverify.machine.panel import PanelLayout, PanelModel
 from epidverify.predict.heads import head_of
 
 Key = tuple[str | int, ...]
@@ -57,6 +57,7 @@ class Acts(Enum):
     FLUENCE = auto()
     PAIR = auto()
     KERNEL = auto()
+    ARM = auto()
     RESPONSE = auto()
     OFFSET = auto()
 
@@ -75,6 +76,8 @@ class Parameter:
 LEAF_OFFSET: Key = ("beam", "leaves", "offset_mm")
 GAIN: Key = ("panel", "signal_per_mu")
 FLOOD: Key = ("panel", "flood_correction", "values")
+_LAYOUT: Key = ("panel", "layout")
+_TONGUE: tuple[Key, ...] = (("beam", "leaves", "tongue_groove_mm"), ("beam", "leaves", "tongue_relief_mm"))
 BY_PAIR: tuple[Key, ...] = (
     ("beam", "leaves", "transmission_factor_by_pair"),
     ("beam", "leaves", "extra_gap_by_pair_mm"),
@@ -89,7 +92,7 @@ def parameters(prior: Models, observations: Sequence[Observation], has_arm: bool
     unseen: list[Key] = []
     if not any(map(_shows_leaf_sides, beams)):
         # Only the stripes of leakage would set it, and they say nothing about it.
-        unseen.append(("beam", "leaves", "tongue_groove_mm"))
+        unseen += _TONGUE
     if any(head_of(beam.layers).leaves_set for beam in beams):
         # With no jaw to compare them with, the leaves' offset is the panel's.
         unseen.append(LEAF_OFFSET)
@@ -116,6 +119,7 @@ def _stage(path: Key) -> Acts:
         return Acts.FLUENCE
     is_scatter = path[0] == "head_scatter" or path[-1] in (
         "source_distance_mm",
+        "depth_mm",
         "scatter",
         "scatter_sigma_mm",
         "wide_scatter",
@@ -142,12 +146,14 @@ def _head(beam: BeamModel) -> list[Parameter]:
     )
     for name, jaws in (("X", "jaws_x"), ("Y", "jaws_y")):
         found.append(head(f"{name} jaws, distance", "mm", (jaws, "source_distance_mm"), 12, 200, 700))
+        found.append(head(f"{name} jaws, depth", "mm", (jaws, "depth_mm"), 40, 0, 250))
     for width in ("narrow", "broad"):
-        weight, sigma_mm = (getattr(beam.head_scatter, f"{width}_{of}") for of in ("weight", "sigma_mm"))
+        sigma_mm = getattr(beam.head_scatter, f"{width}_sigma_mm")
         label, path = f"Head scatter, {width}", ("head_scatter", f"{width}_weight")
-        found.append(head(f"{label} share", "", path, 0.003 + 0.15 * weight, 0, 0.3))
+        # Loosely held: open fields in a tank hardly tell it from the water's scatter or the monitor's.
+        found.append(head(f"{label} share", "", path, 0.02, 0, 0.3))
         path = ("head_scatter", f"{width}_sigma_mm")
-        found.append(head(f"{label} width", "mm", path, 0.15 * sigma_mm, 2, 200))
+        found.append(head(f"{label} width", "mm", path, 0.25 * sigma_mm, 2, 200))
     return found
 
 
@@ -165,6 +171,7 @@ def _leaves(beam: BeamModel) -> list[Parameter]:
             ("Leaf transmission, fall-off", "", "transmission_falloff", 0.1, 0.0, 1.0),
             ("Leakage between leaves", "mm", "interleaf_mm", 0.005, 0.0, 0.1),
             ("Tongue and groove", "mm", "tongue_groove_mm", 0.12, 0.05, 1.0),
+            ("Tongue and groove, relief at the tip", "mm", "tongue_relief_mm", 0.5, 0.1, 3.0),
             ("Scatter from the leaves", "", "scatter", 0.003, 0.0, 0.05),
             ("Scatter from the leaves, width", "mm", "scatter_sigma_mm", 15.0, 20.0, 200.0),
             ("Scatter from the leaves, wide", "", "wide_scatter", 0.005, 0.0, 0.05),
@@ -203,16 +210,31 @@ def _panel(panel: PanelModel, has_arm: bool) -> list[Parameter]:
     found.append(
         Parameter("Enlargement on the panel", "", ("panel", "enlargement"), Acts.PRIMARY, 0.002, 0.99, 1.01)
     )
-    if has_arm:
-        found.append(
-            Parameter("Arm backscatter", "", ("panel", "arm_backscatter"), Acts.KERNEL, 0.04, 0, 0.2)
-        )
+    found += _layout(panel.layout or PanelLayout(), has_arm)
     for index, axis in enumerate("xy"):
         path = ("panel", "tilt_per_100_mm", index)
         found.append(Parameter(f"Response, tilt in {axis}", "/100 mm", path, Acts.RESPONSE, 0.01, -0.1, 0.1))
     for index in range(1, len(panel.flood_correction.values)):
         found.append(Parameter("Off-axis response", "", (*FLOOD, index), Acts.RESPONSE, 0.1, 0.05))
     return found
+
+
+def _layout(layout: PanelLayout, has_arm: bool) -> Iterator[Parameter]:
+    yield Parameter(
+        "Flood field, loss at the edges", "", (*_LAYOUT, "flood_edge_loss"), Acts.RESPONSE, 0.3, 0, 2
+    )
+    if has_arm:
+        yield Parameter("Arm backscatter", "", ("panel", "arm_backscatter"), Acts.ARM, 0.04, 0, 0.2)
+        # No arm lies behind the target end, and its middle is the measure of its sides.
+        for name, first in (("along", 3), ("across", 1)):
+            for knot in range(first, len(getattr(layout, f"arm_{name}"))):
+                yield Parameter(
+                    f"Arm, shape {name}", "", (*_LAYOUT, f"arm_{name}", knot), Acts.ARM, 0.3, 0, 2
+                )
+    if np.size(layout.block_gains) > 1:
+        for block in np.ndindex(np.shape(layout.block_gains)):
+            path = (*_LAYOUT, "block_gains", *block)
+            yield Parameter("Gain by read-out block", "", path, Acts.RESPONSE, 0.004, 0.97, 1.03)
 
 
 def _offset() -> list[Parameter]:

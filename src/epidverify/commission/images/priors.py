@@ -13,18 +13,40 @@ from epidverify.core.image import Acquisition
 from epidverify.core.quality import BeamQuality
 from epidverify.machine.beam import BeamModel
 from epidverify.machine.curves import RadialCurve
-from epidverify.machine.panel import PanelModel
+from epidverify.machine.panel import PanelLayout, PanelModel
 from epidverify.predict.dose import axis_dose_gy, reference_gy_per_mu
 from epidverify.predict.signal import predict_signal
 
 _KERNEL = {0.8: 0.15, 2.0: 0.05, 5.0: 0.04, 12.0: 0.04, 28.0: 0.05, 60.0: 0.05, 130.0: 0.04}
 _FLOOD_KNOT_MM = 12.0
-_OUTPUT_SIDES_MM, _OUTPUT_SIGMA = (25, 50, 170, 280), 0.0005
+# The arm thickens toward the gantry, and is narrower than the panel.
+_ARM_ALONG, _ARM_ACROSS = (0.0, 0.0, 0.0, 0.0, 0.1, 0.4, 0.7, 0.9, 1.0), (1.0, 0.9, 0.7, 0.5, 0.4)
+_JAW_DEPTH_MM = 70.0
+# The beam reaches about twice as far behind a tip of half the thickness as behind a whole one.
+_TONGUE_RELIEF_MM = 0.8
+_IVIEW_BLOCKS = ((1.0,) * 8,) * 2
+_OUTPUT_SIDES_MM, _OUTPUT_SIGMA = (25, 50, 170, 280), 0.002
 
 
 def has_arm_backscatter(acquisition: Acquisition) -> bool:
     """The aS500 and aS1000, known by their oblong shape, have no shield against their arm."""
     return acquisition.panel.rows != acquisition.panel.columns
+
+
+def prior_head(beam: BeamModel) -> BeamModel:
+    """With typical values for what a tank does not show."""
+    jaws = {
+        name: getattr(beam, name).model_copy(update={"depth_mm": _JAW_DEPTH_MM})
+        for name in ("jaws_x", "jaws_y")
+    }
+    leaves = beam.leaves.model_copy(update={"tongue_relief_mm": _TONGUE_RELIEF_MM})
+    return beam.model_copy(update={**jaws, "leaves": leaves})
+
+
+def _prior_layout(acquisition: Acquisition) -> PanelLayout:
+    if has_arm_backscatter(acquisition):
+        return PanelLayout(arm_along=_ARM_ALONG, arm_across=_ARM_ACROSS)
+    return PanelLayout() if acquisition.panel.signal_unit == "CU" else PanelLayout(block_gains=_IVIEW_BLOCKS)
 
 
 def prior_panel(beam: BeamModel, quality: BeamQuality, acquisition: Acquisition, pixels: Grid) -> PanelModel:
@@ -36,6 +58,7 @@ def prior_panel(beam: BeamModel, quality: BeamQuality, acquisition: Acquisition,
         flood=RadialCurve(),
         softening=0.04 if quality.fff else 0.13,
         flood_distance_mm=acquisition.sid_mm,
+        layout=_prior_layout(acquisition),
     )
     half_x_mm, half_y_mm = pixels.nx * pixels.dx_mm / 2, pixels.ny * pixels.dy_mm / 2
     grid = Grid.centred(max(half_x_mm, half_y_mm), 4.0)

@@ -2,16 +2,17 @@
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import chain, repeat
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, optimize
 
-from epidverify.commission.images.forward import OWN, Expected, jacobian, own_covariance
+from epidverify.commission.images.forward import OWN, Expected, jacobians, own_covariance
 from epidverify.commission.images.observation import Observation
 from epidverify.commission.images.parameters import Models, Parameter
 from epidverify.commission.images.priors import prior_covariance
@@ -117,7 +118,7 @@ def solve(
         for round_ in range(_ROUNDS):
             progress(task, round_, _ROUNDS)
             if round_ in _ROUNDS_WITH_NEW_DERIVATIVES:
-                derivatives = list(pool.map(jacobian, expected, repeat(parameters)))
+                derivatives = _derivatives(expected, parameters, pool)
                 for rows, place in zip(derivatives, unknowns.places, strict=True):
                     rows *= unknowns.scale[place, None]
             images = list(map(_Linearised, expected, derivatives, unknowns.places))
@@ -137,6 +138,15 @@ def solve(
 
     narrowing = np.sqrt(np.diag(np.linalg.inv(unknowns.equations(point, images)[0])))[: unknowns.shared]
     return Solution(unknowns.models(point), unknowns.own(point), narrowing, without)
+
+
+def _derivatives(expected: list[Expected], parameters: list[Parameter], pool: Executor) -> list[Floats]:
+    groups = defaultdict(list)
+    for each in expected:
+        groups[each.observation.set_up].append(each)
+    rows = chain.from_iterable(pool.map(jacobians, groups.values(), repeat(parameters)))
+    of_image = dict(zip(chain.from_iterable(groups.values()), rows, strict=True))
+    return [of_image[each] for each in expected]
 
 
 def _residual_and_weights(expected: Expected, noise: float) -> tuple[Floats, Floats]:

@@ -52,6 +52,8 @@ SHIFT_X, SHIFT_Y, INCOMPLETE = Cause("shift", "x"), Cause("shift", "y"), Cause("
 JAWS = (Cause("jaw", "x", 0), Cause("jaw", "x", 1), Cause("jaw", "y", 0), Cause("jaw", "y", 1))
 
 Values = Mapping[Cause, float]
+# A segment that lacks this share of its MU counts as dropped.
+DROPPED_SHARE = 0.7
 
 
 def delivered(beam: Beam, values: Values, stuck: Values | None = None) -> Beam:
@@ -61,6 +63,10 @@ def delivered(beam: Beam, values: Values, stuck: Values | None = None) -> Beam:
         banks = np.stack([layer.bank1_mm, layer.bank2_mm])
         for cause, place_mm in (stuck or {}).items():
             if cause.layer == index:
+                # It holds its opposite back.
+                banks[:, :, cause.index] = (np.maximum, np.minimum)[cause.side](
+                    banks[:, :, cause.index], place_mm
+                )
                 banks[cause.side, :, cause.index] = place_mm
         banks += values.get(OFFSET, 0) + values.get(GAP, 0) * np.reshape([-0.5, 0.5], (2, 1, 1))
         for cause, value in values.items():

@@ -19,6 +19,7 @@ from epidverify.compare.diagnosis.causes import (
     Values,
     delivered,
 )
+from epidverify.compare.diagnosis.sag import slope
 from epidverify.compare.diagnosis.scene import SPACING_MM, Scene
 from epidverify.core.arrays import Floats
 from epidverify.core.plan import Beam
@@ -29,7 +30,7 @@ _STEP_MM = 0.4
 # Small, because closed pairs stay closed over part of a larger step.
 _GAP_STEP_MM = 0.1
 _ALIKE = 0.98
-_SLOPE = np.array([1, -8, 0, 8, -1]) / (12 * SPACING_MM)
+_SCATTER_DOUBT = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,28 +41,30 @@ class Effects:
     model_errors: list[Floats]
 
 
-def effects(scene: Scene, beam: Beam, primary_mu: Floats, gy: Floats) -> Effects:
-    """About a trial delivery `beam`, whose primary fluence and dose are given."""
+def effects(scene: Scene, beam: Beam) -> Effects:
+    """About a trial delivery `beam`."""
+    gy = scene.dose(beam)
     rows = {cause: scene.weighted(image) for cause, image in rigid_effects(scene, gy).items()}
     steps = list(_steps(beam))
-    changes = scene.primary_changes([(delivered(beam, step), scene.model) for step in steps], primary_mu)
+    changes = scene.primary_changes([(delivered(beam, step), scene.model) for step in steps], beam)
     for step, change in zip(steps, changes, strict=True):
         first = next(iter(step))
-        slope = change / step[first]
+        per_mm = change / step[first]
         if first.kind == "leaf":
             owner = nearest_pair(beam, np.array([leaf.index for leaf in step]), *scene.places_mm, first.layer)
-            rows |= {leaf: slope * (owner == leaf.index) for leaf in step}
+            rows |= {leaf: per_mm * (owner == leaf.index) for leaf in step}
         else:
-            rows[first] = _offset_row(slope, rows) if first == OFFSET else slope
+            rows[first] = _offset_row(per_mm, rows) if first == OFFSET else per_mm
     if beam.layers:
         rows[GAP] = scene.weighted(scene.dose(delivered(beam, {GAP: _GAP_STEP_MM})) - gy) / _GAP_STEP_MM
     leaves = [cause for cause in rows if cause.kind == "leaf"]
     for leaf in leaves:
         if leaf.side == 0 and (opposite := replace(leaf, side=1)) in rows:
             rows[replace(leaf, kind="pair")] = rows[leaf] + rows[opposite]
-    errors = [scene.weighted(image) for image in _smooth_errors(scene, gy)]
+    smooth = (*_smooth_errors(scene, gy), _SCATTER_DOUBT * scene.scatter_gy(beam), *scene.smear.doubts)
+    errors = [scene.weighted(image) for image in smooth]
     if beam.layers:
-        errors += scene.primary_changes([(beam, model) for model in _other_leaves(scene.model)], primary_mu)
+        errors += scene.primary_changes([(beam, model) for model in _other_leaves(scene.model)], beam)
     return Effects(
         rows,
         [
@@ -121,7 +124,7 @@ def _uneven_gaps(beam: Beam, leaves: dict[Cause, Floats]) -> Iterator[Floats]:
 
 
 def rigid_effects(scene: Scene, gy: Floats) -> dict[Cause, Floats]:
-    slope_y, slope_x = (ndimage.correlate1d(gy, _SLOPE, axis, mode="nearest") for axis in (0, 1))
+    slope_y, slope_x = (slope(gy, axis, SPACING_MM) for axis in (0, 1))
     turning = np.radians(1) * (scene.grid.y_mm[:, None] * slope_x - scene.grid.x_mm * slope_y)
     return {OUTPUT: gy / 100, SHIFT_X: -slope_x, SHIFT_Y: -slope_y, COLLIMATOR: turning}
 

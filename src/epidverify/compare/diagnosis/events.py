@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from epidverify.compare.diagnosis.causes import INCOMPLETE, Cause, between_mu, delivered
+from epidverify.compare.diagnosis.causes import DROPPED_SHARE, INCOMPLETE, Cause, between_mu, delivered
 from epidverify.compare.diagnosis.scene import Scene
 from epidverify.compare.diagnosis.selection import Evidence
 from epidverify.core.arrays import Floats
@@ -18,6 +18,8 @@ _MOST_SEGMENTS = 40
 _FEWEST_MISSING_MU = 0.5
 # A segment that was delivered counts as wrong from this share of its MU, and this many.
 _SEGMENT_SHARE, _SEGMENT_MU = 0.3, 2.0
+# A last segment that lacks less than this was begun, so the beam stopped.
+_WHOLE_LAST_SHARE = 0.9
 # A leaf counts as stuck if it should have moved this far, or stands this far from its place.
 _STUCK_TRAVEL_MM, _STUCK_AWAY_MM = 4.0, 10.0
 
@@ -30,6 +32,10 @@ class Event:
     value: float
     gain: float
     effect: Floats
+
+    @property
+    def stuck_mm(self) -> dict[Cause, float]:
+        return {self.cause: self.value} if self.cause.kind == "leaf" else {}
 
 
 class Timeline:
@@ -45,7 +51,7 @@ class Timeline:
             self._edges_mu = np.append(0, beam.cumulative_mu[steps + 1])
         parts = [between_mu(beam, *ends) for ends in zip(self._edges_mu, self._edges_mu[1:], strict=False)]
         trials = [(part, scene.model) for part in parts] if len(parts) > 1 else []
-        self._rows = -np.array(scene.primary_changes(trials, 0.0))
+        self._rows = -np.array(scene.primary_changes(trials, None))
 
     def events(self, evidence: Evidence) -> Iterator[Event]:
         if not len(self._rows):
@@ -56,9 +62,14 @@ class Timeline:
             later = (np.arange(len(pull)) > part).astype(float)
             size = max(products[part, part], 1e-12)
             share = pull[part] / size
-            is_dropped = 0.7 < share < 1.4
+            is_dropped = DROPPED_SHARE < share < 1 / DROPPED_SHARE
             is_off = abs(share) > _SEGMENT_SHARE and abs(share) * part_mu[part] > _SEGMENT_MU and share < 1
-            if self._steps is not None and (is_dropped or is_off):
+            is_a_stop = (
+                part == len(pull) - 1
+                and 0 < share < _WHOLE_LAST_SHARE
+                and share * part_mu[part] >= _FEWEST_MISSING_MU
+            )
+            if self._steps is not None and (is_dropped or is_off) and not is_a_stop:
                 cause = Cause("dropped_segment", index=int(self._steps[part]))
                 lost_mu = part_mu[part] * (1 if is_dropped else share)
                 yield Event(cause, -lost_mu, pull[part] * share, share * self._rows[part])
@@ -79,9 +90,7 @@ def _is_step_and_shoot(beam: Beam) -> bool:
     return all(np.abs(np.diff(track, axis=0))[beam.step_mu > 0].max() < 0.1 for track in tracks)
 
 
-def stuck_leaves(
-    scene: Scene, beam: Beam, primary_mu: Floats, difference: Floats, evidence: Evidence
-) -> Iterator[Event]:
+def stuck_leaves(scene: Scene, beam: Beam, difference: Floats, evidence: Evidence) -> Iterator[Event]:
     """In each layer, the pair with most residual behind it is tried with either leaf held still."""
     for index, layer in enumerate(beam.layers):
         owner = nearest_pair(beam, np.arange(layer.pairs), *scene.places_mm, index)
@@ -96,15 +105,23 @@ def stuck_leaves(
             place_mm = _likeliest_place_mm(
                 beam, banks_mm, side, along_mm, behind, scene.weights[owner == pair]
             )
-            if (
-                np.ptp(banks_mm[side]) > _STUCK_TRAVEL_MM
-                or abs(place_mm - banks_mm[side, 0]) > _STUCK_AWAY_MM
-            ):
-                leaf = Cause("leaf", layer.axis, side, pair, index)
-                change = scene.primary_mu(delivered(beam, {}, {leaf: place_mm})) - primary_mu
-                effect = scene.weighted(scene.in_water(change))
-                pull, size = evidence.regression.tried(effect[None], evidence.noise)
-                yield Event(leaf, place_mm, float(2 * pull[0] - size[0, 0]), effect)
+            leaf = Cause("leaf", layer.axis, side, pair, index)
+            start_mm = starting_place_mm(beam, leaf)
+            is_away = abs(place_mm - banks_mm[side, 0]) > _STUCK_AWAY_MM
+            for mm in (start_mm, place_mm) if start_mm is not None else (place_mm,) * int(is_away):
+                effect = scene.weighted(
+                    scene.primary_gy(delivered(beam, {}, {leaf: mm})) - scene.primary_gy(beam)
+                )
+                # Places that look alike, as when the pair stays shut: the start is the likelier.
+                gain = evidence.gain(effect, (), evidence.noise) * (1 if mm == start_mm else 0.95)
+                yield Event(leaf, mm, gain, effect)
+
+
+def starting_place_mm(beam: Beam, leaf: Cause) -> float | None:
+    """None for a leaf that hardly moves."""
+    layer = beam.layers[leaf.layer]
+    track_mm = (layer.bank1_mm, layer.bank2_mm)[leaf.side][:, leaf.index]
+    return float(track_mm[0]) if np.ptp(track_mm) > _STUCK_TRAVEL_MM else None
 
 
 def _likeliest_place_mm(

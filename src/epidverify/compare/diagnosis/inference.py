@@ -73,12 +73,14 @@ class Regression:
             for cause, mean, variance, share in zip(self.causes, means, variances, learned, strict=False)
         }
 
-    def tried(self, rows: Floats, noise: float) -> tuple[Floats, Floats]:
+    def tried(
+        self, rows: Floats, noise: float, released: frozenset[Cause] = frozenset()
+    ) -> tuple[Floats, Floats]:
         """For further effects: their pull on the residual, and their products, beyond what the causes mimic.
 
         Adding the effects with amplitudes `a` lowers chi-squared by 2 a·pull − a·products·a.
         """
         overlap = (rows.astype(np.float32) @ self._rows.T).astype(float) / noise
-        mimicked = overlap @ self._covariance(frozenset(), noise)
+        mimicked = overlap @ self._covariance(released, noise)
         pull = (rows @ self._target - mimicked @ self._pull) / noise
         return pull, rows.astype(float) @ rows.T / noise - mimicked @ overlap.T

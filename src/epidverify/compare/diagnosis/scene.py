@@ -3,26 +3,26 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from epidverify.compare.diagnosis.predictions import BLUR_MM, Predictions
+from epidverify.compare.diagnosis.sag import Smear, smear_of
 from epidverify.core.arrays import Floats
 from epidverify.core.errors import ComparisonError
-from epidverify.core.filtering import convolve
 from epidverify.core.grid import Box, Grid
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
 from epidverify.core.resample import area_average
-from epidverify.machine.beam import DEPTH_MM, BeamModel
-from epidverify.predict.fluence import field_box, primary_fluence, scattered_fluence
+from epidverify.machine.beam import BeamModel
+from epidverify.machine.offset import PanelOffset
+from epidverify.predict.fluence import field_box
 
 SPACING_MM = 1.25
-# Enough to keep the coarse grid from aliasing, and far less than the narrowest leaf.
-_BLUR_MM = 0.8
 _BORDER_MM = 14.0
 # Keeps the fit about 10 mm from the panel's edge, where a field that runs over it is converted poorly.
 _EDGE_BLUR_MM = 4.5
@@ -41,15 +41,26 @@ class Scene:
     points: NDArray[np.intp]
     weights: Floats
     peak_gy: float
+    predictions: Predictions
+    smear: Smear = field(default_factory=Smear)
 
     @classmethod
-    def of(cls, beam: Beam, model: BeamModel, predicted: Dose, measured: Dose) -> "Scene":
+    def of(
+        cls,
+        beam: Beam,
+        model: BeamModel,
+        predicted: Dose,
+        measured: Dose,
+        offset: PanelOffset | None = None,
+        predictions: Predictions | None = None,
+    ) -> "Scene":
+        """Scenes of one beam may share their `predictions`."""
         grid = Grid.covering(_lit_box(predicted, field_box(beam)).grown(_BORDER_MM), SPACING_MM)
         seen = np.ones_like(measured.gy) if measured.masked is None else (~measured.masked).astype(np.float32)
         known = area_average(seen, measured.grid, grid, _EDGE_BLUR_MM) > 0.99
         known &= ndimage.binary_erosion(np.ones(grid.shape, bool), iterations=2)
-        gy = area_average(measured.gy, measured.grid, grid, _BLUR_MM)
-        planned = area_average(predicted.gy, predicted.grid, grid, _BLUR_MM)
+        gy = area_average(measured.gy, measured.grid, grid, BLUR_MM)
+        planned = area_average(predicted.gy, predicted.grid, grid, BLUR_MM)
         peak_gy, either = float(planned.max()), np.maximum(gy, planned)
         points = np.flatnonzero(known & ndimage.binary_dilation(either > _LIT_SHARE * peak_gy, iterations=2))
         if len(points) < 40:
@@ -57,9 +68,12 @@ class Scene:
         points = np.sort(np.random.default_rng(0).permutation(points)[:_MOST_POINTS])
         # A model errs most where the dose is high or steep.
         error = 0.15 * peak_gy + 0.4 * either + 3.0 * np.hypot(*np.gradient(either, SPACING_MM))
-        scene = cls(beam, model, grid, gy, points, 1 / error.ravel()[points], peak_gy)
+        scene = cls(
+            beam, model, grid, gy, points, 1 / error.ravel()[points], peak_gy, predictions or Predictions()
+        )
+        smear = smear_of(beam, offset or PanelOffset(), scene.primary_gy, SPACING_MM)
         # The coarse grid misses the scatter from beyond it, so the measurement is made to miss it too.
-        return replace(scene, measured=gy - (planned - scene.dose(beam)))
+        return replace(scene, measured=gy - (planned - scene.dose(beam)) - smear.gy, smear=smear)
 
     @cached_property
     def places_mm(self) -> tuple[Floats, Floats]:
@@ -77,28 +91,20 @@ class Scene:
         """For predictions of a field that appears this far from its place."""
         return replace(self, grid=self.grid.shifted(-x_mm, -y_mm))
 
-    def primary_mu(self, beam: Beam, model: BeamModel | None = None) -> Floats:
-        return primary_fluence(beam, model or self.model, self.grid, _BLUR_MM).mu
+    def primary_gy(self, beam: Beam, model: BeamModel | None = None) -> Floats:
+        return self.predictions.primary_gy(beam, model or self.model, self.grid)
 
-    def scatter_mu(self, beam: Beam) -> Floats:
-        return scattered_fluence(beam, self.model, self.grid).mu
+    def scatter_gy(self, beam: Beam) -> Floats:
+        return self.predictions.scatter_gy(beam, self.model, self.grid)
 
-    def in_water(self, mu: Floats) -> Floats:
-        return convolve(mu, self.grid, self.model.water.kernel(DEPTH_MM)) * self.model.gy_per_fluence_mu
-
-    def primary_changes(
-        self, trials: Sequence[tuple[Beam, BeamModel]], from_mu: Floats | float
-    ) -> list[Floats]:
-        """For each trial, the weighted dose of its primary fluence less `from_mu`."""
-
-        def change(trial: tuple[Beam, BeamModel]) -> Floats:
-            return self.weighted(self.in_water(self.primary_mu(*trial) - from_mu))
-
+    def primary_changes(self, trials: Sequence[tuple[Beam, BeamModel]], base: Beam | None) -> list[Floats]:
+        """For each trial, its weighted primary dose less that of `base`."""
+        base_gy = 0.0 if base is None else self.primary_gy(base)
         with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
-            return list(pool.map(change, trials))
+            return list(pool.map(lambda trial: self.weighted(self.primary_gy(*trial) - base_gy), trials))
 
     def dose(self, beam: Beam) -> Floats:
-        return self.in_water(self.primary_mu(beam) + self.scatter_mu(beam))
+        return self.primary_gy(beam) + self.scatter_gy(beam)
 
 
 def _lit_box(predicted: Dose, jaws: Box) -> Box:

@@ -71,6 +71,16 @@ class Evidence:
         self.noise = max(noise_variance(scene, unexplained), _LEAST_NOISE)
         self._leaf_noise = noise_variance(scene, unexplained, _LEAF_BLOCK_MM)
 
+    @property
+    def one_leaf_noise(self) -> float:
+        """The most that a single leaf is ever judged with."""
+        return self._leaf_noise * _SCATTER_RANGE[1] ** 2
+
+    def gain(self, effect: Floats, released: Collection[Cause], noise: float) -> float:
+        """The fall in chi-squared that a further effect of known size would bring."""
+        pull, size = self.regression.tried(effect[None], noise, frozenset(released))
+        return float(2 * pull[0] - size[0, 0])
+
     def strengths(self, released: Collection[Cause]) -> dict[Cause, float]:
         """The fall in chi-squared that releasing each cause would bring."""
         readings = self.regression.readings(frozenset(released), self.noise)

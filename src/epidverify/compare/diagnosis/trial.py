@@ -1,0 +1,59 @@
+"""One delivery that is tried against the measurement."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from epidverify.compare.diagnosis.causes import (
+    INCOMPLETE,
+    SHIFT_X,
+    SHIFT_Y,
+    Cause,
+    Values,
+    between_mu,
+    delivered,
+)
+from epidverify.compare.diagnosis.effects import effects
+from epidverify.compare.diagnosis.scene import Scene
+from epidverify.compare.diagnosis.selection import Evidence
+from epidverify.core.arrays import Floats
+from epidverify.core.plan import Beam
+from epidverify.machine.spread import Spread
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """The plan with `values` applied, and its weighted difference from the measurement."""
+
+    values: dict[Cause, float]
+    scene: Scene
+    beam: Beam
+    gy: Floats
+    difference: Floats
+
+    @classmethod
+    def of(cls, scene: Scene, values: dict[Cause, float], stuck_mm: Values | None = None) -> "Trial":
+        beam = delivered(scene.beam, values, stuck_mm)
+        moved = scene.moved(values.get(SHIFT_X, 0), values.get(SHIFT_Y, 0))
+        gy = moved.dose(beam)
+        return cls(values, moved, beam, gy, scene.weighted(scene.measured - gy))
+
+    @property
+    def misfit(self) -> float:
+        return float(self.difference @ self.difference)
+
+    def evidence(self, spread: Spread, events: Sequence[Cause] = ()) -> Evidence:
+        linear, planned = effects(self.scene, self.beam), self.scene.beam
+        for cause in events:
+            if cause == INCOMPLETE:
+                linear.of_causes[cause] = self.last_mu_effect()
+            elif cause.kind == "dropped_segment":
+                segment = between_mu(planned, *planned.cumulative_mu[cause.index : cause.index + 2])
+                linear.of_causes[cause] = self._per_mu(segment)
+        applied = sum(value * linear.of_causes.get(cause, 0) for cause, value in self.values.items())
+        return Evidence(self.scene, linear, spread, self.difference + applied)
+
+    def last_mu_effect(self) -> Floats:
+        return self._per_mu(between_mu(self.beam, max(self.beam.meterset_mu - 0.5, 0), self.beam.meterset_mu))
+
+    def _per_mu(self, part: Beam) -> Floats:
+        return self.scene.weighted(self.scene.dose(part)) / part.meterset_mu
