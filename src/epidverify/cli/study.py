@@ -49,7 +49,9 @@ def sensitivity(
     from epidverify.studies.trials import Trial, trials_of
 
     with clear_errors(), shown_progress() as progress:
-        trials = run_on_beams(partial(trials_of, CONDITIONS), Trial, out, beams, seed, progress, workers, scheduler)
+        trials = run_on_beams(
+            partial(trials_of, CONDITIONS), Trial, out, beams, seed, progress, workers, scheduler
+        )
         _publish(out, "sensitivity", sensitivity_tables(trials), png_of(roc_figure(trials), dpi=100))
 
 
