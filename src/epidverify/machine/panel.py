@@ -1,5 +1,6 @@
 """How the panel turns one beam quality's fluence into signal."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, Self
 
@@ -107,17 +108,17 @@ class PanelModel(Record):
         u_mm = (grid.x_mm - panel.x_mm.mean()) * magnification
         v_mm = (grid.y_mm[:, None] - panel.y_mm.mean()) * magnification
         on_panel_mm = np.sqrt(u_mm**2 + v_mm**2)
-        tilt = 1 + (self.tilt_per_100_mm[0] * u_mm + self.tilt_per_100_mm[1] * v_mm) / 100
+        x_mm, y_mm, u_mm, v_mm = (mm.astype(np.float32) for mm in (grid.x_mm, grid.y_mm[:, None], u_mm, v_mm))
+        tilt = (1 + self.tilt_per_100_mm[0] / 100 * u_mm) + self.tilt_per_100_mm[1] / 100 * v_mm
         # The fitted flood curve already holds the softening of a centred panel.
-        moved = self._softened(np.sqrt(grid.x_mm**2 + grid.y_mm[:, None] ** 2)) / self._softened(
-            on_panel_mm * acquisition.sad_mm / self.flood_distance_mm
-        )
-        flood = self.flood.at(on_panel_mm) * self.flood_correction.at(on_panel_mm) * tilt
-        response = self.signal_per_mu / magnification**2 * flood * moved
+        shrink = acquisition.sad_mm / self.flood_distance_mm
+        moved = self._softened(x_mm, y_mm) / self._softened(shrink * u_mm, shrink * v_mm)
+        flood = (self.flood.at(on_panel_mm) * self.flood_correction.at(on_panel_mm)).astype(np.float32)
+        response = self.signal_per_mu / magnification**2 * tilt * flood * moved
         if self.layout:
             in_flood = self._flood_field(self.layout.flood_edge_loss, grid, acquisition, panel)
             response *= self.layout.block_gain(grid, panel) / in_flood
-        return np.asarray(response.astype(np.float32))
+        return np.asarray(response, np.float32)
 
     def _flood_field(self, edge_loss: float, grid: Grid, acquisition: Acquisition, panel: Grid) -> Floats:
         """The signal of an even beam over the whole panel, relative to its glare at the centre."""
@@ -137,5 +138,6 @@ class PanelModel(Record):
         signal = np.exp(edge_loss * np.log1p((glare[:-1, :-1] - glare[-1, -1]) / at_centre))
         return self.arm.added_to(signal, grid, acquisition, panel)
 
-    def _softened(self, radius_mm: Floats) -> Floats:
-        return np.asarray(1 + self.softening * (np.hypot(radius_mm, 50) - 50) / (np.hypot(150, 50) - 50))
+    def _softened(self, x_mm: Floats, y_mm: Floats) -> Floats:
+        per_mm = self.softening / (math.hypot(150, 50) - 50)
+        return np.asarray(1 + per_mm * (np.sqrt(x_mm**2 + (y_mm**2 + 50**2)) - 50))
