@@ -3,15 +3,14 @@
 Each run is a process of its own, with no reports. Times are CPU times, less that of starting with no plan.
 """
 
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from measuring import EPIDVERIFY, cost_of
 
 from epidverify.core.plan import Beam
 
@@ -25,13 +24,10 @@ SLICES = 5000
 
 def cost(path: Path, clinic: Clinic, exit_code: int = 0) -> tuple[float, float]:
     """Seconds of CPU, and peak memory in MB."""
-    words = ["verify", str(path), "--machine", str(clinic.folder), "--json"]
-    command = [sys.executable, "-c", "from epidverify.cli.main import app; app()", *words]
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if os.waitstatus_to_exitcode(status) != exit_code:
+    found = cost_of(*EPIDVERIFY, "verify", path, "--machine", clinic.folder, "--json")
+    if found.exit_code != exit_code:
         raise SystemExit(f"{path.name}: the exit code is not {exit_code}")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return found.cpu_s, found.mb
 
 
 def sweep(number: int) -> Beam:
