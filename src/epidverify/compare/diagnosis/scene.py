@@ -1,11 +1,11 @@
 """A measured dose on the coarse grid where it is compared with many trial deliveries."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -100,7 +100,7 @@ class Scene:
     def primary_changes(self, trials: Sequence[tuple[Beam, BeamModel]], base: Beam | None) -> list[Floats]:
         """For each trial, its weighted primary dose less that of `base`."""
         base_gy = 0.0 if base is None else self.primary_gy(base)
-        with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+        with ThreadPoolExecutor(min(4, numba.get_num_threads())) as pool:
             return list(pool.map(lambda trial: self.weighted(self.primary_gy(*trial) - base_gy), trials))
 
     def dose(self, beam: Beam) -> Floats:
