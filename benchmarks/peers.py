@@ -1,6 +1,7 @@
 """Run epidverify beside its peers on the same inputs, and print the table of docs/performance.md.
 
-Needs Linux, the dev extra, pymedphys and plastimatch. A row stops the run if its answers disagree.
+Needs Linux, the dev extra, pymedphys and plastimatch. A row whose answers disagree is left out,
+and the command fails.
 """
 
 import argparse
@@ -29,17 +30,21 @@ def main() -> None:
         del os.environ[name]
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     os.environ.update({f"{name}_NUM_THREADS": str(given.threads) for name in ("NUMBA", "OMP", "MKL")})
-    lines = [HEADS, ("---",) * len(HEADS)]
+    lines, failures = [HEADS, ("---",) * len(HEADS)], []
     for name in given.rows:
         print(f"{name} ...", file=sys.stderr)
         setup = Setup(given.data.resolve(), given.work.resolve() / name, given.plans, given.cpu)
         row = importlib.import_module(f"rows.{name}")
         setup.prepare(row)
-        for line in () if given.prepare else row.lines(setup):
-            print(" | ".join(line), file=sys.stderr)
-            lines.append(line)
+        try:
+            for line in () if given.prepare else row.lines(setup):
+                print(" | ".join(line), file=sys.stderr)
+                lines.append(line)
+        except SystemExit as failure:
+            failures.append(f"{name}: {failure}")
     for line in () if given.prepare else lines:
         print(f"| {' | '.join(line)} |")
+    sys.exit("\n".join(failures) or None)
 
 
 if __name__ == "__main__":
