@@ -36,7 +36,8 @@ class Model(nn.Module):
         dose = (sample.dose + correction) * (along_y @ self.gains @ along_x.T)
         if sample.to_detectors:
             dose = sample.to_detectors[0] @ dose @ sample.to_detectors[1].T
-        gamma = (dose - sample.target) * sample.per_gamma
+        excess = dose - sample.target
+        gamma = excess * torch.where(excess > 0, *sample.per_gamma)
         smooth = nn.functional.smooth_l1_loss(
             gamma, torch.zeros_like(gamma), reduction="none", beta=_SMOOTH_GAMMA
         )

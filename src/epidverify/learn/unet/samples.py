@@ -22,6 +22,7 @@ from epidverify.learn.scoring import CRITERIA
 from epidverify.machine.beam import BeamModel
 from epidverify.predict.dose import predict_dose
 
+_SLOPE_REACH_MM = 1.0
 _FAULTS = 2
 _FAULT_SIGMA_MM = 0.7
 # Gamma ignores dose under its threshold, but unplanned dose is looked for there.
@@ -32,7 +33,7 @@ Separable = tuple[Tensor, Tensor]
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Doses are shares of the analytic maximum. `weights` turn a difference into gamma, and sum it.
+    """Doses are shares of the analytic maximum. `per_gamma` turns an excess, or a lack, into gamma.
 
     `faults` holds predicted changes of the dose. `to_detectors` is None where the target is as fine as the
     dose. `from_nodes` interpolates the gains.
@@ -54,7 +55,6 @@ def sample_of(example: Example, analytic: AnalyticConverter, seed: int, device: 
     unknown = (
         np.zeros(whole.grid.shape, np.float32) if whole.masked is None else whole.masked.astype(np.float32)
     )
-    slope = np.hypot(*np.gradient(ndimage.gaussian_filter(dose, 1.0), grid.dx_mm))
 
     is_fine = example.target.detector_mm <= 1.5 * grid.dx_mm
     target = _onto(example.target, grid) if is_fine else example.target
@@ -65,8 +65,10 @@ def sample_of(example: Example, analytic: AnalyticConverter, seed: int, device: 
             f"{example.name}: none of its target's points lies in the field that the image shows"
         )
     in_field = target.read(dose, grid) > CRITERIA.threshold_percent / 100
-    weights = counted * np.where(in_field, 1.0, _LOW_DOSE_WEIGHT)
-    tolerance = np.hypot(CRITERIA.dose_percent / 100, CRITERIA.distance_mm * target.read(slope, grid))
+    inside, outside = counted & in_field, counted & ~in_field
+    weights = inside / max(inside.sum(), 1) + _LOW_DOSE_WEIGHT * outside / max(outside.sum(), 1)
+    slopes = np.stack([target.read(slope, grid) for slope in _slopes_per_mm(dose, grid.dx_mm)])
+    tolerances = np.hypot(CRITERIA.dose_percent / 100, CRITERIA.distance_mm * slopes)
 
     def tensor(values: Floats) -> Tensor:
         return torch.tensor(values, dtype=torch.float32, device=device)
@@ -77,7 +79,7 @@ def sample_of(example: Example, analytic: AnalyticConverter, seed: int, device: 
         dose=tensor(dose),
         faults=tensor(_faults(example.beam, analytic.beam, gantry_frame, seed) / peak_gy),
         target=tensor(target.dose.gy / peak_gy),
-        per_gamma=tensor(1 / tolerance),
+        per_gamma=tensor(1 / tolerances),
         weights=tensor(weights / weights.sum()),
         to_detectors=None if is_fine else (tensor(along_y.toarray()), tensor(along_x.toarray())),
         from_nodes=(
@@ -85,6 +87,13 @@ def sample_of(example: Example, analytic: AnalyticConverter, seed: int, device: 
             tensor(_hats(MODULATION_GRID.x_mm, grid.x_mm)),
         ),
     )
+
+
+def _slopes_per_mm(dose: Floats, spacing_mm: float) -> tuple[Floats, Floats]:
+    """The steepest way down, and up. On a ridge, distance forgives a high dose but not a low one."""
+    size = 2 * round(_SLOPE_REACH_MM / spacing_mm) + 1
+    down, up = dose - ndimage.minimum_filter(dose, size), ndimage.maximum_filter(dose, size) - dose
+    return down / _SLOPE_REACH_MM, up / _SLOPE_REACH_MM
 
 
 def _onto(target: Readings, grid: Grid) -> Readings:
