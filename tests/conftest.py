@@ -20,19 +20,37 @@ def real_data():
     return REAL_DATA
 
 
+def made_once(tmp_path_factory, name, make):
+    """Parallel workers share their parent folder, so that only one of them calls `make(folder)`."""
+    from filelock import FileLock
+
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            make(folder)
+    return folder
+
+
 @pytest.fixture(scope="session")
 def truebeam_machine(real_data, tmp_path_factory):
     """The real TrueBeam, commissioned in both qualities. Tests must not change it."""
-    from filelock import FileLock
-
     from epidverify.api.commission import commission
 
-    base = tmp_path_factory.getbasetemp()
-    # Parallel workers share their parent folder, so that only one of them does the fit.
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "truebeam"
-    with FileLock(f"{folder}.lock"):
-        if not folder.exists():
-            commission(
-                [real_data / "truebeam" / quality / "commission" for quality in ("6x", "6fff")], folder
-            )
-    return folder
+    inputs = [real_data / "truebeam" / quality / "commission" for quality in ("6x", "6fff")]
+    return made_once(tmp_path_factory, "truebeam", lambda folder: commission(inputs, folder))
+
+
+@pytest.fixture(scope="session")
+def demo_folder(tmp_path_factory):
+    """A demo, run in a folder that held a file `machine`. What it printed is in `printed.txt` beside it."""
+    from clinic import run
+
+    def make(folder):
+        folder.mkdir()
+        (folder / "machine").write_text("the user's own")
+        shown = run("demo", folder)
+        assert shown.exit_code == 0
+        (folder / "printed.txt").write_text(shown.stdout, "utf-8")
+
+    return made_once(tmp_path_factory, "demo", make) / "demo-2"

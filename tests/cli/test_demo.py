@@ -7,17 +7,16 @@ from epidverify.api import demo as api
 from epidverify.core.errors import InputError
 
 
-def test_one_plan_passes_and_one_does_not_and_no_file_is_touched(tmp_path):
-    (tmp_path / "machine").write_text("the user's own")
-    shown = run("demo", tmp_path)
-    assert shown.exit_code == 0 and "simulated" in shown.stdout
-    assert (tmp_path / "machine").read_text() == "the user's own"
-    reports = sorted((tmp_path / "demo-2" / "reports").glob("*.json"))
+def test_one_plan_passes_and_one_does_not_and_no_file_is_touched(demo_folder):
+    printed = (demo_folder.parent / "printed.txt").read_text("utf-8")
+    assert "simulated" in printed
+    assert (demo_folder.parent / "machine").read_text() == "the user's own"
+    reports = sorted((demo_folder / "reports").glob("*.json"))
     results = {result["verdict"]: result for result in (json.loads(file.read_text()) for file in reports)}
     assert sorted(results) == ["fail", "pass"]
     assert [beam["verdict"] for beam in results["fail"]["beams"]] == ["pass", "fail", "pass"]
     assert all(result["simulated"] for result in results.values())
-    assert all(str(file.with_suffix(".html")) in shown.stdout for file in reports)
+    assert all(str(file.with_suffix(".html")) in printed for file in reports)
 
 
 def test_a_demo_that_stops_leaves_nothing_and_a_file_is_no_folder(tmp_path, monkeypatch):
