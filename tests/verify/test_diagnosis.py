@@ -151,3 +151,33 @@ def test_a_leaf_of_two_layers_is_found_though_the_other_layer_is_level_with_it(j
         with_fault(planned, Fault(kind="leaf", value=-error_mm, pair=30, side="X2")), planned=planned
     )
     assert beam.verdict == "review" and beam.findings[0].value == pytest.approx(-error_mm, rel=0.15)
+
+
+def test_a_stuck_leaf_does_not_hide_as_a_small_offset(judged):
+    """It is in its place for most of the beam, so that on average it is under 1 mm off."""
+    low = np.full((3, 60), -30.0) + np.array([[0], [0], [6]])
+    high = np.full((3, 60), 30.0) - np.array([[0], [15], [0]])
+    planned = make_beam((low.repeat(2, axis=0), high.repeat(2, axis=0)), mu=[0, 50, 50, 90, 90, 100])
+    beam = judged(with_fault(planned, Fault.parse("stuck_leaf,pair=28,side=X1")), planned=planned)
+    assert (beam.verdict, beam.findings[0].kind, beam.findings[0].leaf_pair) == ("review", "stuck_leaf", 28)
+
+
+def test_the_stop_of_a_sliding_window_does_not_hide_as_a_narrow_gap(judged):
+    """Each pair's window closes to 3 mm on its way to the far edge, so the last MU give little dose."""
+    share = np.linspace(0, 1, 21)[:, None]
+    reach = 40 * np.sqrt(1 - np.minimum((MILLENNIUM[:-1] / 70) ** 2, 0.9))
+    middle, half = reach * (2 * share - 1), 1.5 + 12 * np.sin(np.pi * share)
+    planned = make_beam((middle - half, middle + half), mu=200 * share[:, 0])
+    stopped, narrow = (
+        judged(with_fault(planned, Fault.parse(fault)), planned=planned)
+        for fault in ("incomplete=3", "leaf_gap=-0.35")
+    )
+    assert (stopped.verdict, stopped.findings[0].kind) == ("review", "incomplete")
+    assert [finding.kind for finding in narrow.findings] == ["leaf_gap"]
+
+
+def test_a_segment_that_is_most_of_the_beam_is_not_taken_for_output(judged):
+    banks = (np.repeat([[-45.0], [-45], [-42]], 2, axis=0), np.repeat([[45.0], [42], [45]], 2, axis=0))
+    planned = make_beam(banks, mu=[0, 55, 55, 80, 80, 100])
+    first = judged(with_fault(planned, Fault.parse("dropped_segment=1")), planned=planned).findings[0]
+    assert (first.kind, first.value) == ("dropped_segment", pytest.approx(-55, abs=2))

@@ -24,7 +24,14 @@ from epidverify.compare.diagnosis.scene import SPACING_MM, Scene
 from epidverify.core.arrays import Floats
 from epidverify.core.plan import Beam
 from epidverify.machine.beam import BeamModel
-from epidverify.predict.leaf_map import COMB_PITCH, collimator_frame_mm, comb, exposed_share, nearest_pair
+from epidverify.predict.leaf_map import (
+    COMB_PITCH,
+    collimator_frame_mm,
+    comb,
+    exposed_share,
+    jaws_along_and_across,
+    nearest_pair,
+)
 
 _STEP_MM = 0.4
 # Small, because closed pairs stay closed over part of a larger step.
@@ -64,7 +71,8 @@ def effects(scene: Scene, beam: Beam) -> Effects:
     smooth = (*_smooth_errors(scene, gy), _SCATTER_DOUBT * scene.scatter_gy(beam), *scene.smear.doubts)
     errors = [scene.weighted(image) for image in smooth]
     if beam.layers:
-        errors += scene.primary_changes([(beam, model) for model in _other_leaves(scene.model)], beam)
+        others = [(beam, model) for model in _other_leaves(scene.model)]
+        errors += scene.primary_changes([*others, *_other_sides(beam, scene.model)], beam)
     return Effects(
         rows,
         [
@@ -138,6 +146,16 @@ def _smooth_errors(scene: Scene, gy: Floats) -> Iterator[Floats]:
         yield 0.2 * ndimage.correlate1d(gy, np.array([1, -2, 1]) / SPACING_MM**2, axis, mode="nearest")
     for glare_mm in (3, 10):
         yield 0.01 * (ndimage.gaussian_filter(gy, glare_mm / SPACING_MM, truncate=3) - gy)
+
+
+def _other_sides(beam: Beam, model: BeamModel) -> Iterator[tuple[Beam, BeamModel]]:
+    """Where a jaw opens as far as the MLC's side, it shows what commissioning kept hidden."""
+    layer, across_mm = beam.layers[0], jaws_along_and_across(beam)[1]
+    if across_mm is not None and np.abs(across_mm).max() > layer.boundaries_mm[-1] - 1:
+        wider_mm = layer.boundaries_mm + np.r_[-0.3, np.zeros(layer.pairs - 1), 0.3]
+        yield replace(beam, layers=(replace(layer, boundaries_mm=wider_mm), *beam.layers[1:])), model
+        leaves = model.leaves.model_copy(update={"beside_margin_mm": model.leaves.beside_margin_mm + 1})
+        yield beam, model.model_copy(update={"leaves": leaves})
 
 
 def _other_leaves(model: BeamModel) -> Iterator[BeamModel]:

@@ -25,9 +25,9 @@ class _Delivery:
 
     @classmethod
     def of(cls, beam: Beam) -> "_Delivery":
-        banks = (bank for layer in beam.layers for bank in (layer.bank1_mm, layer.bank2_mm))
+        leaves = (mm for each in beam.layers for mm in (each.boundaries_mm, each.bank1_mm, each.bank2_mm))
         angles = (beam.gantry_deg, beam.collimator_deg)
-        tracks = (beam.cumulative_mu, *angles, beam.jaws_x_mm, beam.jaws_y_mm, *banks)
+        tracks = (beam.cumulative_mu, *angles, beam.jaws_x_mm, beam.jaws_y_mm, *leaves)
         content = b"".join(track.tobytes() for track in tracks if track is not None)
         return cls(beam, hashlib.sha256(content).digest())
 

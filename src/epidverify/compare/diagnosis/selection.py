@@ -32,7 +32,7 @@ _BLOCK_MM = 30.0
 # One leaf is told from its neighbours by finer detail.
 _LEAF_BLOCK_MM = 5.0
 # Without the upper limit, many wrong leaves would hide each other.
-_SCATTER_RANGE = (0.3, 1.5)
+_SCATTER_RANGE = (0.4, 1.5)
 # However well it seems to fit, no model is trusted to finer detail than this.
 _LEAST_NOISE = 0.004
 _MOST_LEAF_SIGMA_MM, _FEWEST_LEAVES = 1.0, 12
@@ -74,7 +74,7 @@ class Evidence:
     @property
     def one_leaf_noise(self) -> float:
         """The most that a single leaf is ever judged with."""
-        return self._leaf_noise * _SCATTER_RANGE[1] ** 2
+        return max(self._leaf_noise * _SCATTER_RANGE[1] ** 2, _LEAST_NOISE)
 
     def gain(self, effect: Floats, released: Collection[Cause], noise: float) -> float:
         """The fall in chi-squared that a further effect of known size would bring."""

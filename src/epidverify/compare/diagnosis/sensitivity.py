@@ -40,9 +40,17 @@ def smallest_failing(scene: Scene, criteria: Criteria, leaf: Cause | None) -> di
         result = gamma(Dose(points, sparse), Dose(grid, gy), rule, cap=1.01)
         return 100 * float(np.mean(result.values[result.scored] <= 1)) < criteria.pass_percent
 
+    scatter_gy = scene.scatter_gy(beam)
+    scatter_per_primary = scatter_gy / (planned - scatter_gy).sum()
+
+    def with_moved(cause: Cause, mm: float) -> Floats:
+        """Scatter is a small, smooth part of the dose, so here it only keeps step with the primary beam."""
+        primary_gy = scene.primary_gy(delivered(beam, {cause: mm}))
+        return np.asarray(primary_gy + scatter_per_primary * primary_gy.sum())
+
     @cache
     def at_gap(knot: int) -> Floats:
-        return scene.dose(delivered(beam, {GAP: _GAP_KNOTS_MM[knot]})) if knot else planned
+        return with_moved(GAP, _GAP_KNOTS_MM[knot])
 
     def with_gap(gap_mm: float) -> Floats:
         knot = int(np.searchsorted(_GAP_KNOTS_MM, gap_mm))
@@ -55,7 +63,7 @@ def smallest_failing(scene: Scene, criteria: Criteria, leaf: Cause | None) -> di
     }
     if leaf is not None:
         trials[GAP] = with_gap
-        trials[leaf] = lambda mm: scene.dose(delivered(beam, {leaf: mm * (2 * leaf.side - 1)}))
+        trials[leaf] = lambda mm: with_moved(leaf, mm * (2 * leaf.side - 1))
     return {cause: _smallest(dose, fails, LARGEST[cause.kind]) for cause, dose in trials.items()}
 
 
