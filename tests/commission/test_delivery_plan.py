@@ -185,3 +185,12 @@ def test_a_dose_rate_too_low_for_half_an_hour_is_refused():
 def test_a_wrong_panel_or_distance_is_refused(name, sid_mm, message):
     with pytest.raises(InputError, match=message):
         placed_panel(name, sid_mm)
+
+
+@pytest.mark.parametrize("name", ["agility", "millennium", "hd120"])
+def test_neighbours_in_the_staggered_gap_lead_by_each_distance(name):
+    beam = next(beam for beam in commissioning_beams(*SETUPS[name]) if "Staggered" in beam.name)
+    layer = beam.layers[0]
+    seen = np.abs(layer.boundaries_mm[:-1] + layer.boundaries_mm[1:]) / 2 < 60
+    assert ((layer.bank2_mm - layer.bank1_mm)[:, seen] == 20).all()
+    assert set(np.abs(np.diff(layer.bank1_mm[:, seen])).ravel()) == {0, 2, 4, 8}
