@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from clinic import run
 
 from epidverify.simulate.catalogue import virtual_linac
 from epidverify.studies.bench import CommissionedLinac
@@ -26,6 +27,15 @@ def test_the_tables_count_what_each_test_caught():
     assert "| output 2 % | 2 | 0.500 | 0.750 | 0.500 | 0 | 50 | 50 | 50 | 50 |" in tables
     assert "| output | 3 | 66.7 |" in tables
     assert len(roc_figure(trials).axes) == 1
+    learned = [each.model_copy(update={"converter": "unet"}) for each in trials[:2]]
+    assert "| unet | output 2 % | 1 | 0.500 | 1.000 | 0 | 100 |" in sensitivity_tables(trials, learned)
+    assert len(roc_figure(trials, learned).axes[0].lines) == 5
+
+
+def test_an_unknown_converter_is_refused_before_any_work(tmp_path):
+    result = run("study", "sensitivity", "--out", tmp_path / "study", "--converter", "u-net")
+    assert result.exit_code == 3 and "choose from" in result.stderr
+    assert not (tmp_path / "study").exists()
 
 
 def test_every_error_can_be_made_on_a_step_and_shoot_beam():

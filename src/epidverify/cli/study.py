@@ -1,6 +1,5 @@
 """The `study` commands."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +23,7 @@ Seed = Annotated[int, typer.Option(min=0, help="Chooses the sister machines and 
 
 @study.command()
 def accuracy(
-    out: Out, beams: Beams = 18, seed: Seed = 2, workers: Workers = None, scheduler: Scheduler = None
+    out: Out, beams: Beams = 18, seed: Seed = 4, workers: Workers = None, scheduler: Scheduler = None
 ) -> None:
     """Score faultless deliveries: measured against predicted dose, and both against the true dose."""
     from epidverify.studies.accuracy import Agreement, accuracy_table, agreement_of
@@ -39,20 +38,30 @@ def accuracy(
 
 @study.command()
 def sensitivity(
-    out: Out, beams: Beams = 34, seed: Seed = 2, workers: Workers = None, scheduler: Scheduler = None
+    out: Out,
+    beams: Beams = 34,
+    further_beams: Annotated[
+        int | None,
+        typer.Option(min=0, max=999, help="Fewer beams on each linac for all but the four main errors."),
+    ] = None,
+    converter: Annotated[
+        list[str] | None, typer.Option(help="Also train this converter, and score gamma with it. Repeatable.")
+    ] = None,
+    seed: Seed = 4,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Make each kind and size of error, and count how often gamma and the fit catch it."""
     from epidverify.report.page import png_of
-    from epidverify.studies.errors import CONDITIONS
-    from epidverify.studies.running import run_on_beams
     from epidverify.studies.sensitivity import roc_figure, sensitivity_tables
-    from epidverify.studies.trials import Trial, trials_of
+    from epidverify.studies.sensitivity_run import SensitivityRun, model_names
 
     with clear_errors(), shown_progress() as progress:
-        trials = run_on_beams(
-            partial(trials_of, CONDITIONS), Trial, out, beams, seed, progress, workers, scheduler
-        )
-        _publish(out, "sensitivity", sensitivity_tables(trials), png_of(roc_figure(trials), dpi=100))
+        names, run = model_names(converter or ()), SensitivityRun(out, seed, progress, workers, scheduler)
+        trials = run.headline(beams) + run.further(beams if further_beams is None else further_beams)
+        learned = run.learned(beams, names)
+        figure = png_of(roc_figure(trials, learned), dpi=100)
+        _publish(out, "sensitivity", sensitivity_tables(trials, learned), figure)
 
 
 study.command()(mlp)
@@ -60,7 +69,7 @@ study.command()(unet)
 
 
 def _publish(out: Path, name: str, tables: str, figure: bytes | None = None) -> None:
-    text = f"Simulated images, analytic converter. This is not clinical accuracy.\n\n{tables}"
+    text = f"Simulated images, not clinical accuracy. The converter is analytic unless named.\n\n{tables}"
     with staged_folder(out) as stage:
         (stage / f"{name}.md").write_text(text, encoding="utf-8")
         if figure:

@@ -39,10 +39,13 @@ class CommissionedLinac:
     linac: VirtualLinac
     bench: Bench
 
+    def quality_of(self, index: int) -> BeamQuality:
+        return self.linac.qualities[index // len(TECHNIQUES) % len(self.linac.qualities)]
+
     def beam(self, index: int) -> StudyBeam:
         """Each is from a plan of its own, in turn through techniques, sites and qualities."""
         turn, technique = divmod(index, len(TECHNIQUES))
-        quality = self.linac.qualities[turn % len(self.linac.qualities)]
+        quality = self.quality_of(index)
         site, seed = list(SITES)[(turn + 3 * technique) % len(SITES)], 1000 * self.linac.seed + index
         plan = make_plan(self.linac, site, TECHNIQUES[technique], seed, quality=quality)
         return StudyBeam(TECHNIQUES[technique], quality, plan.beams[turn % len(plan.beams)], seed)

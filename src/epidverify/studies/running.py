@@ -26,10 +26,14 @@ def run_on_beams(
     progress: Progress,
     workers: int | None = None,
     scheduler: str | None = None,
+    part: str | None = None,
 ) -> list[Row]:
-    """`beams` on each virtual linac. `work` must be a module's own function, since workers import it."""
+    """`beams` on each virtual linac. `work` must be a module's own function, since workers import it.
+
+    Results are kept in a folder named after the `part` of the study, or else after `row`.
+    """
     rows, machines = TypeAdapter(list[row]), out.resolve() / "machines"  # type: ignore[valid-type]
-    folder = out / row.__name__.lower()
+    folder = out / (part or row.__name__.lower())
     files = {
         (name, index): folder / f"{name}-{seed}-{index}.json" for index in range(beams) for name in PANELS
     }

@@ -1,23 +1,39 @@
 """How often gamma and the fit catch each error, from the study's trials."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from epidverify.convert.choice import ANALYTIC
 from epidverify.core.arrays import Floats
 from epidverify.core.criteria import Criteria, Verdict
 from epidverify.studies.errors import CONDITIONS, NO_ERROR
 from epidverify.studies.tables import markdown_table
-from epidverify.studies.trials import Trial
+from epidverify.studies.trials import GammaTrial, Trial
 
-_PASS_PERCENT = Criteria().pass_percent
-# For each test: a score that rises with suspicion, and the score above which it raises the alarm.
-_TESTS: dict[str, tuple[Callable[[Trial], float], float]] = {
-    "3 %/2 mm": (lambda trial: -trial.pass_rates_percent[0], -_PASS_PERCENT),
-    "2 %/2 mm": (lambda trial: -trial.pass_rates_percent[1], -_PASS_PERCENT),
-    "fit": (lambda trial: trial.fit_score, 1.0),
-}
+_GAMMA_NAMES = ("3 %/2 mm", "2 %/2 mm")
+_NONE = str(NO_ERROR)
+
+
+@dataclass(frozen=True)
+class _Test:
+    """Scores by condition. They rise with suspicion, and raise the alarm above `alarm`."""
+
+    name: str
+    scores: dict[str, Floats]
+    alarm: float
+
+    def area(self, condition: str) -> str:
+        return (
+            ""
+            if condition == _NONE
+            else f"{area_under_curve(self.scores[_NONE], self.scores[condition]):.3f}"
+        )
+
+    def caught(self, condition: str) -> str:
+        return _percent(self.scores[condition] > self.alarm)
 
 
 def area_under_curve(faultless: Floats, faulty: Floats) -> float:
@@ -25,68 +41,90 @@ def area_under_curve(faultless: Floats, faulty: Floats) -> float:
     return float(np.mean(np.sign(faulty[:, None] - faultless)) + 1) / 2
 
 
-def sensitivity_tables(trials: Sequence[Trial]) -> str:
-    heads = (
-        "Error",
-        "Beams",
-        *(f"AUC, {test}" for test in _TESTS),
-        *(f"Caught by {test}, %" for test in _TESTS),
-        "Right cause first, %",
-        "Verdict not `pass`, %",
-    )
-    coverage = markdown_table(
-        ("Value", "Readings", "Within two sigma of the truth, %"), _coverage_rows(trials)
-    )
-    return f"{markdown_table(heads, _detection_rows(trials))}\n{coverage}"
+def sensitivity_tables(trials: Sequence[Trial], learned: Sequence[GammaTrial] = ()) -> str:
+    tests = [*_gamma_tests(trials), _fit_test(trials)]
+    heads = ("Error", "Beams", *_test_heads(tests), "Right cause first, %", "Verdict not `pass`, %")
+    tables = [
+        markdown_table(heads, _detection_rows(trials, tests)),
+        markdown_table(("Value", "Readings", "Within two sigma of the truth, %"), _coverage_rows(trials)),
+    ]
+    if learned:
+        heads = ("Converter", "Error", "Beams", *_test_heads(_gamma_tests(learned)))
+        tables.append(markdown_table(heads, _converter_rows(learned)))
+    return "\n".join(tables)
 
 
-def roc_figure(trials: Sequence[Trial]) -> Figure:
-    figure = Figure(figsize=(11, 6.8), layout="constrained")
-    faults = [(name, own) for name, own in _by_condition(trials) if name != str(NO_ERROR)]
-    for place, (name, own) in enumerate(faults, start=1):
-        axes = figure.add_subplot(3, 5, place, title=name, xlim=(-0.03, 1), ylim=(0, 1.03))
-        for test in _TESTS:
-            faultless, faulty = _scores(_faultless(trials), test), _scores(own, test)
-            levels = np.append(np.unique([*faultless, *faulty]), np.inf)[:, None]
-            axes.plot((faultless >= levels).mean(axis=1), (faulty >= levels).mean(axis=1), label=test)
-    figure.legend(*axes.get_legend_handles_labels(), loc="lower right", bbox_to_anchor=(0.97, 0.12))
-    figure.suptitle("Simulated images, analytic converter")
+def roc_figure(trials: Sequence[Trial], learned: Sequence[GammaTrial] = ()) -> Figure:
+    figure, fit = Figure(figsize=(11, 6.8), layout="constrained"), _fit_test(trials)
+    curves = [(fit, "fit", "black", "-")]
+    for place, (converter, own) in enumerate({ANALYTIC: trials, **_by_converter(learned)}.items()):
+        for test, style in zip(_gamma_tests(own), ("-", "--"), strict=True):
+            curves.append((test, f"{test.name}, {converter}", f"C{place}", style))
+    for place, condition in enumerate((name for name in fit.scores if name != _NONE), start=1):
+        axes = figure.add_subplot(3, 5, place, title=condition, xlim=(-0.03, 1), ylim=(0, 1.03))
+        for test, label, colour, style in curves:
+            if condition in test.scores:
+                faultless, faulty = test.scores[_NONE], test.scores[condition]
+                levels = np.append(np.unique([*faultless, *faulty]), np.inf)[:, None]
+                flagged = (faultless >= levels).mean(axis=1), (faulty >= levels).mean(axis=1)
+                axes.plot(*flagged, style, color=colour, label=label, linewidth=1.2)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="lower right", bbox_to_anchor=(0.99, 0.07))
+    figure.suptitle("Simulated images")
     figure.supxlabel("Share of faultless beams flagged")
     figure.supylabel("Share of faulty beams flagged")
     return figure
 
 
-def _by_condition(trials: Sequence[Trial]) -> Iterator[tuple[str, list[Trial]]]:
-    for name in map(str, CONDITIONS):
-        if own := [trial for trial in trials if trial.condition == name]:
-            yield name, own
+def _by_condition(trials: Sequence[GammaTrial], scores: Iterable[float]) -> dict[str, Floats]:
+    conditions, values = np.array([trial.condition for trial in trials]), np.array(list(scores))
+    return {name: values[conditions == name] for name in map(str, CONDITIONS) if name in conditions}
 
 
-def _faultless(trials: Sequence[Trial]) -> list[Trial]:
-    return [trial for trial in trials if trial.condition == str(NO_ERROR)]
+def _by_converter(trials: Sequence[GammaTrial]) -> dict[str, Sequence[GammaTrial]]:
+    names = dict.fromkeys(trial.converter for trial in trials)
+    return {name: [trial for trial in trials if trial.converter == name] for name in names}
 
 
-def _scores(trials: Sequence[Trial], test: str) -> Floats:
-    return np.array([_TESTS[test][0](trial) for trial in trials])
+def _gamma_tests(trials: Sequence[GammaTrial]) -> list[_Test]:
+    return [
+        _Test(
+            name,
+            _by_condition(trials, (-t.pass_rates_percent[place] for t in trials)),
+            -Criteria().pass_percent,
+        )
+        for place, name in enumerate(_GAMMA_NAMES)
+    ]
+
+
+def _fit_test(trials: Sequence[Trial]) -> _Test:
+    return _Test("fit", _by_condition(trials, (trial.fit_score for trial in trials)), 1.0)
 
 
 def _percent(outcomes: Iterable[bool]) -> str:
     return f"{100 * np.mean(list(outcomes)):.0f}"
 
 
-def _detection_rows(trials: Sequence[Trial]) -> Iterator[Sequence[str]]:
-    faultless = _faultless(trials)
-    for name, own in _by_condition(trials):
-        is_fault = name != str(NO_ERROR)
-        areas = (area_under_curve(_scores(faultless, test), _scores(own, test)) for test in _TESTS)
-        yield (
-            name,
-            str(len(own)),
-            *(f"{area:.3f}" if is_fault else "" for area in areas),
-            *(_percent(_scores(own, test) > alarm) for test, (_, alarm) in _TESTS.items()),
-            _percent(trial.right_cause_first for trial in own) if is_fault else "",
-            _percent(trial.verdict != Verdict.PASS for trial in own),
-        )
+def _test_heads(tests: Sequence[_Test]) -> list[str]:
+    return [*(f"AUC, {test.name}" for test in tests), *(f"Caught by {test.name}, %" for test in tests)]
+
+
+def _test_cells(tests: Sequence[_Test], condition: str) -> list[str]:
+    beams = str(len(tests[0].scores[condition]))
+    return [condition, beams, *(t.area(condition) for t in tests), *(t.caught(condition) for t in tests)]
+
+
+def _detection_rows(trials: Sequence[Trial], tests: Sequence[_Test]) -> Iterator[Sequence[str]]:
+    for condition in tests[0].scores:
+        own = [trial for trial in trials if trial.condition == condition]
+        right = "" if condition == _NONE else _percent(trial.right_cause_first for trial in own)
+        yield *_test_cells(tests, condition), right, _percent(t.verdict != Verdict.PASS for t in own)
+
+
+def _converter_rows(learned: Sequence[GammaTrial]) -> Iterator[Sequence[str]]:
+    for converter, own in _by_converter(learned).items():
+        tests = _gamma_tests(own)
+        for condition in tests[0].scores:
+            yield converter, *_test_cells(tests, condition)
 
 
 def _coverage_rows(trials: Sequence[Trial]) -> Iterator[Sequence[str]]:

@@ -11,6 +11,7 @@ from epidverify.compare.diagnosis.predictions import Predictions
 from epidverify.compare.diagnosis.search import explain
 from epidverify.compare.diagnosis.selection import Explanation
 from epidverify.compare.statistics import Comparison, compare
+from epidverify.convert.choice import ANALYTIC
 from epidverify.core.criteria import Criteria, GammaCriteria, Record, Verdict
 from epidverify.core.planes import Dose
 from epidverify.simulate.faults import Fault
@@ -30,17 +31,23 @@ _CRITERIA, _TIGHT = Criteria(), GammaCriteria(dose_percent=2)
 _EVENTS = ("stuck_leaf", "incomplete", "dropped_segment", "segment_mu")
 
 
-class Trial(Record):
-    """`fit_score` is the strongest cause over its threshold, whatever the error was.
-
-    `misses` holds (fitted − true) / sigma, by kind.
-    """
+class GammaTrial(Record):
+    """The pass rates are at 3 %/2 mm and at 2 %/2 mm."""
 
     linac: str
     technique: str
     beam_seed: int
     condition: str
+    converter: str = ANALYTIC
     pass_rates_percent: tuple[float, float]
+
+
+class Trial(GammaTrial):
+    """`fit_score` is the strongest cause over its threshold, whatever the error was.
+
+    `misses` holds (fitted − true) / sigma, by kind.
+    """
+
     fit_score: float
     findings: tuple[str, ...]
     right_cause_first: bool
