@@ -5,7 +5,7 @@ from batch_jobs import act
 
 from epidverify.api import cluster
 from epidverify.api.executor import Executor, JobError
-from epidverify.core.errors import InputError
+from epidverify.core.errors import EpidVerifyError, InputError
 
 
 def outcomes_of(executor, jobs, marker=None):
@@ -37,15 +37,18 @@ def test_a_dying_process_costs_only_the_job_that_kills_it_again(tmp_path):
     assert os.getpid() not in (outcomes["pid"].result(), outcomes["die once"].result())
 
 
-def test_a_dying_dask_worker_loses_no_job(tmp_path):
-    distributed = pytest.importorskip("distributed")
-    with distributed.LocalCluster(
-        n_workers=1,
+def local_cluster(workers):
+    return pytest.importorskip("distributed").LocalCluster(
+        n_workers=workers,
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"allowed_failures": 0, "dashboard_address": "127.0.0.1:0"},
-    ) as local:
+    )
+
+
+def test_a_dying_dask_worker_loses_no_job(tmp_path):
+    with local_cluster(1) as local:
         executor = Executor(scheduler=local.scheduler_address)
         outcomes = outcomes_of(executor, ["die once", "refuse", "pid"], tmp_path / "died")
     assert outcomes["die once"].result() == outcomes["pid"].result() != os.getpid()
@@ -53,15 +56,14 @@ def test_a_dying_dask_worker_loses_no_job(tmp_path):
 
 
 def test_a_cluster_without_workers_is_an_error_and_no_endless_wait(monkeypatch):
-    distributed = pytest.importorskip("distributed")
     monkeypatch.setattr(cluster, "WITHOUT_WORKERS_S", 0)
-    with (
-        distributed.LocalCluster(
-            n_workers=0,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-        ) as local,
-        pytest.raises(cluster.EpidVerifyError, match="has no worker"),
-    ):
+    with local_cluster(0) as local, pytest.raises(EpidVerifyError, match="has no worker"):
         outcomes_of(Executor(scheduler=local.scheduler_address), ["pid"])
+
+
+def test_a_lost_scheduler_is_one_message(caplog):
+    with local_cluster(0) as local:
+        executor = Executor(scheduler=local.scheduler_address)
+    with pytest.raises(EpidVerifyError, match="no longer answers"):
+        outcomes_of(executor, ["pid"])
+    assert "Traceback" not in caplog.text

@@ -1,5 +1,6 @@
 """The executor's workers on a Dask cluster."""
 
+import logging
 import time
 from contextlib import suppress
 from typing import Any
@@ -20,6 +21,8 @@ class Cluster:
             import distributed
         except ImportError:
             raise EpidVerifyError("a scheduler needs Dask: run pip install distributed") from None
+        # A lost scheduler gets one message here, and would get pages of tracebacks there.
+        logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         self._dask: Any = distributed
         self._address = address
         self._busy: dict[Any, Any] = {}
