@@ -109,13 +109,14 @@ def test_a_killed_training_resumes_to_the_same_weights(clinic, beams, references
     assert all(map(torch.equal, resumed.network.parameters(), unbroken.network.parameters()))
 
 
-def test_a_checkpoint_of_other_data_is_not_resumed(clinic, beams, references, tmp_path):
+def test_a_checkpoint_of_other_data_or_more_epochs_is_not_resumed(clinic, beams, references, tmp_path):
     run, fold = replace(QUICK, most_epochs=1, checkpoints=tmp_path), split(beams, QUICK)[0]
+    train_fold(fold, references, clinic.panel_model, replace(run, most_epochs=2))
     first, second = (
         train_fold(each, references, clinic.panel_model, run).history
         for each in (fold, replace(fold, training=fold.test))
     )
-    assert first != second
+    assert first != second and len(first) == 2
 
 
 def test_the_schedule_slows_after_four_epochs_stops_after_five_and_keeps_the_best(

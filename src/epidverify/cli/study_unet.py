@@ -39,7 +39,7 @@ def unet(
         int, typer.Option(min=0, max=5, help="Folds at each size; 0 leaves it out.", rich_help_panel=_AMOUNTS)
     ] = 2,
     amount_epochs: Annotated[
-        int | None, typer.Option(min=1, help="Its most epochs.", rich_help_panel=_AMOUNTS)
+        int | None, typer.Option(min=1, help="Its most epochs, with all beams.", rich_help_panel=_AMOUNTS)
     ] = None,
     workers: shared.Workers = None,
     scheduler: shared.Scheduler = None,

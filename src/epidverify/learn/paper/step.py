@@ -57,7 +57,8 @@ def learn(network: PaperUnet, step: Step) -> list[Epoch]:
     optimiser = torch.optim.Adam(moving.parameters(), step.learning_rate, ADAM_BETAS, ADAM_EPSILON)
     scaler = torch.GradScaler(device, enabled=device == "cuda")
     modules, history = {"moving": moving, "best": copy.deepcopy(network)}, []
-    path = step.checkpoints and step.checkpoints / f"paper-{_fingerprint(network, step)}.safetensors"
+    name = f"paper-{_fingerprint(network, step)}-{step.most_epochs}.safetensors"
+    path = step.checkpoints and step.checkpoints / name
     if path and (state := restore_checkpoint(path, modules, optimiser)):
         history = [Epoch.model_validate(each) for each in state["history"]]
         if state["scaler"]:

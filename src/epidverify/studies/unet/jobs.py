@@ -9,7 +9,7 @@ import numpy as np
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.learned import LearnedConverter
 from epidverify.learn.examples import Example, Run
-from epidverify.learn.paper.folds import Fold, TrainedFold, split, train_fold
+from epidverify.learn.paper.folds import MOST_EPOCHS, Fold, TrainedFold, split, train_fold
 from epidverify.learn.paper.references import References, references_of
 from epidverify.learn.validation import trainer_of
 from epidverify.studies.unet.cases import Case, Role, load_cases
@@ -57,8 +57,9 @@ def fold_job(data: Data, run: Run, number: int) -> FoldScores:
 
 
 def amount_job(data: Data, run: Run, beams: int, number: int) -> FoldScores:
-    """Each fold draws its own beams."""
+    """Each fold draws its own beams. The cap on epochs grows as they shrink, to allow as many batches."""
     examples = data.examples("training")
+    run = replace(run, most_epochs=round((run.most_epochs or MOST_EPOCHS) * len(examples) / beams))
     drawn = np.random.default_rng([run.seed, beams, number]).permutation(len(examples))[:beams]
     folds = split([examples[index] for index in sorted(drawn)], run)
     fold = replace(folds[(number - 1) % len(folds)], number=number)

@@ -83,9 +83,8 @@ def scores_of(converter: Converter, cases: Sequence[Case]) -> list[BeamScore]:
         example = case.example
         dose = converter.dose_of(example.image, example.acquisition)
         true = case.truth and _agreement(dose, case.truth, example)
-        scores.append(
-            BeamScore(name=example.name, predicted=_agreement(dose, example.target, example), true=true)
-        )
+        name = f"{example.square_mm:g} mm" if example.square_mm else example.name
+        scores.append(BeamScore(name=name, predicted=_agreement(dose, example.target, example), true=true))
     return scores
 
 

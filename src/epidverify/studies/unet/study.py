@@ -39,9 +39,8 @@ class Training:
     folds: int = FOLDS
     most_epochs: int = MOST_EPOCHS
 
-    @property
-    def label(self) -> str:
-        return f"{self.spacing_mm:g}mm-{self.most_epochs}epochs"
+    def fold_name(self, number: int) -> str:
+        return f"fold-{number}-{self.spacing_mm:g}mm-{self.most_epochs}epochs"
 
 
 @dataclass(frozen=True)
@@ -87,11 +86,8 @@ class _Prepared(Record):
 def run_study(study: Study, executor: Executor, progress: Progress = silent) -> str:
     """Writes the summary and its figures into the study's folder, and returns the summary."""
     prepared = _prepared(study, progress)
-    analytic = AnalyticConverter(prepared.beam, prepared.panel)
-    data = jobs.Data(
-        study.out.resolve() / "data", analytic, frozenset(each.name for each in prepared.dropped)
-    )
-    run, scores = study.run(study.training), study.out / "scores"
+    data, run, scores = _data(study, prepared), study.run(study.training), study.out / "scores"
+    analytic = data.analytic
     notes, (beams, plans, folds) = data.references(run).notes, _counted(data, run)
 
     def kept(
@@ -101,10 +97,10 @@ def run_study(study: Study, executor: Executor, progress: Progress = silent) -> 
         _run_missing(executor, work, files, task, progress)
         return [kind.model_validate_json(file.read_bytes()) for file in files]
 
-    named: dict[str, Any] = {f"fold-{n}-{study.training.label}": (run, n) for n in range(1, folds + 1)}
+    named: dict[str, Any] = {study.training.fold_name(n): (run, n) for n in range(1, folds + 1)}
     by_fold = kept(jobs.fold_job, FoldScores, "Training the folds", named)
     named = {
-        f"amount-{amount:03d}-fold-{n}-{study.amounts.label}": (study.run(study.amounts), amount, n)
+        f"amount-{amount:03d}-{study.amounts.fold_name(n)}": (study.run(study.amounts), amount, n)
         for n in range(1, study.amounts.folds + 1)
         for amount in jobs.amounts_of(beams)
         if amount >= FEWEST_PLANS
@@ -145,6 +141,25 @@ def run_study(study: Study, executor: Executor, progress: Progress = silent) -> 
             (stage / scores.name / f"selected-{name}.json").write_text(model.model_dump_json(), "utf-8")
         (stage / SUMMARY_FILE).write_text(text, encoding="utf-8")
     return text
+
+
+def selected_converter(study: Study) -> PaperUnetConverter:
+    """The model that a finished study selected, from its checkpoints."""
+    data = _data(study, _prepared(study, silent))
+    names = map(study.training.fold_name, range(1, study.training.folds + 1))
+    files = (study.out / "scores" / f"{name}.json" for name in names)
+    selected = min(
+        (FoldScores.model_validate_json(f.read_bytes()) for f in files), key=lambda f: f.mean_gamma
+    )
+    trained = jobs.trained_fold(data, study.run(study.training), selected.number)
+    return PaperUnetConverter.from_files(trained.files(), data.analytic)
+
+
+def _data(study: Study, prepared: _Prepared) -> jobs.Data:
+    analytic = AnalyticConverter(prepared.beam, prepared.panel)
+    return jobs.Data(
+        study.out.resolve() / "data", analytic, frozenset(each.name for each in prepared.dropped)
+    )
 
 
 def _counted(data: jobs.Data, run: Run) -> tuple[int, int, int]:
