@@ -11,7 +11,7 @@ from scipy.interpolate import RegularGridInterpolator
 
 from epidverify.api.examples import gather_examples
 from epidverify.api.targets import TargetOptions, with_targets
-from epidverify.cli.dose_options import show_targets
+from epidverify.cli.target_table import show_targets
 from epidverify.compare.detectors import as_read_by
 from epidverify.core.errors import InputError
 from epidverify.core.grid import Grid

@@ -8,13 +8,15 @@ from typing import Annotated
 import typer
 
 from epidverify import __version__
+from epidverify.cli.accounts import accounts
+from epidverify.cli.backup import backup, restore
 from epidverify.cli.commission import commission
 from epidverify.cli.commissioning_plan import commissioning_plan
 from epidverify.cli.demo import demo
 from epidverify.cli.doses import convert, predict
 from epidverify.cli.gamma import gamma
 from epidverify.cli.inspect import inspect
-from epidverify.cli.serve import accounts, backup, restore, serve
+from epidverify.cli.serve import serve
 from epidverify.cli.simulate import simulate
 from epidverify.cli.study import study
 from epidverify.cli.train import train

@@ -1,9 +1,7 @@
-"""The `serve`, `accounts`, `backup` and `restore` commands."""
+"""The `serve` command."""
 
 import signal
-import sys
 from contextlib import suppress
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -12,21 +10,10 @@ from platformdirs import user_data_path
 
 from epidverify.cli.common import clear_errors
 from epidverify.cli.output import say
-from epidverify.core.errors import InputError
 
 _PAGES, _DICOM = "Pages for other computers", "DICOM from other computers"
-_BY = "the command line"
 DEFAULT_DATA = user_data_path("epidverify", appauthor=False) / "clinic"
 Data = Annotated[Path, typer.Option("--data", help="The service's data folder.")]
-Name = Annotated[str, typer.Argument(help="The user name.")]
-
-accounts = typer.Typer(no_args_is_help=True, help="Manage the service's accounts, whether or not it runs.")
-
-
-class Role(StrEnum):
-    VIEWER = "viewer"
-    PHYSICIST = "physicist"
-    ADMINISTRATOR = "administrator"
 
 
 def serve(
@@ -90,81 +77,3 @@ def serve(
         say(f"Pages:          {service.url}")
         say("Press Ctrl+C to stop.")
         service.serve_pages()
-
-
-def backup(
-    archive: Annotated[Path, typer.Argument(help="The zip file to write.")], data: Data = DEFAULT_DATA
-) -> None:
-    """Copy the service's database, files, results and machines into one archive. It may be running."""
-    from epidverify.clinic.backup import back_up
-
-    with clear_errors():
-        contents = back_up(data, archive)
-        say(f"Wrote {archive}, with {contents.files} received files. It holds patient data, unencrypted.")
-        _check_none_lost(contents.lost)
-
-
-def restore(
-    archive: Annotated[Path, typer.Argument(help="What `backup` wrote.")], data: Data = DEFAULT_DATA
-) -> None:
-    """Make a new data folder from a backup."""
-    from epidverify.clinic import backup
-
-    with clear_errors():
-        contents = backup.restore(archive, data)
-        say(f"Restored {data}, with {contents.files} received files. Send again what came after the backup.")
-        _check_none_lost(contents.lost)
-
-
-def _check_none_lost(numbers: tuple[int, ...]) -> None:
-    if numbers:
-        listed = ", ".join(map(str, numbers))
-        raise InputError(f"these files had been lost or changed on disk, so send them again: {listed}")
-
-
-def _new_password() -> str:
-    """Never an argument, which other users of the computer can see."""
-    if not sys.stdin.isatty():
-        return sys.stdin.readline().rstrip("\r\n")
-    return str(typer.prompt("Password", hide_input=True, confirmation_prompt=True))
-
-
-@accounts.command("add")
-def add_account(name: Name, role: Annotated[Role, typer.Option()], data: Data = DEFAULT_DATA) -> None:
-    """Add an account. The password is asked for, or read from standard input."""
-    from epidverify.clinic.accounts import add_account
-    from epidverify.clinic.store import Store
-
-    with clear_errors(), Store(data) as store:
-        add_account(store, name, _new_password(), role.value, _BY)
-    say(f"Added {name} to {data}.")
-
-
-@accounts.command("change")
-def change_account(
-    name: Name,
-    password: Annotated[bool, typer.Option("--password", help="Ask for a new password.")] = False,
-    role: Annotated[Role | None, typer.Option()] = None,
-    enabled: Annotated[bool | None, typer.Option("--enable/--disable")] = None,
-    data: Data = DEFAULT_DATA,
-) -> None:
-    """Change an account, and end its sessions."""
-    from epidverify.clinic.accounts import change_account
-    from epidverify.clinic.store import Store
-
-    with clear_errors(), Store(data, create=False) as store:
-        change_account(
-            store, name, _BY, _new_password() if password else None, role.value if role else None, enabled
-        )
-    say(f"Changed {name}, and ended its sessions.")
-
-
-@accounts.command("list")
-def list_accounts(data: Data = DEFAULT_DATA) -> None:
-    """List the accounts."""
-    from epidverify.clinic.queries import accounts
-    from epidverify.clinic.store import Store
-
-    with clear_errors(), Store(data, create=False) as store, store.reading() as session:
-        for account in accounts(session):
-            say(f"{account.name}: {account.role}" + ("" if account.enabled else ", disabled"))

@@ -12,7 +12,7 @@ from epidverify.cli.study_mlp import mlp
 from epidverify.cli.study_unet import unet
 from epidverify.storage import staged_folder
 
-study = typer.Typer(no_args_is_help=True, help="Experiments on the virtual linacs. All of it is simulated.")
+study = typer.Typer(no_args_is_help=True, help="Experiments, by default on the virtual linacs.")
 
 Out = Annotated[
     Path, typer.Option(help="A folder for the work and its summary. A stopped run resumes there.")

@@ -9,6 +9,7 @@ from epidverify.cli import dose_options as doses
 from epidverify.cli import options as shared
 from epidverify.cli.common import clear_errors, shown_progress
 from epidverify.cli.output import say
+from epidverify.cli.target_table import show_targets
 
 if TYPE_CHECKING:
     from epidverify.machine.trained import ModelName
@@ -75,7 +76,7 @@ def mlp(
                     data = virtual_data_set(out, seed, plans, executor, progress)
                 against = "the simulator's true dose"
             beams = beams_of(data, seed, progress)
-        doses.show_targets([row for row in beams.pairing if paths or row.reason])
+        show_targets([row for row in beams.pairing if paths or row.reason])
         for file in beams.left_out:
             say(f"Left out: {file.name}: {file.reason}", "yellow")
         with shown_progress() as progress:

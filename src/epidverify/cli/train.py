@@ -8,6 +8,7 @@ from epidverify.cli import dose_options as doses
 from epidverify.cli import options as shared
 from epidverify.cli.common import clear_errors, shown_progress
 from epidverify.cli.output import say
+from epidverify.cli.target_table import show_targets
 
 if TYPE_CHECKING:
     from epidverify.report.model_card import Card
@@ -22,7 +23,7 @@ def train(
     ] = 0,
     spacing: Annotated[
         float | None,
-        typer.Option(min=0.1, max=4, help="The working grid of unet-paper, in mm (default: about 1)."),
+        typer.Option(min=0.1, max=4, help="The working grid of unet-paper or mlp, in mm."),
     ] = None,
     epochs: Annotated[int | None, typer.Option(min=1, help="The most epochs in each learning step.")] = None,
     folds: Annotated[int | None, typer.Option(min=2, max=10, help="Folds of the cross-validation.")] = None,
@@ -55,7 +56,7 @@ def train(
             folds=folds,
             targets=targets or (),
             target_options=TargetOptions(target_ssd, target_depth, array_factor, target_table),
-            on_targets=doses.show_targets,
+            on_targets=show_targets,
         )
         with shown_progress() as progress:
             card, file = api.train(paths, machine, model, options, progress)

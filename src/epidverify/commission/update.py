@@ -12,9 +12,7 @@ from epidverify.machine.beam import BeamModel
 from epidverify.machine.machine import FORMAT_VERSION, Calibration, Machine, Mlc, QualityModel
 from epidverify.machine.offset import PanelOffset
 from epidverify.predict.dose import Phantom, reference_gy_per_mu, with_reference_dose
-from epidverify.predict.generic import generic_model, with_typical_leaves
-
-_PLAUSIBLE_OVER_NOMINAL = (0.7, 1.5)
+from epidverify.predict.generic import PLAUSIBLE_OVER_NOMINAL, generic_model, with_typical_leaves
 
 
 def new_machine(name: str) -> Machine:
@@ -76,7 +74,7 @@ def prior_offset(machine: Machine) -> PanelOffset:
 
 def with_measured_dose(model: BeamModel, gy_per_mu: float, phantom: Phantom) -> BeamModel:
     expected = reference_gy_per_mu(model, phantom)
-    if not _PLAUSIBLE_OVER_NOMINAL[0] < gy_per_mu / expected < _PLAUSIBLE_OVER_NOMINAL[1]:
+    if not PLAUSIBLE_OVER_NOMINAL[0] < gy_per_mu / expected < PLAUSIBLE_OVER_NOMINAL[1]:
         raise InputError(
             f"a reference dose of {100 * gy_per_mu:g} Gy for 100 MU is far from the {100 * expected:.2f} Gy "
             "expected there: check its unit, depth and SSD"

@@ -1,52 +1,29 @@
 """A planning system's dose of one beam on a flat phantom, as the plane through the isocentre."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from epidverify.core.arrays import Floats
 from epidverify.core.plan import Beam, Plan
 from epidverify.core.planes import Dose
 from epidverify.formats.dicom import (
     Unusable,
-    integer,
-    items,
     named,
-    number,
-    numbers,
-    open_dataset,
-    reading,
-    text,
 )
 from epidverify.formats.dose import VIEWS, Cut, StoredDose, dose_of_one_delivery
 from epidverify.formats.files import InputFile
 from epidverify.formats.phantom import Setup, StatedSetup, agreed_mm, check_setup
+from epidverify.formats.placing import Placing, placing_of
 
-# At gantry and couch 0: the signs that take the patient's x, y and z to the gantry's x, depth and y.
-_SIGNS = {"HFS": (1, 1, 1), "FFS": (-1, 1, -1), "HFP": (-1, -1, 1), "FFP": (1, -1, -1)}
-_COUCH_ANGLES = ("PatientSupportAngle", "TableTopEccentricAngle", "TableTopPitchAngle", "TableTopRollAngle")
-_ZERO_DEG = 0.1
 # Where the dose first reaches half its peak, below the surface, before the voxels' size is allowed for.
 _RISE_MM = (-1.0, 6.0)
-_REPLAN = "calculate each beam on a flat phantom, with gantry and couch at 0° and the collimator as planned"
-
-
-@dataclass(frozen=True, eq=False)
-class _Placing:
-    isocentre_mm: Floats
-    signs: tuple[int, int, int]
-    ssd_mm: float | None
-    frame_of_reference: str
-
-    def below_isocentre_mm(self, y_mm: Floats) -> Floats:
-        return np.asarray(self.signs[1] * (y_mm - self.isocentre_mm[1]))
 
 
 def phantom_plane(
     stored: StoredDose, plan: Plan, plan_file: InputFile, beam: Beam, stated: StatedSetup
 ) -> tuple[Dose, Setup]:
     """One fraction, in the gantry frame. `plan` is what it was calculated for. Call this in `reading`."""
-    placing, is_volume = _placing(plan_file, beam), stored.facts.frames > 1
+    placing, is_volume = placing_of(plan_file, beam), stored.facts.frames > 1
     if len({placing.frame_of_reference, stored.facts.frame_of_reference} - {""}) > 1:
         raise Unusable(f"it and its plan differ in {named('FrameOfReferenceUID')}: export them together")
     plane = None if is_volume else stored.load()
@@ -73,37 +50,7 @@ def mirrored(dose: Dose, x_sign: int, y_sign: int) -> Dose:
     return Dose(replace(grid, x0_mm=x0_mm, y0_mm=y0_mm), dose.gy[::y_sign, ::x_sign], masked)
 
 
-def _is_turned(angles_deg: Floats) -> bool:
-    return bool(np.abs((angles_deg + 180) % 360 - 180).max() > _ZERO_DEG)
-
-
-def _placing(file: InputFile, beam: Beam) -> _Placing:
-    with reading(file.name):
-        dataset, _ = open_dataset(file, "plan")
-        item = next(b for b in items(dataset, "BeamSequence") if integer(b, "BeamNumber") == beam.number)
-        points, own_setup = items(item, "ControlPointSequence"), integer(item, "ReferencedPatientSetupNumber")
-        postures = {
-            text(setup, "PatientPosition") or "HFS"
-            for setup in items(dataset, "PatientSetupSequence")
-            if own_setup in (None, integer(setup, "PatientSetupNumber"))
-        } or {"HFS"}
-        couch_deg = np.array([number(point, angle) or 0 for point in points for angle in _COUCH_ANGLES])
-        isocentre_mm = numbers(points[0], "IsocenterPosition", 3)
-        ssd_mm = number(points[0], "SourceToSurfaceDistance") or None
-        frame = text(dataset, "FrameOfReferenceUID")
-    if _is_turned(beam.gantry_deg):
-        how = "as an arc" if beam.is_arc else f"with the gantry at {beam.gantry_deg[0] % 360:g}°"
-        raise Unusable(f"it was calculated {how}: {_REPLAN}")
-    if _is_turned(couch_deg):
-        raise Unusable(f"it was calculated with the couch turned or tilted: {_REPLAN}")
-    if len(postures) > 1 or not postures <= _SIGNS.keys():
-        raise Unusable(f"its phantom lies as {', '.join(sorted(postures))[:40]}: set it up supine or prone")
-    if isocentre_mm is None:
-        raise Unusable(f"its plan has no {named('IsocenterPosition')}: export the plan with it")
-    return _Placing(isocentre_mm, _SIGNS[postures.pop()], ssd_mm, frame)
-
-
-def _check_surface(stored: StoredDose, placing: _Placing, sad_mm: float, ssd_mm: float) -> None:
+def _check_surface(stored: StoredDose, placing: Placing, sad_mm: float, ssd_mm: float) -> None:
     """A volume shows where its phantom begins, whatever the plan or the user says."""
     y_mm, highest = stored.maxima_along("y")
     distances_mm = sad_mm + placing.below_isocentre_mm(y_mm)

@@ -28,7 +28,7 @@ from epidverify.formats.files import InputFile
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 
 _IMAGING_TYPES = {"SETUP", "IMAGE_BEAM", "OPEN_PORTFILM", "TRMT_PORTFILM"}
-_IMAGING_MU = 50.0
+IMAGING_MU = 50.0
 _ACCESSORIES = {
     "a block": ("NumberOfBlocks", "BlockSequence"),
     "a compensator": ("NumberOfCompensators", "CompensatorSequence"),
@@ -138,7 +138,7 @@ def _beam(
     mu = max(metersets, default=0.0)
     purpose = text(item, "TreatmentDeliveryType").upper()
     # No image takes as many MU as a treatment, so such a beam is judged whatever it is called.
-    if purpose in _IMAGING_TYPES and mu <= _IMAGING_MU:
+    if purpose in _IMAGING_TYPES and mu <= IMAGING_MU:
         return ExcludedBeam(beam_number, name, f"a setup or imaging beam ({purpose})", skipped=True)
     if beam_number in options.setup_beams and not any(metersets):
         return ExcludedBeam(beam_number, name, "it has no MU, and was marked as a setup beam", skipped=True)

@@ -22,6 +22,8 @@ from epidverify.predict.heads import AGILITY, HALCYON, MILLENNIUM, Head, head_of
 FittedModels = dict[str, dict[str, BeamModel]]
 FITTED_FILE = "generic_models.json"
 NOMINAL_GY_PER_MU, NOMINAL_SSD_MM = 0.01, 1000.0
+# No convention of calibration moves the dose further than this from the nominal one.
+PLAUSIBLE_OVER_NOMINAL = (0.7, 1.5)
 _FITTED_HEADS = (AGILITY, MILLENNIUM, HALCYON)
 _ENERGIES_MV = (2.5, 4, 6, 8, 10, 15, 18, 25)
 _DMAX_MM = (7, 11, 15, 20, 23, 28, 33, 37)

@@ -9,6 +9,7 @@ from epidverify.core.image import Acquisition
 from epidverify.core.plan import Plan
 from epidverify.core.progress import Progress, silent
 from epidverify.formats.discovery import Problem
+from epidverify.formats.plan import IMAGING_MU
 from epidverify.match import Matching, PlanMatch
 from epidverify.match.ledger import same_patient
 from epidverify.verify.beam import Judge, judge_beam
@@ -20,7 +21,6 @@ from epidverify.verify.rules import decide
 # Called as each beam is judged, so that no planes need be kept.
 ShowBeam = Callable[[BeamResult, BeamMaps], None]
 # A setup beam's image takes no more than this.
-_IMAGING_MU = 50.0
 
 
 def judge_plan(
@@ -139,7 +139,7 @@ def _uids(match: PlanMatch) -> set[str | None]:
 
 def _may_be_unplanned(facts: Acquisition, plan: Plan, uids: set[str | None]) -> bool:
     for beam in plan.excluded:
-        if beam.number == facts.beam_number and (not beam.skipped or (facts.meterset_mu or 0) <= _IMAGING_MU):
+        if beam.number == facts.beam_number and (not beam.skipped or (facts.meterset_mu or 0) <= IMAGING_MU):
             return False
     return facts.plan_uid in uids if facts.plan_uid else same_patient(facts.patient.id, plan)
 

@@ -20,6 +20,7 @@ from epidverify.core.source import SourceFile
 from epidverify.formats.beam_data import BeamData, DepthDose, Outputs, Profile
 from epidverify.machine.beam import DEPTH_MM, BeamModel
 from epidverify.predict.dose import reference_gy_per_mu, with_reference_dose
+from epidverify.predict.generic import PLAUSIBLE_OVER_NOMINAL
 from epidverify.predict.heads import head_of
 
 _ROUNDS, _STEPS_IN_ROUND = 2, 4
@@ -28,8 +29,6 @@ _PENUMBRA_MM = 8.0
 # Past this many sigmas a point loses weight, so that one wrong curve does not spoil the others.
 _OUTLIER_SIGMAS = 4.0
 _FIXED_SHARE = 0.7
-# No convention of calibration moves the dose further than this from the nominal one.
-_PLAUSIBLE_SCALE = (0.7, 1.5)
 _AGREEING_SCALES = 0.03
 
 
@@ -179,7 +178,7 @@ def _in_gray(model: BeamModel, prior: BeamModel, data: BeamData, tank: Tank) -> 
         return with_reference_dose(model, prior_gy)
     best, scale = next(iter(scales.items()))
     for series, other in scales.items():
-        if not _PLAUSIBLE_SCALE[0] < other * model_gy / prior_gy < _PLAUSIBLE_SCALE[1]:
+        if not PLAUSIBLE_OVER_NOMINAL[0] < other * model_gy / prior_gy < PLAUSIBLE_OVER_NOMINAL[1]:
             raise InputError(
                 f"{series.source.name}: its reference dose is {other * model_gy / prior_gy:.2f} times that "
                 "of a linac set to 1 cGy/MU: check its dose, MU, depth and SSD"

@@ -24,13 +24,14 @@ from epidverify.formats.beam_data.measurements import (
     Outputs,
     Profile,
 )
-from epidverify.formats.dicom import integer, items, number, numbers, open_dataset, reading, text
+from epidverify.formats.dicom import Unusable, open_dataset, reading, text
 from epidverify.formats.discovery import Inventory
 from epidverify.formats.dose import Cut, StoredDose, dose_of_one_delivery
 from epidverify.formats.files import InputFile
+from epidverify.formats.phantom import AGREEMENT_MM
+from epidverify.formats.placing import Placing, is_turned, placing_of
 
 _VOLUME_DEPTHS_MM = (50.0, 100.0)
-_AGREEMENT_MM = 1.5
 
 
 @dataclass(frozen=True)
@@ -110,28 +111,22 @@ def open_field_of(beam: Beam) -> OpenField:
     return OpenField(width / 2, height / 2, beam)
 
 
-def _placing(file: InputFile, beam: Beam) -> tuple[Floats, float | None]:
-    """The isocentre in the patient's coordinates, and the SSD if the plan states it."""
-    with reading(file.name):
-        dataset, _ = open_dataset(file, "plan")
-        item = next(b for b in items(dataset, "BeamSequence") if integer(b, "BeamNumber") == beam.number)
-        first = items(item, "ControlPointSequence")[0]
-        postures = {text(setup, "PatientPosition") for setup in items(dataset, "PatientSetupSequence")}
-        isocentre_mm, couch_deg = numbers(first, "IsocenterPosition", 3), number(first, "PatientSupportAngle")
-        ssd_mm = number(first, "SourceToSurfaceDistance")
-    angles_deg = np.concatenate([beam.gantry_deg, beam.collimator_deg, [couch_deg or 0]])
-    if np.abs((angles_deg + 180) % 360 - 180).max() > 0.1 or postures - {"", "HFS", "FFS"}:
-        raise LeftOutError("plan it on a supine phantom, with gantry, collimator and couch at 0°")
-    if isocentre_mm is None:
-        raise LeftOutError("its plan states no isocentre")
-    return isocentre_mm, ssd_mm
+def _placing(file: InputFile, beam: Beam) -> Placing:
+    try:
+        placing = placing_of(file, beam)
+    except Unusable as reason:
+        raise LeftOutError(str(reason)) from None
+    if is_turned(beam.collimator_deg) or placing.signs[1] < 0:
+        raise LeftOutError("plan it on a supine phantom, with the collimator at 0°")
+    return placing
 
 
 def _measurements(
     stored: StoredDose, plan: Plan, beam: Beam, plan_file: InputFile, setup: DoseSetup, notes: list[str]
 ) -> list[Measurement]:
     field, source = open_field_of(beam), stored.facts.source
-    isocentre_mm, ssd_mm = _placing(plan_file, beam)
+    placing = _placing(plan_file, beam)
+    isocentre_mm, ssd_mm = placing.isocentre_mm, placing.ssd_mm
     plane = stored.load() if stored.facts.frames == 1 else None
     if plane and plane.cut.axis != "y":
         raise LeftOutError("it is a plane along the beam: export the coronal plane, or the volume")
@@ -143,7 +138,7 @@ def _measurements(
     if (
         plane_distance_mm
         and setup.depth_mm
-        and abs(plane_distance_mm - ssd_mm - setup.depth_mm) > _AGREEMENT_MM
+        and abs(plane_distance_mm - ssd_mm - setup.depth_mm) > AGREEMENT_MM
     ):
         raise BrokenError(
             f"at an SSD of {ssd_mm:g} mm it lies {plane_distance_mm - ssd_mm:.0f} mm deep, "
