@@ -7,7 +7,7 @@ be within its tolerance, so it stands only if no event is the better account.
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from epidverify.compare.diagnosis.causes import INCOMPLETE, Cause
+from epidverify.compare.diagnosis.causes import INCOMPLETE, OUTPUT, Cause
 from epidverify.compare.diagnosis.events import Event, starting_place_mm
 from epidverify.compare.diagnosis.scene import Scene
 from epidverify.compare.diagnosis.selection import SIGMAS, Evidence, Explanation, noise_variance
@@ -18,6 +18,7 @@ from epidverify.predict.leaf_map import exposed_share
 _EVENT_GAIN = 4.5**2
 # A linear fit falls short of a large change of a setting, so at first an event must beat it by this factor.
 _CLEAR_LEAD = 1.5
+_LARGE_LOSS_PERCENT = 10.0
 
 
 def clear_event(scene: Scene, candidates: Sequence[Event], evidence: Evidence) -> Event | None:
@@ -40,11 +41,12 @@ def behind_findings(
     """An event that the measurement still calls for once the settings found have done their best."""
     if not found.released:
         return None
-    missing = [
-        replace(each, gain=evidence.gain(each.effect, found.released, evidence.noise))
-        for each in candidates
-        if not each.stuck_mm and each.gain > 0
-    ]
+    missing = [each for each in candidates if not each.stuck_mm and each.gain > 0]
+    # After a large loss of output, effects about the plan no longer apply: the doses themselves decide.
+    lost = _best(missing) if trial.values.get(OUTPUT, 0) < -_LARGE_LOSS_PERCENT else None
+    if lost and Trial.of(scene, {lost.cause: lost.value}).misfit < trial.misfit / 2:
+        return lost
+    missing = [replace(e, gain=evidence.gain(e.effect, found.released, evidence.noise)) for e in missing]
     best = _best([*missing, *_stuck_instead(scene, candidates, found, trial, evidence)])
     return best if best and best.gain * _clearer(scene, best, evidence) > SIGMAS**2 else None
 

@@ -49,7 +49,7 @@ def smear_of(beam: Beam, offset: PanelOffset, dose: Callable[[Beam], Floats], sp
         for term in terms.T
     ]
     gy, doubts = np.zeros_like(planned), []
-    for axis, sag_mm in enumerate((offset.y_mm[_FIRST_HARMONICS], offset.x_mm[_FIRST_HARMONICS])):
+    for axis, sag_mm in enumerate(np.array([offset.y_mm, offset.x_mm])[:, _FIRST_HARMONICS]):
         for moment, mm in zip(moments, sag_mm, strict=True):
             per_mm = -slope(moment, axis, spacing_mm)
             gy += mm * per_mm
