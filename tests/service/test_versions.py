@@ -9,6 +9,7 @@ from io import BytesIO
 import pytest
 from builders import make_beam
 from clinic import Clinic, edit_dicom
+from made_models import filter_files, install
 from pypdf import PdfReader
 from service.harness import SQUARE, STRIP, Desk, overdose
 
@@ -151,6 +152,21 @@ def test_a_looser_trial_never_stands(desk, linac, tmp_path):
     assert desk.get("jobs/1/maps/1")["gamma"] != desk.get("plans/1/versions/1/maps/1")["gamma"]
     assert (desk.get("plans/1/versions/1"), desk.get("trends/1"), desk.get("plans/1")) == before
     assert desk.state() == ("fail", None, 1) and desk.decide().status_code == 400
+
+
+def test_a_new_model_has_its_own_trend_and_no_trial_of_an_older_version(desk, linac, tmp_path):
+    linac.case(tmp_path / "in", [SQUARE])
+    desk.upload(tmp_path / "in")
+    desk.work()
+    install(linac, filter_files())
+    (machine,) = tmp_path.rglob("machines/one")
+    shutil.copytree(linac.folder / "models", machine / "models")
+    desk.do("plans/1/versions/1/trials", dose_percent=2, distance_mm=2)
+    assert "analyse the plan again" in desk.get("jobs/1")["outcome"]["notes"][0]
+    linac.case(tmp_path / "next", [SQUARE], patient=Patient("P2", "Other"))
+    desk.upload(tmp_path / "next")
+    desk.work()
+    assert sorted(each["criteria"].endswith(", unet") for each in desk.get("trends")) == [False, True]
 
 
 def test_an_unknown_linac_waits_in_view(desk, linac, tmp_path):

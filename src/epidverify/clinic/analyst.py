@@ -138,7 +138,7 @@ class Analyst:
         result = self._run(
             work.analyse, folder, Request.model_validate_json(version.request), pictures, job.options
         )
-        if result.machine != PlanResult.model_validate_json(version.document).machine:
+        if _judged_with(result) != _judged_with(PlanResult.model_validate_json(version.document)):
             raise EpidVerifyError("the machine has changed since this version: analyse the plan again first")
         # An earlier try may have been cut off just after this step.
         shutil.rmtree(folder.pictures(job.folder), ignore_errors=True)
@@ -150,3 +150,7 @@ class Analyst:
         return {
             "notes": self._run(work.commission_machine, folder, folder.commissioning(job.folder), request)
         }
+
+
+def _judged_with(result: PlanResult) -> tuple[object, ...]:
+    return result.machine, *(beam.learned_model and beam.learned_model.sha256 for beam in result.beams)

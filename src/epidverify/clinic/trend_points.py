@@ -35,10 +35,12 @@ def record_points(session: Session, case_id: int, request: Request, result: Plan
     for beam in result.beams:
         if not (beam.images and beam.model and result.criteria):
             continue
+        # A learned converter has a level of its own, which would pass for drift.
+        converter = f", {beam.learned_model.name}" if beam.learned_model else ""
         identity = {
             "machine": request.machine,
             "quality": beam.model.quality,
-            "criteria": str(result.criteria.gamma),
+            "criteria": f"{result.criteria.gamma}{converter}",
             "simulated": result.simulated,
         }
         series = session.scalar(select(Series).filter_by(**identity)) or Series(**identity)
