@@ -88,6 +88,13 @@ def test_train_learns_and_verify_uses_what_it_learned(clinic, tmp_path):
     assert learned.mean_gamma < 0.6 * plain.mean_gamma
 
 
+def test_nominal_gy_take_no_measured_targets(clinic, tmp_path):
+    deliver_case(clinic, tmp_path / "plans", 0)
+    done = run("train", tmp_path / "plans", "--machine", clinic.folder, "--targets", tmp_path / "plans")
+    assert done.exit_code == 3
+    assert "--reference-dose" in done.output
+
+
 def test_one_plan_cannot_be_validated(clinic, tmp_path):
     deliver_case(clinic, tmp_path / "plans", 0)
     done = run("train", tmp_path / "plans", "--machine", clinic.folder)

@@ -125,6 +125,20 @@ def test_a_damaged_model_judges_nothing(clinic, case, file, content, cause):
     assert only_beam(clinic, case, converter="analytic").verdict == "pass"
 
 
+def test_a_model_that_lost_its_record_is_not_passed_over(clinic, case):
+    install(clinic, filter_files())
+    (clinic.folder / "models/6x/unet/model.toml").unlink()
+    beam = only_beam(clinic, case)
+    assert beam.verdict == "not_evaluated"
+    assert "model.toml" in beam.reasons[0]
+
+
+def test_a_training_image_is_no_independent_check(clinic, case):
+    (image,) = only_beam(clinic, case).images
+    install(clinic, filter_files(), image_sha256=(image.sha256,))
+    assert any("unet was trained on this image" in note for note in only_beam(clinic, case).notes)
+
+
 def test_a_converter_that_is_not_there_is_named(clinic, case):
     assert "run `train --model mlp`" in only_beam(clinic, case, converter="mlp").reasons[0]
     with pytest.raises(MachineError, match="choose from analytic, unet"):

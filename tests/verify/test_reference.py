@@ -12,6 +12,7 @@ from clinic import Clinic, edit_dicom, run
 from dose_builders import mcc, monaco, phantom_plan, planning_dose, saved
 from pypdf import PdfReader
 
+from epidverify.api.verify import VerifyOptions, verify
 from epidverify.core.errors import InputError
 from epidverify.core.grid import Grid
 from epidverify.core.plan import Patient
@@ -218,6 +219,23 @@ def test_two_doses_of_one_beam_need_the_table_unless_they_agree(case):
     assert (beam.verdict, beam.reference.paired_by) == ("fail", "table")
     with pytest.raises(InputError, match="line 2: there is no dose or array file newest"):
         case.verify(**SETUP, table=case.table("newest,Plan,1"))
+
+
+def test_the_table_may_name_a_copy(case):
+    case.plane()
+    case.plane(name="same")
+    (beam,) = case.verify(**SETUP, table=case.table("same,,1")).beams
+    assert (beam.verdict, beam.reference.paired_by) == ("pass", "table")
+
+
+def test_one_patients_row_leaves_anothers_dose_alone(clinic, tmp_path):
+    case = Case(clinic, tmp_path)
+    case.plane(name="first", PatientID=case.plan.patient.id)
+    clinic.case(case.delivery / "other", [ELL], patient=Patient("P2", "Other"))
+    case.plane(name="second", PatientID="P2")
+    reference = ReferenceOptions([case.doses], **SETUP, table=case.table("first,Plan,1"))
+    results = verify([case.delivery], clinic.folder, options=VerifyOptions(reference=reference))
+    assert sorted(result.beams[0].reference.paired_by for result in results) == ["content", "table"]
 
 
 def test_a_refused_file_in_the_table_is_not_replaced_by_another(case):

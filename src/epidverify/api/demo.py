@@ -70,9 +70,9 @@ def write_samples(folder: Path, progress: Progress = silent) -> Samples:
     good = SampleCase("good", "A prostate plan, delivered as planned", folder / "good", ())
     faulty = SampleCase(
         "faulty",
-        "A head-and-neck plan, with every leaf gap of beam 2 delivered 2 mm too wide",
+        "A head-and-neck plan, with every leaf gap of beam 2 delivered 3 mm too wide",
         folder / "faulty",
-        (Fault(kind="leaf_gap", value=2, beam=2),),
+        (Fault(kind="leaf_gap", value=3, beam=2),),
     )
     deliveries = {
         _COMMISSIONING: (plan_of(chosen, "commissioning"), ()),

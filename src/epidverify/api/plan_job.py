@@ -88,6 +88,7 @@ def _prepared(settings: Settings) -> tuple[Verifier, dict[str, Plan]]:
         raise JobError(f"on the worker, {error}: {remedy}") from error
     if Settings.of(verifier, settings.machine, inventory) != replace(settings, current_folder=Path.cwd()):
         raise JobError(
-            f"the worker has another machine, reference or software than the batch began with: {remedy}"
+            "the machine, a file in a reference's folder or the software is not as when the batch began: "
+            f"run it again with --resume. On a cluster, {remedy}"
         )
     return verifier, {plan.source.name: plan for plan in files}

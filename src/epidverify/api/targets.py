@@ -8,7 +8,6 @@ from pathlib import Path
 from epidverify.core.criteria import Record
 from epidverify.core.errors import InputError
 from epidverify.core.plan import Plan
-from epidverify.core.planes import Dose
 from epidverify.formats.discovery import discover
 from epidverify.formats.dose_files import dose_files
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
@@ -73,10 +72,9 @@ def with_targets(
             f"{', '.join(map(str, paths))}: there is no array file or dose: give PTW mcc, MapCHECK or "
             "IBA opg files, RT Doses, or Monaco or XiO planes"
         )
-    names = [file.source.name for file in files] + [file.name for file in unusable]
     plans = {plan.uid: plan for plan in (*inventory.plans, *other_plans)}
     recipients = {_recipient(example, plans.get(example.plan)): example for example in examples}
-    pairing = pair_doses(files, list(recipients), rows_by_file(table, names))
+    pairing = pair_doses(files, list(recipients), rows_by_file(table, files, unusable))
 
     paired, rows = [], []
     for recipient, example in recipients.items():
@@ -105,13 +103,8 @@ def _recipient(example: Example, plan: Plan | None) -> Recipient:
         patient_id=plan.patient.id if plan else example.acquisition.patient.id,
         beam=example.beam,
         images=(example.name,),
-        predict=partial(_in_gantry_frame, example),
+        predict=partial(example.in_gantry_frame, example.target.dose),
     )
-
-
-def _in_gantry_frame(example: Example) -> Dose:
-    x_mm, y_mm = example.offset_mm
-    return example.target.dose.shifted(-x_mm, -y_mm)
 
 
 def _row(example: Example, found: PairedDose) -> TargetRow:

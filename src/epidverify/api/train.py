@@ -12,7 +12,7 @@ from epidverify.api.examples import gather_examples
 from epidverify.api.targets import TargetOptions, TargetRow, with_targets
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.validity import range_of
-from epidverify.core.errors import InputError
+from epidverify.core.errors import InputError, MachineError
 from epidverify.core.progress import Progress, silent
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.learn.acceptance import is_accepted
@@ -59,6 +59,11 @@ def train(
     quality, analytic = gathered.quality, gathered.analytic
     examples, rows = list(gathered.examples), list[TargetRow]()
     if options.targets:
+        if analytic.beam.dose_is_nominal:
+            raise MachineError(
+                f"the machine's Gy at {quality} are nominal, so a model in the targets' Gy would read "
+                "every delivery wrongly: commission it with --reference-dose, or with beam data that has one"
+            )
         progress("Pairing the targets with images", 0, 1)
         stated = replace(options.target_options, plans_in=paths, read=options.read)
         examples, rows = with_targets(examples, options.targets, stated)
@@ -83,7 +88,8 @@ def train(
     if any(row.simulated for row in rows):
         record = record.model_copy(update={"simulated": True})
     pairing = tuple(_in_words(row) for row in rows if not row.reason)
-    card = Card(gathered.machine.name, quality, record, validated, (*dropped, *gathered.unused), pairing)
+    left_out, replaces = (*dropped, *gathered.unused), model_folder(machine, quality, model).is_dir()
+    card = Card(gathered.machine.name, quality, record, validated, left_out, pairing, replaces)
     save_model(machine, quality, record, validated.fitted.files, model_card(card))
     shutil.rmtree(checkpoints, ignore_errors=True)
     return card, model_folder(machine, quality, model) / CARD_FILE

@@ -1,6 +1,6 @@
 """The learned converters, behind one face."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +30,7 @@ class LearnedConverter:
         from epidverify.convert.paper_unet import PaperUnetConverter
         from epidverify.convert.unet import UnetConverter
 
-        opened = {
+        opened: dict[str, Callable[[Mapping[str, bytes], AnalyticConverter], Converter]] = {
             "unet": UnetConverter.from_files,
             "unet-paper": PaperUnetConverter.from_files,
             "mlp": MlpConverter.from_files,

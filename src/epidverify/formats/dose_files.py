@@ -1,7 +1,7 @@
 """Files that may each hold one beam's dose from outside: a planning system's, or an array's."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from epidverify.core.errors import InputError
@@ -38,6 +38,7 @@ class DoseFile:
     """What a file says of its beam. `beam` is from the plan that it was calculated for, if that was found.
 
     `load` takes the beam's distance from source to axis, and raises InputError for another geometry.
+    `copies` names the other files with the same bytes.
     """
 
     source: SourceFile
@@ -50,6 +51,7 @@ class DoseFile:
     plan_uid: str | None = None
     beam_number: int | None = None
     beam: Beam | None = None
+    copies: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,10 @@ def dose_files(
     for file in inventory.text_doses:
         try:
             found = read_text_dose(file)
-            files.setdefault(found.source.sha256, _text_file(found, stated))
+            first = files.get(key := found.source.sha256)
+            files[key] = (
+                replace(first, copies=(*first.copies, file.name)) if first else _text_file(found, stated)
+            )
         except InputError as error:
             unusable.append(UnusableDose.of(file.name, error))
     return list(files.values()), unusable

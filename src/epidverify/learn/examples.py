@@ -1,6 +1,6 @@
 """What every model is trained on, and what its training gives back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from epidverify.convert.cleaning import CleanImage
 from epidverify.core.image import Acquisition
 from epidverify.core.openings import open_rectangle
 from epidverify.core.plan import Beam
+from epidverify.core.planes import Dose
 from epidverify.core.progress import Progress, silent
 from epidverify.core.readings import Readings
 from epidverify.machine.trained import Epoch
@@ -29,6 +30,9 @@ class Example:
     offset_mm: tuple[float, float]
     target: Readings
 
+    def in_gantry_frame(self, dose: Dose) -> Dose:
+        return dose.shifted(-self.offset_mm[0], -self.offset_mm[1])
+
     @property
     def square_mm(self) -> float | None:
         """The side of an open square on the beam axis."""
@@ -36,6 +40,10 @@ class Example:
             return None
         halves_mm = (-box.x_min_mm, box.x_max_mm, -box.y_min_mm, box.y_max_mm)
         return sum(halves_mm) / 2 if max(halves_mm) - min(halves_mm) < 1 else None
+
+
+def modulated_beams(examples: Sequence[Example]) -> list[Example]:
+    return [example for example in examples if open_rectangle(example.beam) is None]
 
 
 @dataclass(frozen=True)

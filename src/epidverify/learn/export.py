@@ -27,7 +27,7 @@ def onnx_of(module: torch.nn.Module, channels: int) -> bytes:
         raise EpidVerifyError("torch did not export the network")
     model = program.model_proto
     # The exporter notes the source files that it traced, which would put this computer's paths in the model.
-    for part in (
+    parts: tuple[Any, ...] = (
         model,
         model.graph,
         *model.graph.node,
@@ -35,7 +35,8 @@ def onnx_of(module: torch.nn.Module, channels: int) -> bytes:
         *model.graph.output,
         *model.graph.value_info,
         *model.graph.initializer,
-    ):
+    )
+    for part in parts:
         part.ClearField("metadata_props")
     content: bytes = model.SerializeToString()
     _check(module, Network(content), channels)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from statistics import fmean
 
+from epidverify import __version__
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.learned import LearnedConverter
 from epidverify.convert.validity import disagreement
 from epidverify.core.errors import EpidVerifyError, InputError
-from epidverify.core.openings import open_rectangle
 from epidverify.learn.acceptance import Passed, summarised, transfers_on
-from epidverify.learn.examples import Example, Fitted, Run
+from epidverify.learn.examples import Example, Fitted, Run, modulated_beams
 from epidverify.learn.scoring import score
 from epidverify.learn.splits import folds_by_plan, without
 from epidverify.machine.trained import Disagreement, ModelName, Score, Transfer
@@ -62,7 +62,7 @@ def validate(
     Open fields are never held out: the models are normalised by them.
     """
     fit, is_quick = trainer_of(name), name != "unet-paper"
-    modulated = [example for example in examples if open_rectangle(example.beam) is None]
+    modulated = modulated_beams(examples)
     folds = folds_by_plan(modulated, (run.folds or _QUICK_FOLDS) if is_quick else _SLOW_PARTS, run.seed)
     if len(folds) < 2:
         raise InputError(
@@ -74,7 +74,7 @@ def validate(
         kept = without(examples, left_out)
         own = replace(
             run,
-            checkpoints=run.checkpoints and run.checkpoints / _fingerprint(kept, run),
+            checkpoints=run.checkpoints and run.checkpoints / _fingerprint(kept, analytic, run),
             progress=lambda task, done, total: run.progress(
                 f"{stage}: {task[:1].lower()}{task[1:]}", done, total
             ),
@@ -93,7 +93,8 @@ def validate(
     for done, example in enumerate(examples):
         run.progress("Testing the model", done, len(examples))
         converters = list(dict.fromkeys([strangers.get(example, final), final]))
-        plain, *doses = (each.dose_of(example.image, example.acquisition) for each in (analytic, *converters))
+        plain = analytic.dose_of(example.image, example.acquisition)
+        doses = [each.dose_of(example.image, example.acquisition) for each in converters]
         apart += [disagreement(dose, plain) for dose in doses]
         if example in strangers:
             scores = (score(dose, example.target) for dose in (doses[0], plain))
@@ -124,9 +125,10 @@ def _limit(seen: Sequence[Disagreement]) -> Disagreement:
     )
 
 
-def _fingerprint(examples: Sequence[Example], run: Run) -> str:
-    """A checkpoint is resumed only by a run with the same images, targets and settings."""
-    digest = hashlib.sha256(repr((run.seed, run.spacing_mm, run.most_epochs, run.folds)).encode())
+def _fingerprint(examples: Sequence[Example], analytic: AnalyticConverter, run: Run) -> str:
+    """A checkpoint is resumed only by a run with the same images, targets, commissioning and settings."""
+    settings = (__version__, run.seed, run.spacing_mm, run.most_epochs, run.folds)
+    digest = hashlib.sha256(repr((settings, analytic.beam, analytic.panel)).encode())
     for example in examples:
         target = example.target
         digest.update(

@@ -33,7 +33,7 @@ def model_folder(machine: Path, quality: BeamQuality, name: str) -> Path:
 
 def load_models(machine: Path, quality: BeamQuality, only: str | None = None) -> list[StoredModel]:
     folders = (model_folder(machine, quality, name) for name in MODEL_NAMES if only in (None, name))
-    return [_load(folder) for folder in folders if (folder / MODEL_FILE).is_file()]
+    return [_load(folder) for folder in folders if folder.is_dir()]
 
 
 def save_model(

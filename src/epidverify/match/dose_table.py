@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from epidverify.formats.dose_files import DoseFile, UnusableDose
 from epidverify.formats.options import entry_for
 from epidverify.formats.table import Row, read_table
 
@@ -41,11 +42,15 @@ def read_dose_table(path: Path) -> list[DoseRow]:
     return rows
 
 
-def rows_by_file(rows: Sequence[DoseRow], names: Collection[str]) -> dict[str, list[DoseRow]]:
+def rows_by_file(
+    rows: Sequence[DoseRow], files: Sequence[DoseFile], unusable: Sequence[UnusableDose]
+) -> dict[str, list[DoseRow]]:
     """Each row must name exactly one of the files: a slip would leave its beam to be paired by content."""
+    names = {file.source.name: (file.source.name, *file.copies) for file in files}
+    names |= {file.name: (file.name,) for file in unusable}
     by_file = defaultdict(list)
     for row in rows:
-        named = [name for name in names if entry_for(name, [row.file])]
+        named = [name for name, own in names.items() if any(entry_for(each, [row.file]) for each in own)]
         if not named:
             raise row.row.error(f"there is no dose or array file {row.file}: correct it, or remove the row")
         if len(named) > 1:

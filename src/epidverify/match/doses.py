@@ -62,7 +62,14 @@ def pair_doses(
                 claims[recipient].append(claim)
         except NotPairedError as refused:
             pairing.refusals.append(Refusal(file, refused.reason, refused.meant_for))
-    reserved = {each for rows in table.values() for row in rows for each in _named(row, recipients)}
+    patients = {file.source.name: file.patient_id for file in files}
+    reserved = {
+        each
+        for name, rows in table.items()
+        for row in rows
+        for each in _named(row, recipients)
+        if of_one_patient(patients.get(name, ""), each.patient_id)
+    }
     for recipient, rivals in claims.items():
         winner = _winner([c for c in rivals if c.method == "table" or recipient not in reserved])
         if winner:

@@ -14,7 +14,7 @@ from epidverify.report.page import png_of, render
 
 @dataclass(frozen=True)
 class Card:
-    """`pairing` has a line for each target that the user supplied."""
+    """`pairing` has a line for each target that the user supplied. `replaces` is for an older model."""
 
     machine_name: str
     quality: BeamQuality
@@ -22,6 +22,7 @@ class Card:
     validated: Validated
     left_out: tuple[Dropped, ...]
     pairing: tuple[str, ...] = ()
+    replaces: bool = False
 
     @property
     def outcome(self) -> str:
@@ -30,7 +31,10 @@ class Card:
             return f"{name} is now the default converter for {self.quality}."
         lacks = [] if self.record.accepted else ["failed the acceptance test"]
         lacks += [] if self.record.beats_analytic else ["did not beat the analytic converter"]
-        return f"{name} is not the default, as it {' and '.join(lacks)}. `--converter {name}` selects it."
+        older = f" The earlier {name} is no longer used: it lies in history/." if self.replaces else ""
+        return (
+            f"{name} is not the default, as it {' and '.join(lacks)}. `--converter {name}` selects it.{older}"
+        )
 
 
 def model_card(card: Card) -> str:

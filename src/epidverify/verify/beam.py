@@ -87,8 +87,7 @@ def _judged(
     comparison = basis.compare(doses.measured, doses.analytic, criteria.gamma)
     headers = [[image.acquisition for image in parts] for parts in delivery.positions]
     header = check_headers(beam, headers, criteria.tolerances)
-    conversions = [measurement.conversion for measurement in doses.measurements]
-    opinion = second_opinion(conversions, basis.dose, basis.scorable(doses.analytic), criteria)
+    opinion = second_opinion(doses.measurements, basis.dose, basis.scorable(doses.analytic), criteria)
     diagnosis, unfitted = _diagnosis(beam, doses, judge)
     findings = [*diagnosis.findings, *unplanned_findings(comparison.unplanned)]
     verdict, reasons = decide(
@@ -107,7 +106,7 @@ def _judged(
         **comparison.statistics.model_dump(exclude={"beyond_reference_mm2"}),
         "verdict": verdict,
         "reasons": reasons,
-        "converter": ", ".join(dict.fromkeys(conversion.converter for conversion in conversions)),
+        "converter": ", ".join(dict.fromkeys(each.conversion.converter for each in doses.measurements)),
         "learned_model": opinion.used,
         "notes": (*unjudged.notes, *opinion.notes),
         "fit": diagnosis.fit,

@@ -54,8 +54,7 @@ class ReferenceDoses:
                 f"{', '.join(map(str, options.paths))}: there is no dose to compare with: give RT Doses with "
                 "their plan, or Monaco or XiO planes"
             )
-        names = [file.source.name for file in self._files] + [file.name for file in self._unusable]
-        self._table, self._bench = rows_by_file(rows, names), bench
+        self._table, self._bench = rows_by_file(rows, self._files, self._unusable), bench
         self._recipients = {beam: self._recipient(plan, beam) for plan in inputs.plans for beam in plan.beams}
         self._pairings: dict[str, DosePairing] = {}
 
@@ -117,7 +116,9 @@ class ReferenceDoses:
     def _pairing(self, patient_id: str) -> DosePairing:
         if patient_id not in self._pairings:
             files = [file for file in self._files if of_one_patient(file.patient_id, patient_id)]
-            self._pairings[patient_id] = pair_doses(files, list(self._recipients.values()), self._table)
+            others = {file.source.name for file in self._files} - {file.source.name for file in files}
+            table = {name: rows for name, rows in self._table.items() if name not in others}
+            self._pairings[patient_id] = pair_doses(files, list(self._recipients.values()), table)
         return self._pairings[patient_id]
 
     def _recipient(self, plan: Plan, beam: Beam) -> Recipient:

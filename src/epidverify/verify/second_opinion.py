@@ -8,6 +8,7 @@ from epidverify.convert.choice import Conversion
 from epidverify.core.criteria import Criteria, Objection, Verdict
 from epidverify.core.planes import Dose
 from epidverify.machine.trained import Disagreement
+from epidverify.verify.bench import Measurement
 from epidverify.verify.result import LearnedModelUsed
 from epidverify.verify.rules import gamma_objections, patch_objections, unplanned_findings
 
@@ -20,9 +21,10 @@ class SecondOpinion:
 
 
 def second_opinion(
-    conversions: Sequence[Conversion], reference: Dose, analytic_dose: Dose, criteria: Criteria
+    measurements: Sequence[Measurement], reference: Dose, analytic_dose: Dose, criteria: Criteria
 ) -> SecondOpinion:
-    """`conversions` are of one delivery's images, and `reference` is what the delivery is judged against."""
+    """`measurements` are of one delivery's images, and `reference` is what it is judged against."""
+    conversions = [each.conversion for each in measurements]
     notes = list(dict.fromkeys(each.note for each in conversions if each.note))
     model = next((each.model for each in conversions if each.model), None)
     if model is None:
@@ -33,6 +35,8 @@ def second_opinion(
     for objection in gamma_objections(analytic.statistics, criteria):
         if objection.verdict == Verdict.FAIL or not record.accepted:
             reasons.append(f"with the analytic converter, {objection.reason}")
+        else:
+            notes.append(f"with the analytic converter, {objection.reason}")
     local = [objection.reason for objection in patch_objections(analytic.gamma)]
     local += [finding.text for finding in unplanned_findings(analytic.unplanned)[:1]]
     reasons += [f"with the analytic converter, {reason}" for reason in local]
@@ -50,6 +54,8 @@ def second_opinion(
         notes.append(
             f"{record.name} failed its acceptance test, so the analytic converter must pass the beam too"
         )
+    if any(each.image.sha256 in record.image_sha256 for each in measurements):
+        notes.append(f"{record.name} was trained on this image, so agreement with it is no independent check")
     return SecondOpinion(used, tuple(Objection(Verdict.REVIEW, reason) for reason in reasons), tuple(notes))
 
 

@@ -46,7 +46,7 @@ def sample_of(example: Example, settings: PaperSettings, panel: PanelModel, devi
     averaging = None
     if is_dense(target, part):
         dose = resampled(target.dose, part)
-        known = frame.filled(np.where(dose.masked, 0, 1 - unmeasured), part) > 0
+        known = frame.filled(np.where(np.asarray(dose.masked), 0, 1 - unmeasured), part) > 0
         target_gy = frame.filled(dose.gy, part)
     else:
         known = target.within(part) & (target.read(unmeasured, part) < 0.01)

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from epidverify.convert.analytic import AnalyticConverter
-from epidverify.core.openings import open_rectangle
-from epidverify.learn.examples import Example, Fitted, Run
+from epidverify.learn.examples import Example, Fitted, Run, modulated_beams
 from epidverify.learn.paper.folds import FOLDS, mean_scores, split, train_fold
 from epidverify.learn.paper.references import references_of
 
@@ -31,7 +30,3 @@ def fit(examples: Sequence[Example], analytic: AnalyticConverter, run: Run) -> F
     return Fitted(
         best.files(), best.history, (*notes, f"Fold {number} has the lowest mean gamma, and is kept.")
     )
-
-
-def modulated_beams(examples: Sequence[Example]) -> list[Example]:
-    return [example for example in examples if open_rectangle(example.beam) is None]

@@ -72,7 +72,7 @@ def optimise(
             model, sample = tasks[index]
             loss = model.loss(sample, random)
             optimiser.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
+            torch.autograd.backward(loss)
             optimiser.step()
             losses.append(loss.item())
         history.append(Epoch(learning_rate=share * trunk_rate, training_loss=float(np.mean(losses))))

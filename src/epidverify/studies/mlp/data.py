@@ -119,9 +119,5 @@ def beams_of(data: DataSet, seed: int, progress: Progress) -> Beams:
     )
 
 
-def in_gantry_frame(dose: Dose, example: Example) -> Dose:
-    return dose.shifted(-example.offset_mm[0], -example.offset_mm[1])
-
-
 def _doses(examples: Sequence[Example]) -> dict[CleanImage, Dose]:
-    return {example.image: in_gantry_frame(example.target.dose, example) for example in examples}
+    return {example.image: example.in_gantry_frame(example.target.dose) for example in examples}

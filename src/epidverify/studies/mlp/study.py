@@ -14,7 +14,7 @@ from epidverify.machine.trained import ModelName
 from epidverify.report.page import png_of
 from epidverify.storage import staged_folder
 from epidverify.studies.mlp import figures, summary
-from epidverify.studies.mlp.data import Beams, HeldOut, in_gantry_frame
+from epidverify.studies.mlp.data import Beams, HeldOut
 from epidverify.studies.mlp.models import trained
 from epidverify.studies.mlp.published import THRESHOLD_PERCENT
 from epidverify.studies.mlp.scores import Exposure, PointPairs, Rates, exposure_of, point_pairs, rates_of
@@ -81,7 +81,7 @@ def run_study(
 def _converted(case: HeldOut, converters: Mapping[str, Converter]) -> dict[str, Dose]:
     example = case.example
     return {
-        name: in_gantry_frame(converter.dose_of(example.image, example.acquisition), example)
+        name: example.in_gantry_frame(converter.dose_of(example.image, example.acquisition))
         for name, converter in converters.items()
     }
 

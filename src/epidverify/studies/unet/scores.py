@@ -82,7 +82,7 @@ def scores_of(converter: Converter, cases: Sequence[Case]) -> list[BeamScore]:
     for case in cases:
         example = case.example
         dose = converter.dose_of(example.image, example.acquisition)
-        true = case.truth and _agreement(dose, case.truth, example)
+        true = _agreement(dose, case.truth, example) if case.truth else None
         name = f"{example.square_mm:g} mm" if example.square_mm else example.name
         scores.append(BeamScore(name=name, predicted=_agreement(dose, example.target, example), true=true))
     return scores
