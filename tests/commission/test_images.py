@@ -1,10 +1,15 @@
 """Commissioning from images that a known model made, so that the right answers are known."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from builders import make_beam
 from clinic import Clinic, run
 
+from epidverify.commission.images.forward import OWN
+from epidverify.commission.images.parameters import GAIN, Acts, Models, Parameter
+from epidverify.commission.images.solver import _Unknowns
 from epidverify.core.grid import Grid
 from epidverify.machine.folder import load_machine
 from epidverify.predict.dose import Phantom, reference_gy_per_mu
@@ -63,6 +68,22 @@ def test_it_finds_the_leaf_gap_and_leaves_out_a_wrong_image(clinic, open_field, 
         for each in (model_in(tmp_path / "linac").beam.leaves, wider)
     ]
     assert dosimetric_mm[0] == pytest.approx(dosimetric_mm[1], abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_what_all_images_read_alike_is_the_gain_and_not_their_own_output(clinic, seed):
+    calibration = model_in(clinic.folder).calibration
+    prior = Models(beam=clinic.beam_model, panel=calibration.panel, offset=calibration.offset)
+    images = [SimpleNamespace(beam=square(80), acquisition=clinic.acquisition(None, square(80)))] * 4
+    gain = Parameter("Gain", "", GAIN, Acts.RESPONSE, 0.5 * prior.value(GAIN))
+    unknowns = _Unknowns(images, [gain], prior)
+    point = np.concatenate([[0], np.random.default_rng(seed).normal(-1.5, 0.2, 4 * len(OWN))])
+
+    def signals(point):
+        return unknowns.models(point).value(GAIN) * (1 + unknowns.own(point)[:, 0])
+
+    assert unknowns.own(unknowns.anchored(point))[:, 0].mean() == pytest.approx(0, abs=1e-5)
+    assert signals(unknowns.anchored(point)) == pytest.approx(signals(point), rel=1e-4)
 
 
 def test_a_measured_dose_outlives_recommissioning_and_the_old_version_is_kept(open_field, tmp_path):

@@ -23,7 +23,7 @@ Seed = Annotated[int, typer.Option(min=0, help="Chooses the sister machines and 
 
 @study.command()
 def accuracy(
-    out: Out, beams: Beams = 18, seed: Seed = 4, workers: Workers = None, scheduler: Scheduler = None
+    out: Out, beams: Beams = 18, seed: Seed = 5, workers: Workers = None, scheduler: Scheduler = None
 ) -> None:
     """Score faultless deliveries: measured against predicted dose, and both against the true dose."""
     from epidverify.studies.accuracy import Agreement, accuracy_table, agreement_of
@@ -47,7 +47,7 @@ def sensitivity(
     converter: Annotated[
         list[str] | None, typer.Option(help="Also train this converter, and score gamma with it. Repeatable.")
     ] = None,
-    seed: Seed = 4,
+    seed: Seed = 5,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:

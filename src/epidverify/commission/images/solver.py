@@ -14,7 +14,7 @@ from scipy import linalg, optimize
 
 from epidverify.commission.images.forward import OWN, Expected, jacobians, own_covariance
 from epidverify.commission.images.observation import Observation
-from epidverify.commission.images.parameters import Models, Parameter
+from epidverify.commission.images.parameters import GAIN, Models, Parameter
 from epidverify.commission.images.priors import prior_covariance
 from epidverify.core.arrays import Floats
 from epidverify.core.progress import Progress
@@ -67,6 +67,17 @@ class _Unknowns:
 
     def own(self, point: Floats) -> Floats:
         return np.asarray((self.scale * point)[self.shared :].reshape(-1, len(OWN)))
+
+    def anchored(self, point: Floats) -> Floats:
+        """Moves what the images' own outputs have in common into the gain.
+
+        No image can tell the two apart, so the errors of the derivatives would otherwise settle it.
+        """
+        trade = np.zeros_like(point)
+        trade[self._paths.index(GAIN)] = self.models(point).value(GAIN)
+        trade[self.shared + OWN.index("output") :: len(OWN)] = -1
+        trade /= self.scale
+        return np.asarray(point - trade * (trade @ self.precision @ point) / (trade @ self.precision @ trade))
 
     def equations(self, point: Floats, images: Sequence["_Linearised"]) -> tuple[Floats, Floats]:
         normal, gradient = self.precision.copy(), -self.precision @ point
@@ -134,10 +145,11 @@ def solve(
 
     def without(left_out: Collection[int]) -> Models:
         others = [image for index, image in enumerate(images) if index not in left_out]
-        return unknowns.models(point + unknowns.step(point, others, damping=1.0))
+        return unknowns.models(unknowns.anchored(point + unknowns.step(point, others, damping=1.0)))
 
     narrowing = np.sqrt(np.diag(np.linalg.inv(unknowns.equations(point, images)[0])))[: unknowns.shared]
-    return Solution(unknowns.models(point), unknowns.own(point), narrowing, without)
+    best = unknowns.anchored(point)
+    return Solution(unknowns.models(best), unknowns.own(best), narrowing, without)
 
 
 def _derivatives(expected: list[Expected], parameters: list[Parameter], pool: Executor) -> list[Floats]:
