@@ -17,6 +17,7 @@ def read(folder, content):
     "content",
     [
         "size_mm,factor\n50,0.95\n200,1.034\n",
+        "size_mm,factor,Remarks\n50,0.95,diode\n200,1.034,\n",
         "\ufeffSize (mm);FACTOR\r\n50;0,95\r\n200;1,034\r\n",
         "Output factors, 6 MV\n\nfactor\tsize mm\n\n0,95\t50\n\t\n1,034\t200",
         'size_mm, factor, note,\r50, "0,95", "a, b",\r# again\r2e2, "1,034",,\r',

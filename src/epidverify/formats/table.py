@@ -13,6 +13,7 @@ from epidverify.formats.files import InputFile
 
 MOST_BYTES = 5 * 2**20
 _MOST_TITLE_LINES = 20
+_UNREAD_COLUMNS = ("remarks", "comment", "notes")
 _SEPARATORS = ",;\t|"
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -65,7 +66,7 @@ def read_table(path: Path | InputFile, required: Sequence[str], optional: Sequen
         header, *body = [(start + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise InputError(f"{file.name}: not a readable table ({error}): check its quotation marks") from None
-    columns = _columns(file.name, header[1], [*required, *optional])
+    columns = _columns(file.name, header[1], [*required, *optional, *_UNREAD_COLUMNS])
     body = [(line, cells) for line, cells in body if any(cells) and not cells[0].startswith("#")]
     if not body:
         raise InputError(f"{file.name}: the table has no rows under its header")

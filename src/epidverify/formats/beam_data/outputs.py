@@ -18,7 +18,7 @@ _REFERENCE = OpenField(100, 100)
 
 def read_outputs(source: SourceFile, file: InputFile) -> BeamData:
     """Rows of one quality, depth and SSD make one series."""
-    rows = read_table(file, COLUMNS, ("dose_gy", "mu", "remarks", "comment", "notes"))
+    rows = read_table(file, COLUMNS, ("dose_gy", "mu"))
     if len(rows) > MOST_ROWS:
         raise InputError(f"{source.name}: {len(rows):,} rows are past the limit of {MOST_ROWS:,}")
     series: dict[tuple[BeamQuality, float, float], dict[OpenField, Row]] = defaultdict(dict)
