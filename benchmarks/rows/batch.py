@@ -6,11 +6,12 @@ The plans have one sliding window each, on a made-up 280×260 panel. Times are a
 import json
 import logging
 import os
-import resource
+import re
 import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import distributed
 from clinic import Clinic
@@ -70,9 +71,9 @@ def lines(setup):
         client.wait_for_workers(2)
         verify(5)
         few, two = verify(max(2, setup.plans // 10)), verify(setup.plans)
-        worker_mb = (
-            max(client.run(lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss).values()) / 1024
-        )
+        # getrusage would give the peak of this process, which started the workers.
+        statuses = client.run(Path("/proc/self/status").read_text).values()
+        worker_mb = max(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses) / 1024
         killing = beside.submit(kill_a_busy_worker, client, two.wall_s / 2)
         killed = verify(setup.plans)
         killing.result()
