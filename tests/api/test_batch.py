@@ -196,7 +196,8 @@ def test_a_worker_with_other_software_verifies_nothing(clinic, monkeypatch):
     versions = iter(range(9))
     monkeypatch.setattr(plan_job, "software", lambda: next(versions))
     results = verify_batch([Path("archive")], clinic.folder, workers=1).results
-    assert all("the worker has another" in result.reasons[0] for result in results)
+    assert [result.verdict for result in results] == ["not_evaluated"] * 2
+    assert all("the software is not as when the batch began" in result.reasons[0] for result in results)
 
 
 def test_the_summary_has_the_worst_first_and_keeps_text_as_text(clinic, quick):
