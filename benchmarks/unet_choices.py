@@ -13,7 +13,6 @@ from statistics import mean
 import torch
 from torch import nn
 
-from epidverify.convert.remembering import RememberingConverter
 from epidverify.convert.unet import UnetConverter
 from epidverify.core.openings import open_rectangle
 from epidverify.core.progress import silent
@@ -77,8 +76,7 @@ def converter_of(model, analytic):
 def rows_of(name, work):
     linac = commissioned(name, SEED, work / "machines", silent)
     quality = linac.linac.qualities[0]
-    model = linac.bench.machine.qualities[str(quality)]
-    analytic = RememberingConverter(model.beam, model.calibration.panel)
+    analytic = linac.analytic(quality)
     offered = [*commissioning_images(linac, quality), *patient_beams(linac, TRAINING)]
     examples, _ = screen([each.example for each in offered], analytic)
     samples = [sample_of(each, analytic, seed, torch.device("cpu")) for seed, each in enumerate(examples)]

@@ -15,20 +15,17 @@ from statistics import mean
 
 from measuring import EPIDVERIFY, cost_of
 
-from epidverify.api.commissioning_plan import write_commissioning_plan
 from epidverify.api.simulate import simulate
 from epidverify.convert.learned import LearnedConverter
-from epidverify.convert.remembering import RememberingConverter
 from epidverify.core.progress import silent
 from epidverify.formats.plan import read_plan
-from epidverify.formats.plan_writer import write_plan
 from epidverify.learn.paper.folds import MOST_EPOCHS
 from epidverify.learn.scoring import score
 from epidverify.machine.folder import MACHINE_FILE
 from epidverify.machine.models import load_models
 from epidverify.simulate.paper_plans import training_plans
 from epidverify.simulate.plans import plan_of
-from epidverify.studies.bench import PANELS, commissioned
+from epidverify.studies.bench import commissioned, commissioning_plan_of
 from epidverify.studies.tables import markdown_table
 from epidverify.studies.teaching import taught
 from epidverify.studies.unet.cases import load_examples
@@ -42,11 +39,7 @@ PUBLIC = {
 
 
 def deliver_training(linac, folder):
-    template = folder / "template.dcm"
-    write_plan(template, plan_of([linac.open_field(100)], "template"))
-    plans = [
-        write_commissioning_plan(template, folder / "plan", PANELS[linac.model], linac.panel.sid_mm).plan
-    ]
+    plans = [commissioning_plan_of(linac, linac.qualities[0], folder / "plan").plan]
     plans += [
         plan_of(plan.beams[:2], plan.source.name) for plan in islice(training_plans(linac, linac.seed), 5)
     ]
@@ -70,8 +63,7 @@ def main():
             cost.output, f"train: {cost.wall_s:.0f} s, {cost.cpu_s:.0f} s of CPU, {cost.mb:.0f} MB", sep="\n"
         )
         (stored,) = load_models(folder, quality)
-    model = linac.bench.machine.qualities[str(quality)]
-    analytic = RememberingConverter(model.beam, model.calibration.panel)
+    analytic = linac.analytic(quality)
     converters = (
         LearnedConverter.from_files("unet", stored.files, analytic),
         selected_converter(study),

@@ -13,7 +13,6 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from epidverify.convert.remembering import RememberingConverter
 from epidverify.core.progress import silent
 from epidverify.learn import unet
 from epidverify.learn.examples import Run
@@ -32,8 +31,7 @@ def tasks_of(name: str, trunk: Trunk, work: Path):
     linac = commissioned(name, SEED, work / "machines", silent)
     patients = list(patient_beams(linac, range(BEAMS)))
     for quality in linac.linac.qualities:
-        model = linac.bench.machine.qualities[str(quality)]
-        analytic = RememberingConverter(model.beam, model.calibration.panel)
+        analytic = linac.analytic(quality)
         own = [each for each in patients if each.example.beam.quality == quality]
         own += list(commissioning_images(linac, quality))[::2]
         kept, _ = screen([each.example for each in own], analytic)

@@ -6,10 +6,7 @@ import numpy as np
 
 from epidverify.core.plan import Beam, Plan
 from epidverify.core.planes import Dose
-from epidverify.formats.dicom import (
-    Unusable,
-    named,
-)
+from epidverify.formats.dicom import Unusable, named
 from epidverify.formats.dose import VIEWS, Cut, StoredDose, dose_of_one_delivery
 from epidverify.formats.files import InputFile
 from epidverify.formats.phantom import Setup, StatedSetup, agreed_mm, check_setup

@@ -28,6 +28,7 @@ from epidverify.formats.files import InputFile
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 
 _IMAGING_TYPES = {"SETUP", "IMAGE_BEAM", "OPEN_PORTFILM", "TRMT_PORTFILM"}
+# A setup beam's image takes no more than this.
 IMAGING_MU = 50.0
 _ACCESSORIES = {
     "a block": ("NumberOfBlocks", "BlockSequence"),

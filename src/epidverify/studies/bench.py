@@ -7,8 +7,10 @@ from itertools import count
 from pathlib import Path
 
 from epidverify.api.commission import commission
-from epidverify.api.commissioning_plan import write_commissioning_plan
+from epidverify.api.commissioning_plan import CommissioningPlan, write_commissioning_plan
 from epidverify.api.simulate import simulate
+from epidverify.convert.remembering import RememberingConverter
+from epidverify.core.errors import MachineError
 from epidverify.core.image import StoredImage
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
@@ -42,6 +44,12 @@ class CommissionedLinac:
     def quality_of(self, index: int) -> BeamQuality:
         return self.linac.qualities[index // len(TECHNIQUES) % len(self.linac.qualities)]
 
+    def analytic(self, quality: BeamQuality) -> RememberingConverter:
+        model, name = self.bench.machine.qualities[str(quality)], self.linac.model
+        if model.calibration is None:
+            raise MachineError(f"{name} has no panel calibration: remove it from the study's folder")
+        return RememberingConverter(model.beam, model.calibration.panel)
+
     def beam(self, index: int) -> StudyBeam:
         """Each is from a plan of its own, in turn through techniques, sites and qualities."""
         turn, technique = divmod(index, len(TECHNIQUES))
@@ -66,6 +74,13 @@ class CommissionedLinac:
         return self.bench.measure(image, case.quality, case.beam).dose
 
 
+def commissioning_plan_of(linac: VirtualLinac, quality: BeamQuality, folder: Path) -> CommissioningPlan:
+    folder.mkdir(exist_ok=True)
+    template = folder / "template.dcm"
+    write_plan(template, plan_of([linac.open_field(100, quality=quality)], "template"))
+    return write_commissioning_plan(template, folder, PANELS[linac.model], linac.panel.sid_mm)
+
+
 def commissioned(name: str, seed: int, folder: Path, progress: Progress) -> CommissionedLinac:
     """From the commissioning plan's images and the beam data. A machine already in `folder` is reused."""
     linac, machine = virtual_linac(name, seed), folder / f"{name}-{seed}"
@@ -74,9 +89,7 @@ def commissioned(name: str, seed: int, folder: Path, progress: Progress) -> Comm
             places = (Path(scratch) / str(number) for number in count())
             inputs = [simulate(linac, next(places), beam_data=True, progress=progress).beam_data]
             for quality in linac.qualities:
-                template = Path(scratch) / f"{quality}.dcm"
-                write_plan(template, plan_of([linac.open_field(100, quality=quality)], "template"))
-                plan = write_commissioning_plan(template, next(places), PANELS[name], linac.panel.sid_mm)
+                plan = commissioning_plan_of(linac, quality, next(places))
                 inputs.append(simulate(linac, next(places), plan.plan_path, progress=progress).delivery)
             commission([path for path in inputs if path], machine, progress=progress)
     return CommissionedLinac(linac, Bench(load_machine(machine).machine))

@@ -5,11 +5,8 @@ from functools import cache, partial
 from itertools import count, islice
 from pathlib import Path
 
-from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.cleaning import clean
 from epidverify.convert.learned import LearnedConverter
-from epidverify.convert.remembering import RememberingConverter
-from epidverify.core.errors import MachineError
 from epidverify.core.progress import silent
 from epidverify.core.quality import BeamQuality
 from epidverify.learn.examples import Run
@@ -38,7 +35,7 @@ def train_converters(names: Sequence[ModelName], linac_name: str, seed: int, out
             *patient_beams(linac, islice(indices, _TRAINING_BEAMS)),
         )
         for name in missing:
-            fitted = trainer_of(name)([each.example for each in taught], _analytic(linac, quality), Run(seed))
+            fitted = trainer_of(name)([each.example for each in taught], linac.analytic(quality), Run(seed))
             with staged_folder(_folder(out, linac, quality, name)) as stage:
                 for file, content in fitted.files.items():
                     (stage / file).write_bytes(content)
@@ -48,7 +45,7 @@ def gamma_trials(
     names: Sequence[ModelName], out: Path, linac: CommissionedLinac, case: StudyBeam
 ) -> list[GammaTrial]:
     """Each model converts every image, even where `verify` would put the analytic converter in its place."""
-    analytic, converters, trials = _analytic(linac, case.quality), {}, []
+    analytic, converters, trials = linac.analytic(case.quality), {}, []
     for name in names:
         files = {file.name: file.read_bytes() for file in _folder(out, linac, case.quality, name).iterdir()}
         converters[name] = LearnedConverter.from_files(name, files, analytic)
@@ -76,10 +73,3 @@ def gamma_trials(
 
 def _folder(out: Path, linac: CommissionedLinac, quality: BeamQuality, name: str) -> Path:
     return out / "converters" / f"{linac.linac.model}-{linac.linac.seed}-{quality}-{name}"
-
-
-def _analytic(linac: CommissionedLinac, quality: BeamQuality) -> AnalyticConverter:
-    model = linac.bench.machine.qualities[str(quality)]
-    if model.calibration is None:
-        raise MachineError(f"{linac.linac.model} has no panel calibration: remove it from the study's folder")
-    return RememberingConverter(model.beam, model.calibration.panel)

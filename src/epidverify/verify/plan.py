@@ -20,7 +20,6 @@ from epidverify.verify.rules import decide
 
 # Called as each beam is judged, so that no planes need be kept.
 ShowBeam = Callable[[BeamResult, BeamMaps], None]
-# A setup beam's image takes no more than this.
 
 
 def judge_plan(

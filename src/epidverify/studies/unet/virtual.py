@@ -5,19 +5,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from epidverify.api.commissioning_plan import write_commissioning_plan
 from epidverify.core.grid import Grid
 from epidverify.core.openings import open_rectangle
 from epidverify.core.plan import Beam, Plan
 from epidverify.core.planes import Dose
 from epidverify.core.progress import Progress
 from epidverify.core.readings import Readings
-from epidverify.formats.plan_writer import write_plan
 from epidverify.learn.pairs import example_of
 from epidverify.simulate.linac import Delivery, VirtualLinac
 from epidverify.simulate.paper_plans import CONTROL, TRAINING, control_plans, training_plans
 from epidverify.simulate.plans import plan_of
-from epidverify.studies.bench import PANELS, CommissionedLinac
+from epidverify.studies.bench import CommissionedLinac, commissioning_plan_of
 from epidverify.studies.unet.cases import Case, Role, cases_file, save_cases
 
 CONTROL_SQUARES_MM = (15, 50, 80, 100, 150, 200)
@@ -49,9 +47,7 @@ def _plans(linac: VirtualLinac) -> Iterator[tuple[Role, Plan]]:
 
 def _commissioning_plan(linac: VirtualLinac) -> Plan:
     with tempfile.TemporaryDirectory() as scratch:
-        template = Path(scratch) / "template.dcm"
-        write_plan(template, plan_of([linac.open_field(100)], "template"))
-        written = write_commissioning_plan(template, Path(scratch), PANELS[linac.model], linac.panel.sid_mm)
+        written = commissioning_plan_of(linac, linac.qualities[0], Path(scratch))
     return plan_of([beam for beam in written.plan.beams if not is_control_size(beam)], "commissioning")
 
 
