@@ -5,6 +5,7 @@ that frame counter-clockwise, seen from the source. Every array has one row for 
 """
 
 from dataclasses import dataclass
+from datetime import date
 from typing import Literal
 
 import numpy as np
@@ -97,6 +98,13 @@ class Beam:
     def is_arc(self) -> bool:
         return bool(np.ptp(self.gantry_deg) > 0.5)
 
+    @property
+    def is_modulated(self) -> bool:
+        """Whether a leaf or a jaw moves during the beam."""
+        leaves = [bank for layer in self.layers for bank in (layer.bank1_mm, layer.bank2_mm)]
+        tracks = [*leaves, self.jaws_x_mm, self.jaws_y_mm]
+        return any(np.ptp(track, axis=0).max() > 0.1 for track in tracks if track is not None)
+
 
 @dataclass(frozen=True)
 class ExcludedBeam:
@@ -116,6 +124,8 @@ class Patient:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """`changed_on` is the day of the plan's last change, if the file states it."""
+
     source: SourceFile
     uid: str
     label: str
@@ -123,3 +133,4 @@ class Plan:
     study_uid: str
     beams: tuple[Beam, ...]
     excluded: tuple[ExcludedBeam, ...] = ()
+    changed_on: date | None = None

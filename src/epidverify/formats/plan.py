@@ -1,9 +1,11 @@
 """Reading RT Plans. Every beam of the file comes back, as a Beam or as an ExcludedBeam with its cause."""
 
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
 from pydicom.dataset import Dataset
+from pydicom.valuerep import DA
 
 from epidverify.core.plan import Beam, ExcludedBeam, Plan
 from epidverify.core.quality import BeamQuality
@@ -66,7 +68,17 @@ def plan_from(file: InputFile, options: ReadOptions) -> Plan:
             study_uid=text(dataset, "StudyInstanceUID"),
             beams=tuple(beam for beam in beams if isinstance(beam, Beam)),
             excluded=tuple(beam for beam in beams if isinstance(beam, ExcludedBeam)),
+            changed_on=_changed_on(dataset),
         )
+
+
+def _changed_on(dataset: Dataset) -> date | None:
+    """InstanceCreationDate is no stand-in: it is the day of the export, which may follow the delivery."""
+    try:
+        day = DA(text(dataset, "RTPlanDate"))
+    except ValueError:
+        return None
+    return date(day.year, day.month, day.day) if day else None
 
 
 def _all_beams(dataset: Dataset, options: ReadOptions) -> list[Beam | ExcludedBeam]:

@@ -48,14 +48,29 @@ class Mlc(Record):
         )
 
 
+class CommissioningRecord(Record):
+    """How well the images supported a calibration. Every result that rests on it repeats what is weak.
+
+    `images` were fitted. Of those, `modulated_images` had moving leaves, and `misfit_images` fit poorly.
+    """
+
+    images: int
+    modulated_images: int
+    misfit_images: int
+    left_out_images: int
+    failed_panel_checks: tuple[str, ...]
+
+
 class Calibration(Record):
-    """What portal images added to a beam quality's model."""
+    """What portal images added to a beam quality's model. A machine of format 1 has no `record`."""
 
     panel: PanelModel
     offset: PanelOffset = PanelOffset()
     spread: Spread = Spread()
     distances_mm: tuple[float, ...] = Field(min_length=1)
     simulated: bool = False
+    # Left out where absent, since trained models know their machine by its hash.
+    record: CommissioningRecord | None = Field(default=None, exclude_if=lambda record: record is None)
 
 
 class QualityModel(Record):
@@ -73,10 +88,14 @@ class QualityModel(Record):
 
 
 class Machine(Record):
-    """`qualities` is keyed by names such as 6x and 6fff. `mlc` is absent until a plan has shown it."""
+    """`qualities` is keyed by names such as 6x and 6fff. `mlc` is absent until a plan has shown it.
+
+    `other_names` are the further names by which files know this linac.
+    """
 
     format_version: Literal[1]
     name: str
+    other_names: tuple[str, ...] = ()
     panel: PanelType | None = None
     mlc: Mlc | None = None
     criteria: Criteria = Criteria()
@@ -92,6 +111,9 @@ class Machine(Record):
             if set(map(len, lists)) - {0, pairs}:
                 raise ValueError(f"{key}: a list by leaf pair must be empty or hold {pairs} values")
         return self
+
+    def is_called(self, name: str) -> bool:
+        return name.strip().casefold() in (own.strip().casefold() for own in (self.name, *self.other_names))
 
     def quality_for(self, *stated: BeamQuality | None) -> BeamQuality:
         """The one commissioned quality that agrees with all that the plan, the image and the user state."""

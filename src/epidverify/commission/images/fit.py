@@ -17,11 +17,12 @@ from epidverify.commission.images.start import first_guess, panel_rotation_deg
 from epidverify.commission.images.summary import FittedValue, summarised
 from epidverify.commission.panel_checks import PanelCheck, check_panel
 from epidverify.convert.cleaning import CleanImage, clean
+from epidverify.core.criteria import Verdict
 from epidverify.core.errors import InputError
 from epidverify.core.progress import Progress
 from epidverify.core.quality import BeamQuality
 from epidverify.machine.beam import BeamModel
-from epidverify.machine.machine import DISTANCE_TOLERANCE_MM, Calibration
+from epidverify.machine.machine import DISTANCE_TOLERANCE_MM, Calibration, CommissioningRecord
 from epidverify.machine.offset import PanelOffset
 from epidverify.machine.panel import PanelModel
 from epidverify.machine.spread import Spread
@@ -68,12 +69,20 @@ def fit_images(
                 apertures[aperture_of(pair.beam)].append(place)
             fitted = {pair: cleaned[pair] for pair in used}
             spread = held_out_spread(fitted, list(apertures.values()), solution, progress)
+            checks = check_panel(each.seen for each in assessments.values() if each.seen)
+            record = CommissioningRecord(
+                images=len(used),
+                modulated_images=sum(bool(pair.beam.layers) and pair.beam.is_modulated for pair in used),
+                misfit_images=sum(assessments[pair].misfit is not None for pair in used),
+                left_out_images=len(pairs) - len(used),
+                failed_panel_checks=tuple(check.name for check in checks if check.verdict == Verdict.FAIL),
+            )
             return ImageFit(
                 beam=scaled.model_copy(update={"rests_on": _rests_on(beam, len(used))}),
-                calibration=_calibration(solution.models, observations, spread),
+                calibration=_calibration(solution.models, observations, spread, record),
                 values=summarised(free, prior, solution),
                 images=tuple(assessments.values()),
-                checks=check_panel(each.seen for each in assessments.values() if each.seen),
+                checks=checks,
             )
         # A wrong image also drags right ones off, so only the worst go at first.
         worst_gamma = assessments[wrong[0]].statistics.mean_gamma
@@ -137,7 +146,9 @@ def _assessed(
     return assessments
 
 
-def _calibration(models: Models, observations: Sequence[Observation], spread: Spread) -> Calibration:
+def _calibration(
+    models: Models, observations: Sequence[Observation], spread: Spread, record: CommissioningRecord
+) -> Calibration:
     distances_mm: list[float] = []
     for sid_mm in np.sort([observation.acquisition.sid_mm for observation in observations]):
         if not distances_mm or sid_mm - distances_mm[-1] > DISTANCE_TOLERANCE_MM / 2:
@@ -148,4 +159,5 @@ def _calibration(models: Models, observations: Sequence[Observation], spread: Sp
         spread=spread,
         distances_mm=tuple(distances_mm),
         simulated=any(observation.acquisition.simulated for observation in observations),
+        record=record,
     )
