@@ -32,6 +32,13 @@ def at_moments(beam: Beam, moments: Floats) -> Beam:
     )
 
 
+def is_step_and_shoot(beam: Beam) -> bool:
+    """Whether leaves and jaws stand still whenever the beam is on, as they also do in a static field."""
+    banks = [bank for layer in beam.layers for bank in (layer.bank1_mm, layer.bank2_mm)]
+    tracks = [track for track in (*banks, beam.jaws_x_mm, beam.jaws_y_mm) if track is not None]
+    return all(np.abs(np.diff(track, axis=0))[beam.step_mu > 0].max() < 0.1 for track in tracks)
+
+
 def open_field(
     quality: BeamQuality,
     jaws_x_mm: tuple[float, float] = (-50.0, 50.0),

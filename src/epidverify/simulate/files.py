@@ -7,7 +7,7 @@ from epidverify.core.plan import Plan
 from epidverify.formats.image_writer import write_image, write_true_dose
 from epidverify.formats.mcc_writer import write_array, write_profiles
 from epidverify.simulate import beam_data
-from epidverify.simulate.linac import Delivery, VirtualLinac
+from epidverify.simulate.linac import SimulatedDelivery, VirtualLinac
 from epidverify.simulate.parts import SAD_MM
 
 DELIVERY, TRUTH, ARRAY, BEAM_DATA = "delivery", "truth", "array", "beam-data"
@@ -19,7 +19,7 @@ def _file(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def write_delivery(folder: Path, linac: VirtualLinac, plan: Plan, delivery: Delivery) -> Path:
+def write_delivery(folder: Path, linac: VirtualLinac, plan: Plan, delivery: SimulatedDelivery) -> Path:
     """Write one beam's image, true dose and errors, and its array measurement if the linac has an array.
 
     Returns the image's path.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
 from epidverify.core.source import SourceFile
 from epidverify.formats.plan_writer import derived_uid
-from epidverify.simulate.detector import Detector, on_axis
-from epidverify.simulate.faults import Fault, with_fault
+from epidverify.simulate.detector import Detector, Incident, on_axis
+from epidverify.simulate.faults import Fault, fluence_factor, with_fault
 from epidverify.simulate.head import TreatmentHead
 from epidverify.simulate.panel import Imager, axis_position_mm, pixel_grid
 from epidverify.simulate.parts import FINE, SAD_MM, Collimator, Head, Panel
@@ -29,7 +29,7 @@ _LEAF_CALIBRATION_SD_MM = 0.04
 
 
 @dataclass(frozen=True, eq=False)
-class Delivery:
+class SimulatedDelivery:
     """One beam's image, and the truth behind it.
 
     `dose` is what was really delivered, errors included: in water, 50 mm deep, through the isocentre.
@@ -93,23 +93,26 @@ class VirtualLinac:
         absorbed = _water(self, quality, depth_mm).absorbed(_head(self, quality).emit(beam))
         return Dose(FINE, absorbed * _gy_per_unit(self, quality))
 
-    def deliver(self, beam: Beam, faults: Iterable[Fault] = (), seed: int = 0) -> Delivery:
+    def deliver(self, beam: Beam, faults: Iterable[Fault] = (), seed: int = 0) -> SimulatedDelivery:
         """Deliver one beam. The seed and the beam's number set the noise and the variation."""
-        quality, faults = _quality(beam), tuple(f for f in faults if f.beam in (None, beam.number))
+        faults = tuple(fault for fault in faults if fault.beam in (None, beam.number))
         random = np.random.default_rng([self.seed, 3, seed, abs(beam.number)])
         output_percent, gap_mm = random.normal(0, (_OUTPUT_SD_PERCENT, _GAP_SD_MM)).tolist()
-        actual = beam
-        for fault in faults:
-            actual = with_fault(actual, fault)
-        mu = actual.meterset_mu
-        percents = [output_percent, *(f.value or 0.0 for f in faults if f.kind == "output")]
+        actual = reduce(with_fault, faults, beam)
+        # The monitor chamber does not notice an error of output.
+        counted = reduce(with_fault, (fault for fault in faults if fault.kind != "output"), beam)
+        quality, mu = _quality(actual), counted.meterset_mu
+        percents = [
+            output_percent,
+            *(f.value or 0.0 for f in faults if f.kind == "output" and f.lasts_throughout),
+        ]
         actual = replace(
             actual,
             cumulative_mu=actual.cumulative_mu * np.prod(1 + np.array(percents) / 100),
             layers=self._imprecise(actual.layers, gap_mm, random),
         )
         head = _head(self, quality)
-        incident = head.emit(actual)
+        incident = _distorted(head.emit(actual), faults)
         dose = Dose(FINE, _water(self, quality, 50).absorbed(incident) * _gy_per_unit(self, quality))
 
         gantry_deg = np.interp(
@@ -117,17 +120,20 @@ class VirtualLinac:
         )
         mean_mm = axis_position_mm(self.panel, gantry_deg).mean(axis=0)
         if actual.is_arc:
-            incident = head.emit(
-                actual, lambda angles_deg: axis_position_mm(self.panel, angles_deg) - mean_mm
-            )
+            smeared = head.emit(actual, lambda angles_deg: axis_position_mm(self.panel, angles_deg) - mean_mm)
+            incident = _distorted(smeared, faults)
         shifts_mm = [(f.value or 0.0, f.y or 0.0) for f in faults if f.kind == "shift"]
         axis_mm = np.sum([mean_mm, *shifts_mm], axis=0)
         signal = _imager(self, quality).read(incident, mu, axis_mm, random)
         uid = derived_uid("image", self, seed, beam.number, faults, float(dose.gy.sum()))
         image = PortalImage(self._header(beam, actual, mu, uid, seed), signal)
-        return Delivery(beam, image, dose, faults, mu, output_percent, gap_mm, tuple(axis_mm.tolist()))
+        return SimulatedDelivery(
+            beam, image, dose, faults, mu, output_percent, gap_mm, tuple(axis_mm.tolist())
+        )
 
-    def deliver_plan(self, plan: Plan, faults: Sequence[Fault] = (), seed: int = 0) -> Iterator[Delivery]:
+    def deliver_plan(
+        self, plan: Plan, faults: Sequence[Fault] = (), seed: int = 0
+    ) -> Iterator[SimulatedDelivery]:
         """Deliver each beam in turn, two minutes apart, on a day that the seed sets."""
         numbers = [beam.number for beam in plan.beams]
         if unknown := [fault.beam for fault in faults if fault.beam not in (None, *numbers)]:
@@ -183,7 +189,7 @@ class VirtualLinac:
         return replace(
             sparse,
             machine_name=self.machine_name,
-            quality=_quality(planned),
+            quality=_quality(actual),
             beam_number=planned.number,
             meterset_mu=mu,
             meterset_trusted=self.panel.header == "truebeam",
@@ -192,6 +198,13 @@ class VirtualLinac:
             jaws_x_mm=last(planned.jaws_x_mm),
             jaws_y_mm=last(planned.jaws_y_mm),
         )
+
+
+def _distorted(incident: Incident, faults: Sequence[Fault]) -> Incident:
+    primary = incident.primary
+    for fault in faults:
+        primary = (primary * fluence_factor(fault, FINE)).astype(np.float32)
+    return replace(incident, primary=primary)
 
 
 def _day(seed: int) -> datetime:
@@ -234,4 +247,18 @@ def _imager(linac: VirtualLinac, quality: BeamQuality) -> Imager:
         layers=(),
     )
     square = linac.open_field(100, mu=1, quality=quality)
-    return Imager(linac.panel, head.spectrum, head.emit(flood), head.emit(square), linac.seed)
+    panel = linac.panel
+    if panel.type.signal_unit != "CU":
+        # Varian's CU are set for each quality. Raw counts are not, and so follow the phosphor's response.
+        response = _light_per_mu(linac, quality) / _light_per_mu(linac, linac.qualities[0])
+        panel = replace(panel, signal_per_mu=panel.signal_per_mu * response)
+    return Imager(panel, head.spectrum, head.emit(flood), head.emit(square), linac.seed)
+
+
+@lru_cache(maxsize=8)
+def _light_per_mu(linac: VirtualLinac, quality: BeamQuality) -> float:
+    """On the axis of the 100 mm square, in units that are the same for every quality."""
+    head, panel = _head(linac, quality), linac.panel
+    phosphor = Detector(panel.slab, head.spectrum, panel.sid_mm / SAD_MM, panel.glare)
+    square = head.emit(linac.open_field(100, mu=1, quality=quality))
+    return on_axis(phosphor.absorbed(square)) * _gy_per_unit(linac, quality)

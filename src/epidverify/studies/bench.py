@@ -21,7 +21,7 @@ from epidverify.machine.folder import MACHINE_FILE, load_machine
 from epidverify.simulate.anatomy import SITES
 from epidverify.simulate.catalogue import virtual_linac
 from epidverify.simulate.faults import Fault
-from epidverify.simulate.linac import Delivery, VirtualLinac
+from epidverify.simulate.linac import SimulatedDelivery, VirtualLinac
 from epidverify.simulate.plans import TECHNIQUES, make_plan, plan_of
 from epidverify.verify.bench import Bench
 
@@ -34,6 +34,7 @@ class StudyBeam:
     quality: BeamQuality
     beam: Beam
     seed: int
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -60,16 +61,16 @@ class CommissionedLinac:
 
     def doses(
         self, case: StudyBeam, faults: Sequence[Fault] = (), seed: int = 0
-    ) -> tuple[Delivery, Dose, Dose]:
+    ) -> tuple[SimulatedDelivery, Dose, Dose]:
         """The delivery, and its predicted and measured dose as `verify` makes them."""
         delivery = self.deliver(case, faults, seed)
         measured = self.measured(case, delivery)
         return delivery, self.bench.predict(case.beam, case.quality, measured.grid), measured
 
-    def deliver(self, case: StudyBeam, faults: Sequence[Fault] = (), seed: int = 0) -> Delivery:
+    def deliver(self, case: StudyBeam, faults: Sequence[Fault] = (), seed: int = 0) -> SimulatedDelivery:
         return self.linac.deliver(case.beam, faults, 100 * case.seed + seed + 1)
 
-    def measured(self, case: StudyBeam, delivery: Delivery) -> Dose:
+    def measured(self, case: StudyBeam, delivery: SimulatedDelivery) -> Dose:
         image = StoredImage(delivery.image.acquisition, lambda: delivery.image)
         return self.bench.measure(image, case.quality, case.beam).dose
 

@@ -15,7 +15,7 @@ from epidverify.convert.choice import ANALYTIC
 from epidverify.core.criteria import Criteria, GammaCriteria, Record, Verdict
 from epidverify.core.planes import Dose
 from epidverify.simulate.faults import Fault
-from epidverify.simulate.linac import Delivery
+from epidverify.simulate.linac import SimulatedDelivery
 from epidverify.studies.bench import CommissionedLinac, StudyBeam
 from epidverify.studies.errors import CONDITIONS, NO_ERROR, Condition, fault_for, names_the_fault
 from epidverify.verify.findings import findings_of
@@ -59,7 +59,7 @@ class Trial(GammaTrial):
 class Delivered:
     condition: Condition
     fault: Fault | None
-    delivery: Delivery
+    delivery: SimulatedDelivery
 
 
 def deliveries(
@@ -128,7 +128,7 @@ def _trial(
     )
 
 
-def _misses(found: Explanation, delivery: Delivery, fault: Fault | None) -> dict[str, float]:
+def _misses(found: Explanation, delivery: SimulatedDelivery, fault: Fault | None) -> dict[str, float]:
     truth = {OUTPUT: delivery.output_percent, GAP: delivery.leaf_gap_mm, COLLIMATOR: 0.0}
     if fault and fault.kind == "leaf" and fault.pair and fault.value:
         truth[Cause("leaf", "x", int(fault.side == "X2"), fault.pair - 1)] = fault.value

@@ -10,6 +10,7 @@ from epidverify.compare.diagnosis.causes import DROPPED_SHARE, INCOMPLETE, Cause
 from epidverify.compare.diagnosis.scene import Scene
 from epidverify.compare.diagnosis.selection import Evidence
 from epidverify.core.arrays import Floats
+from epidverify.core.delivery import is_step_and_shoot
 from epidverify.core.plan import Beam
 from epidverify.predict.leaf_map import collimator_frame_mm, exposed_share, nearest_pair
 
@@ -43,7 +44,7 @@ class Timeline:
 
     def __init__(self, scene: Scene, beam: Beam) -> None:
         steps = np.flatnonzero(beam.step_mu)
-        self._steps = steps if len(steps) <= _MOST_SEGMENTS and _is_step_and_shoot(beam) else None
+        self._steps = steps if len(steps) <= _MOST_SEGMENTS and is_step_and_shoot(beam) else None
         if self._steps is None:
             # Finer toward the end, where a short stop would hide in a long part.
             self._edges_mu = beam.meterset_mu * (1 - np.linspace(1, 0, _PARTS + 1) ** 1.5)
@@ -82,12 +83,6 @@ class Timeline:
                     2 * lost @ pull - lost @ products @ lost,
                     lost @ self._rows,
                 )
-
-
-def _is_step_and_shoot(beam: Beam) -> bool:
-    banks = [bank for layer in beam.layers for bank in (layer.bank1_mm, layer.bank2_mm)]
-    tracks = [track for track in (*banks, beam.jaws_x_mm, beam.jaws_y_mm) if track is not None]
-    return all(np.abs(np.diff(track, axis=0))[beam.step_mu > 0].max() < 0.1 for track in tracks)
 
 
 def stuck_leaves(scene: Scene, beam: Beam, difference: Floats, evidence: Evidence) -> Iterator[Event]:

@@ -12,7 +12,7 @@ from epidverify.core.planes import Dose
 from epidverify.core.progress import Progress
 from epidverify.core.readings import Readings
 from epidverify.learn.pairs import example_of
-from epidverify.simulate.linac import Delivery, VirtualLinac
+from epidverify.simulate.linac import SimulatedDelivery, VirtualLinac
 from epidverify.simulate.paper_plans import CONTROL, TRAINING, control_plans, training_plans
 from epidverify.simulate.plans import plan_of
 from epidverify.studies.bench import CommissionedLinac, commissioning_plan_of
@@ -51,7 +51,7 @@ def _commissioning_plan(linac: VirtualLinac) -> Plan:
     return plan_of([beam for beam in written.plan.beams if not is_control_size(beam)], "commissioning")
 
 
-def _case(linac: CommissionedLinac, plan: str, delivery: Delivery) -> Case:
+def _case(linac: CommissionedLinac, plan: str, delivery: SimulatedDelivery) -> Case:
     beam = delivery.beam
     example = example_of(linac.bench.machine, linac.bench.quality_of(beam), plan, beam, delivery.image)
     true = delivery.dose.shifted(*example.offset_mm)
