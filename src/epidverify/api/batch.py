@@ -62,8 +62,8 @@ def verify_batch(
     workers = workers or max(1, min(os.cpu_count() or 1, len(plans) // _PLANS_FOR_A_WORKER))
     with Executor(workers, scheduler) as executor:
         found, reused = _judged(run, machine, Receipts(out) if out else None, resume, executor, progress)
-    results = [found[plan] for plan in plans] + run.unreadable
-    return Batch(results, reused, write_summary(out, results) if out else None)
+    summary = write_summary(run.folder, found, run.unreadable) if run.folder else None
+    return Batch([*found.values(), *run.unreadable], reused, summary)
 
 
 def _judged(
@@ -80,11 +80,11 @@ def _judged(
         if match.plan not in doubted
     }
     fingerprints = Fingerprints()
-    keys = {plan: fingerprints.of((settings.key, job)) for plan, job in jobs.items() if receipts}
+    keys = {plan: fingerprints.of((settings.key, job.inputs)) for plan, job in jobs.items() if receipts}
     results = {}
     for done, (plan, key) in enumerate(keys.items() if resume else ()):
         progress("Checking earlier reports", done, len(keys))
-        if receipts and (earlier := receipts.bring_back(key)):
+        if receipts and (earlier := receipts.bring_back(key, jobs[plan].report)):
             results[plan] = earlier
     reused = len(results)
     left = {plan: (settings, job) for plan, job in jobs.items() if plan not in results}
@@ -99,4 +99,4 @@ def _judged(
         results[plan] = PlanResult(
             verdict=Verdict.NOT_EVALUATED, reasons=(cause,), plan=plan_file(plan), machine=run.verifier.used
         )
-    return results, reused
+    return {plan: results[plan] for plan in run.inventory.plans}, reused

@@ -58,6 +58,11 @@ class PlanJob:
     problems: Sequence[Problem]
     report: PlanReport | None
 
+    @property
+    def inputs(self) -> tuple[object, ...]:
+        """Without what differs from run to run, such as the time."""
+        return self.matching, self.problems, self.report and (self.report.folder, self.report.stem)
+
 
 def verify_plan(settings: Settings, job: PlanJob) -> PlanResult:
     with working_in(settings) as verifier:

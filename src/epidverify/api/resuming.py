@@ -9,7 +9,7 @@ from typing import Literal
 from epidverify.api.fingerprints import RECEIPT, file_sha256
 from epidverify.core.criteria import Record, Verdict
 from epidverify.core.errors import InputError
-from epidverify.report.folder import EARLIER
+from epidverify.report.folder import EARLIER, PlanReport, held, read_result
 from epidverify.storage import staged_folder
 from epidverify.verify.result import PlanResult
 
@@ -31,31 +31,36 @@ class Receipts:
 
     def keep(self, key: str, result: PlanResult) -> None:
         """A beam that was not evaluated is always tried again: its cause may have been a passing one."""
-        reports = {Path(report).name: file_sha256(Path(report)) for report in result.reports}
-        if Verdict.NOT_EVALUATED not in (result.verdict, *(beam.verdict for beam in result.beams)):
-            with staged_folder(self._out / _FOLDER) as stage:
-                (stage / (key + RECEIPT)).write_bytes(
-                    _Receipt(format_version=1, reports=reports).model_dump_json().encode()
-                )
+        if Verdict.NOT_EVALUATED in (result.verdict, *(beam.verdict for beam in result.beams)):
+            return
+        files = [Path(report) for report in result.reports]
+        with held(self._out):
+            # Another run may have put its own reports in their place by now.
+            if read_result(files[-1]) != result or not all(file.is_file() for file in files):
+                return
+            receipt = _Receipt(format_version=1, reports={file.name: file_sha256(file) for file in files})
+        with staged_folder(self._out / _FOLDER) as stage:
+            (stage / (key + RECEIPT)).write_bytes(receipt.model_dump_json().encode())
 
-    def bring_back(self, key: str) -> PlanResult | None:
-        """None unless all the reports that were written under this key are found unchanged."""
+    def bring_back(self, key: str, report: PlanReport | None) -> PlanResult | None:
+        """None unless the reports that were written under this key are found unchanged, and may stand."""
         try:
             receipt = _Receipt.model_validate_json((self._out / _FOLDER / (key + RECEIPT)).read_bytes())
-            files = [
-                next(file for file in self._set_aside[name] if file_sha256(file) == sha256)
-                for name, sha256 in receipt.reports.items()
-            ]
-            stored = next(file for file in files if file.suffix == ".json")
-            result = PlanResult.model_validate_json(stored.read_bytes())
-            for file in files:
-                file.replace(self._out / file.name)
-        except (OSError, ValueError, StopIteration, InputError):
+            name = next(name for name in receipt.reports if name.endswith(".json"))
+        except (OSError, ValueError, StopIteration):
             return None
-        for emptied in (stored.parent, self._out / EARLIER):
-            with suppress(OSError):
-                emptied.rmdir()
-        return result
+
+        def is_unchanged(stored: Path) -> bool:
+            with suppress(InputError):
+                return {
+                    each: file_sha256(stored.with_name(each)) for each in receipt.reports
+                } == receipt.reports
+            return False
+
+        for stored in self._set_aside[name]:
+            if report and (result := report.bring_back(stored, is_unchanged)):
+                return result
+        return None
 
     @cached_property
     def _set_aside(self) -> dict[str, list[Path]]:

@@ -133,7 +133,7 @@ class Run:
 def start(
     paths: Sequence[Path], machine: Path, out: Path | None, options: VerifyOptions, progress: Progress
 ) -> Run:
-    folder = ReportFolder(out) if out else None
+    folder, inventory = ReportFolder(out) if out else None, None
     try:
         stored = load_machine(machine)
         inventory, read = find_inputs(paths, options.read, progress)
@@ -142,11 +142,12 @@ def start(
             raise no_plan_error(paths, inventory)
         verifier = Verifier.of(stored, machine, options, inventory, read)
     except BaseException:
-        set_aside_reports(paths, out)
+        if folder:
+            folder.set_aside_unread(paths, inventory and replace(inventory, plans=()))
         raise
     if folder:
-        folder.set_aside_reports_from([Path(problem.name) for problem in inventory.problems])
         folder.reserve(inventory.plans)
+        folder.set_aside_unread(paths, inventory)
     if references := verifier.judge.references:
         # An image scaled by its own ratio would always agree with its plan.
         others = tuple(image for image in inventory.images if not references.includes(image))
@@ -159,7 +160,7 @@ def start(
 def set_aside_reports(paths: Sequence[Path], out: Path | None) -> None:
     """After a run that stopped before it knew its plans, so that no earlier report is taken for its own."""
     if out:
-        ReportFolder(out).set_aside_reports_from(paths)
+        ReportFolder(out).set_aside_unread(paths)
 
 
 def _referenced(image: StoredImage, options: VerifyOptions) -> StoredImage:

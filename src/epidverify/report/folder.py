@@ -1,35 +1,71 @@
-"""The folder of reports. A plan's report there is always of its latest run; older ones move to `earlier/`."""
+"""The folder of reports, which runs may share. One report of a plan stands; the others are in `earlier/`."""
 
 import json
-from collections.abc import Sequence
-from contextlib import suppress
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 
+from epidverify.core.criteria import Verdict
 from epidverify.core.errors import InputError
 from epidverify.core.plan import Plan
+from epidverify.formats.discovery import Inventory
+from epidverify.report.precedence import Outline, Report, standing
 from epidverify.report.text import UniqueNames, file_stem, fingerprint
-from epidverify.storage import staged_folder
+from epidverify.storage import clear_abandoned_stages, locked, scratch_folder
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.result import BeamResult, PlanResult
 
 _PREFIX = "report"
+# A report is known by its JSON file, which therefore leaves the folder last and enters it first.
 _SUFFIXES = (".html", ".pdf", ".json")
 EARLIER = "earlier"
 SUMMARY = f"{_PREFIX}-summary.csv"
+LOCK = ".reports.lock"
 
 
 def is_report(file: Path) -> bool:
-    return file.name == SUMMARY or (file.name.startswith(f"{_PREFIX}_") and file.suffix in _SUFFIXES)
+    return file.name in (SUMMARY, LOCK) or (file.name.startswith(f"{_PREFIX}_") and file.suffix in _SUFFIXES)
 
 
+def read_result(stored: Path) -> PlanResult | None:
+    """None if the file is gone, or is no result of this version."""
+    try:
+        return PlanResult.model_validate_json(stored.read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+@contextmanager
+def held(folder: Path) -> Iterator[None]:
+    """Keep other runs from moving the folder's reports during the block."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder / LOCK):
+            yield
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write there: {error.strerror}") from error
+
+
+@dataclass(frozen=True)
 class PlanReport:
-    """One plan's three files. Each beam is drawn as it is judged, and only its picture is kept."""
+    """One plan's three files. Each beam is drawn as it is judged, and only its picture is kept.
 
-    def __init__(self, folder: Path, stem: str) -> None:
-        self._folder, self._stem = folder, stem
-        self._figures: dict[int, bytes] = {}
+    `identity` is in the name of each report of the plan. `twins` are the stems of this run's other plans
+    with that identity. `displaced` are the reports that stood until this run began.
+    """
+
+    folder: Path
+    stem: str
+    identity: str
+    began_ns: int
+    twins: tuple[str, ...] = ()
+    displaced: tuple[Path, ...] = ()
+    _figures: dict[int, bytes] = field(default_factory=dict)
 
     def draw(self, beam: BeamResult, maps: BeamMaps) -> None:
         from epidverify.report.figure import beam_figure
@@ -38,13 +74,11 @@ class PlanReport:
         self._figures[beam.number] = png_of(beam_figure(beam, maps))
 
     def finish(self, result: PlanResult) -> PlanResult:
-        """Write the files, and return the result with their paths."""
+        """Write the files, and return the result with their paths: in `earlier/` if another report stands."""
         from epidverify.report import content, fit_facts, provenance
         from epidverify.report.page import render
         from epidverify.report.pdf import pdf_of
 
-        names = [self._stem + suffix for suffix in _SUFFIXES]
-        result = result.model_copy(update={"reports": tuple(str(self._folder / name) for name in names)})
         page = render(
             "verification.html",
             result=result,
@@ -53,63 +87,184 @@ class PlanReport:
             provenance=provenance,
             fit_facts=fit_facts,
         )
-        stored = json.dumps(result.model_dump(mode="json"), indent=1) + "\n"
-        files = (page.encode(), pdf_of(result, self._figures), stored.encode())
-        with staged_folder(self._folder) as stage:
-            for name, file in zip(names, files, strict=True):
-                (stage / name).write_bytes(file)
+        with scratch_folder(self.folder) as stage:
+            html, pdf, stored = _files(stage, self.stem)
+            html.write_bytes(page.encode())
+            pdf.write_bytes(pdf_of(result, self._figures))
+            own = Report(stored, self.began_ns, Outline.model_validate(result.model_dump()))
+            with held(self.folder):
+                first = self._make_way(own)
+                place = self.folder if first is own else _place_in_earlier(self.folder, [html, pdf, stored])
+                result = result.model_copy(update={"reports": tuple(map(str, _files(place, self.stem)))})
+                stored.write_bytes((json.dumps(result.model_dump(mode="json"), indent=1) + "\n").encode())
+                os.utime(stored, ns=(self.began_ns, self.began_ns))
+                _move([stored, pdf, html], place)
         return result
+
+    def bring_back(self, stored: Path, is_unchanged: Callable[[Path], bool]) -> PlanResult | None:
+        """Let a report in `earlier/` stand as this run's own, unless another takes precedence."""
+        with held(self.folder):
+            if not (is_unchanged(stored) and (result := read_result(stored))):
+                return None
+            own = Report(stored, self.began_ns, Outline.model_validate(result.model_dump()))
+            if self._make_way(own) is not own:
+                return None
+            _bring_back(self.folder, stored)
+        return result.model_copy(update={"reports": tuple(map(str, _files(self.folder, self.stem)))})
+
+    def standing_file(self) -> Path | None:
+        """The JSON file of the plan's report that stands now, whichever run wrote it."""
+        return next(iter(self._found(".json")), None)
+
+    def _make_way(self, own: Report) -> Report:
+        """Choose the report that stands, and put it there unless it is `own`."""
+        files = [*self._found(".json"), *self._found(".json", f"{EARLIER}/*/")]
+        # A pass that another run set aside stays there: that run may have found its plan damaged.
+        others = [
+            report
+            for report in filter(None, map(Report.read, files))
+            if report.file != own.file
+            if report.file.parent == self.folder
+            or report.file in self.displaced
+            or report.outline.verdict != Verdict.PASS
+        ]
+        first = standing(own, others)
+        if first.file.parent != self.folder:
+            set_aside_summary(self.folder)
+            for stem in {file.stem for file in self._found() if is_report(file)}:
+                _set_aside(self.folder, stem)
+            if first is not own:
+                _bring_back(self.folder, first.file)
+        return first
+
+    def _found(self, suffix: str = "", under: str = "") -> list[Path]:
+        files = self.folder.glob(f"{under}{_PREFIX}*_{self.identity}*{suffix}")
+        return sorted(file for file in files if file.stem not in self.twins)
 
 
 class ReportFolder:
+    """One run's use of the folder. Make it before the run reads its files."""
+
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._stems: dict[Plan, str] = {}
+        self.path = path
+        self._began_ns = time.time_ns()
+        self._reports: dict[Plan, PlanReport] = {}
+        clear_abandoned_stages(path)
 
     def reserve(self, plans: Sequence[Plan]) -> None:
         """Name the plans' reports and set their older ones aside, so that none outlives a run that stops."""
-        names, present = UniqueNames(), {file.stem for file in self._path.glob(f"{_PREFIX}_*")}
+        names = UniqueNames()
+        by_identity: dict[str, dict[Plan, str]] = {}
         for plan in plans:
             identity = fingerprint(plan.patient.id, plan.uid)
-            # The label may have changed since the last run.
-            for older in [stem for stem in present if identity in stem]:
-                self._set_aside(older)
-            self._stems[plan] = names.take(file_stem(_PREFIX, plan.patient.id, plan.label, identity))
+            stem = names.take(file_stem(_PREFIX, plan.patient.id, plan.label, identity))
+            by_identity.setdefault(identity, {})[plan] = stem
+        with self._standing_stems() as present:
+            for identity, stems in by_identity.items():
+                # The label may have changed since the last run.
+                moved = [_set_aside(self.path, older) for older in present if identity in older]
+                for plan, stem in stems.items():
+                    twins = tuple(other for other in stems.values() if other != stem)
+                    self._reports[plan] = PlanReport(
+                        self.path, stem, identity, self._began_ns, twins, tuple(filter(None, moved))
+                    )
 
     def start(self, plan: Plan) -> PlanReport:
-        return PlanReport(self._path, self._stems[plan])
+        return replace(self._reports[plan], _figures={})
 
-    def set_aside_reports_from(self, paths: Sequence[Path]) -> None:
-        """For a run that could not read its plans: the reports of whichever plans lay under these paths."""
-        for file in list(self._path.glob(f"{_PREFIX}_*.json")) if paths else ():
-            # What does not read as a result is the user's own file.
-            with suppress(OSError, ValueError, LookupError, TypeError):
-                plan = Path(json.loads(file.read_bytes())["plan"]["file"]).resolve()
-                if any(plan.is_relative_to(path.resolve()) for path in paths):
-                    self._set_aside(file.stem)
+    def set_aside_unread(self, paths: Sequence[Path], inventory: Inventory | None = None) -> None:
+        """Set aside the reports of plans that this run may have been meant to judge, but could not read.
+
+        Without an `inventory`, or with no plan in it, those are all that lay under the paths. Else there
+        must be a damaged file that may be a plan, whatever its name.
+        """
+        found = inventory or Inventory()
+        damaged = [problem for problem in found.problems if problem.kind in ("plan", "unknown")]
+        places = [Path(problem.name) for problem in found.problems]
+        images = set()
+        if damaged or not found.plans:
+            places += paths
+            images = {image.acquisition.source.sha256 for image in found.images}
+        places = [place.resolve() for place in places]
+        uids = {problem.plan_uid for problem in damaged}
+        beside_damaged = {Path(problem.name).resolve().parent for problem in damaged}
+
+        def is_unread(outline: Outline) -> bool:
+            plan = Path(outline.plan.file).resolve()
+            return (
+                any(plan.is_relative_to(place) for place in places)
+                or outline.plan.uid in uids
+                or any(image.sha256 in images for image in outline.images)
+                or (plan.parent in beside_damaged and not plan.exists())
+            )
+
+        with self._standing_stems() as present:
+            for stem in present if places else ():
+                if (report := Report.read(self.path / f"{stem}.json")) and is_unread(report.outline):
+                    _set_aside(self.path, stem)
 
     def set_aside_summary(self) -> None:
-        self._set_aside_files([SUMMARY])
+        if (self.path / SUMMARY).is_file():
+            with held(self.path):
+                set_aside_summary(self.path)
 
-    def _set_aside(self, stem: str) -> None:
-        """A batch's summary goes too, as it may list this report."""
-        self.set_aside_summary()
-        self._set_aside_files([stem + suffix for suffix in _SUFFIXES])
-
-    def _set_aside_files(self, file_names: Sequence[str]) -> None:
-        files = [file for name in file_names if (file := self._path / name).is_file()]
-        if not files:
+    @contextmanager
+    def _standing_stems(self) -> Iterator[list[str]]:
+        """Holds the folder, unless there is none yet: a run that writes no report makes none."""
+        if not self.path.is_dir():
+            yield []
             return
-        try:
-            written = datetime.fromtimestamp(files[0].stat().st_mtime)
-            (self._path / EARLIER).mkdir(exist_ok=True)
-            names = (self._path / EARLIER / f"{written:%Y%m%d-%H%M%S}-{index}" for index in count(1))
-            target = next(name for name in names if not any((name / file.name).exists() for file in files))
-            target.mkdir(exist_ok=True)
-            for file in files:
-                file.replace(target / file.name)
-        except OSError as error:
-            raise InputError(
-                f"{files[0]} is of an earlier run, and cannot be moved aside ({error.strerror}): "
-                "close it and any HTML or PDF of its name, or choose another --out"
-            ) from error
+        with held(self.path):
+            yield sorted({file.stem for file in self.path.glob(f"{_PREFIX}_*") if is_report(file)})
+
+
+def set_aside_summary(folder: Path) -> None:
+    """The caller holds the folder."""
+    _set_aside_files(folder, [folder / SUMMARY])
+
+
+def _files(folder: Path, stem: str) -> list[Path]:
+    return [folder / (stem + suffix) for suffix in _SUFFIXES]
+
+
+def _set_aside(folder: Path, stem: str) -> Path | None:
+    """Returns where the report's JSON file went. A batch's summary goes too, as it may list this report."""
+    set_aside_summary(folder)
+    place = _set_aside_files(folder, _files(folder, stem))
+    return place and place / f"{stem}.json"
+
+
+def _set_aside_files(folder: Path, named: Sequence[Path]) -> Path | None:
+    files = [file for file in named if file.is_file()]
+    if not files:
+        return None
+    try:
+        place = _place_in_earlier(folder, named)
+        _move(files, place)
+    except OSError as error:
+        raise InputError(
+            f"{files[0]} is of an earlier run, and cannot be moved aside ({error.strerror}): "
+            "close it and any HTML or PDF of its name, or choose another --out"
+        ) from error
+    return place
+
+
+def _place_in_earlier(folder: Path, files: Sequence[Path]) -> Path:
+    """A folder that is named by when the files were written, and that holds none of their names."""
+    written = datetime.fromtimestamp(next(file for file in files if file.exists()).stat().st_mtime)
+    places = (folder / EARLIER / f"{written:%Y%m%d-%H%M%S}-{index}" for index in count(1))
+    place = next(place for place in places if not any((place / file.name).exists() for file in files))
+    place.mkdir(parents=True, exist_ok=True)
+    return place
+
+
+def _bring_back(folder: Path, stored: Path) -> None:
+    _move([file for file in reversed(_files(stored.parent, stored.stem)) if file.is_file()], folder)
+    for emptied in (stored.parent, folder / EARLIER):
+        with suppress(OSError):
+            emptied.rmdir()
+
+
+def _move(files: Iterable[Path], folder: Path) -> None:
+    for file in files:
+        file.replace(folder / file.name)

@@ -2,11 +2,12 @@
 
 import csv
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from epidverify.core.criteria import Verdict
-from epidverify.report.folder import SUMMARY
+from epidverify.core.plan import Plan
+from epidverify.report.folder import SUMMARY, PlanReport, ReportFolder, held, read_result, set_aside_summary
 from epidverify.report.text import spreadsheet_cell
 from epidverify.storage import staged_folder
 from epidverify.verify.result import PlanResult
@@ -14,17 +15,33 @@ from epidverify.verify.result import PlanResult
 _WORST_FIRST = (Verdict.FAIL, Verdict.NOT_EVALUATED, Verdict.REVIEW, Verdict.PASS)
 
 
-def write_summary(folder: Path, results: Sequence[PlanResult]) -> Path:
-    rows = [_row(result) for result in sorted(results, key=lambda each: _WORST_FIRST.index(each.verdict))]
-    # The byte order mark tells Excel that it is UTF-8.
-    with (
-        staged_folder(folder) as stage,
-        (stage / SUMMARY).open("w", encoding="utf-8-sig", newline="") as file,
-    ):
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(rows[0])
-        writer.writerows(map(spreadsheet_cell, row.values()) for row in rows)
-    return folder / SUMMARY
+def write_summary(
+    folder: ReportFolder, results: Mapping[Plan, PlanResult], unreadable: Sequence[PlanResult] = ()
+) -> Path:
+    """List the reports that stand for the batch's plans, which may be another run's."""
+    with held(folder.path):
+        listed = [*(_standing(folder.start(plan), result) for plan, result in results.items()), *unreadable]
+        rows = [_row(result) for result in sorted(listed, key=lambda each: _WORST_FIRST.index(each.verdict))]
+        set_aside_summary(folder.path)
+        # The byte order mark tells Excel that it is UTF-8.
+        with (
+            staged_folder(folder.path) as stage,
+            (stage / SUMMARY).open("w", encoding="utf-8-sig", newline="") as file,
+        ):
+            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+            writer.writerow(rows[0])
+            writer.writerows(map(spreadsheet_cell, row.values()) for row in rows)
+    return folder.path / SUMMARY
+
+
+def _standing(report: PlanReport, own: PlanResult) -> PlanResult:
+    if not own.reports:
+        return own
+    stored = report.standing_file()
+    if stored and (result := read_result(stored)):
+        return result
+    reason = f"see {stored.name}, of another run" if stored else "another run has set its report aside"
+    return PlanResult(verdict=Verdict.NOT_EVALUATED, reasons=(reason,), plan=own.plan, machine=own.machine)
 
 
 def _row(result: PlanResult) -> dict[str, object]:
