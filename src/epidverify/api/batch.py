@@ -11,7 +11,6 @@ from epidverify.api.fingerprints import Fingerprints
 from epidverify.api.plan_job import PlanJob, Settings, verify_plan
 from epidverify.api.resuming import Receipts
 from epidverify.api.verify import Run, VerifyOptions, start
-from epidverify.core.criteria import Verdict
 from epidverify.core.errors import InputError
 from epidverify.core.plan import Plan
 from epidverify.core.progress import Progress, silent
@@ -96,7 +95,7 @@ def _judged(
         if receipts:
             receipts.keep(keys[outcome.key], outcome.result())
     for plan, cause in doubted.items():
-        results[plan] = PlanResult(
-            verdict=Verdict.NOT_EVALUATED, reasons=(cause,), plan=plan_file(plan), machine=run.verifier.used
+        results[plan] = PlanResult.unverified(
+            "crashed", cause, plan=plan_file(plan), machine=run.verifier.used
         )
     return {plan: results[plan] for plan in run.inventory.plans}, reused

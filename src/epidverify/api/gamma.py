@@ -7,7 +7,8 @@ from typing import Literal
 from epidverify import __version__
 from epidverify.compare.detectors import as_read_by, between_detectors, compare_at_detectors
 from epidverify.compare.statistics import GammaStatistics, compare
-from epidverify.core.criteria import Criteria, GammaCriteria, Objection, Verdict
+from epidverify.core.checks import Check
+from epidverify.core.criteria import Criteria, DoseLimit, GammaCriteria
 from epidverify.core.errors import ComparisonError, InputError
 from epidverify.core.planes import Dose
 from epidverify.core.readings import Readings
@@ -17,16 +18,21 @@ from epidverify.formats.dose import VIEWS, Cut, DosePlane, check_comparable
 from epidverify.formats.text_doses.dose import GRAY, TextDose
 from epidverify.formats.text_doses.read import read_text_dose
 from epidverify.match.doses import of_one_patient
-from epidverify.verify.result import Finding
-from epidverify.verify.rules import decide, finding_objections, gamma_objections, unplanned_findings
+from epidverify.verify.checks.dose import (
+    UNPLANNED,
+    comparison_checks,
+    dose_check,
+    patch_check,
+    statistics_checks,
+    unplanned_findings,
+)
+from epidverify.verify.result import Finding, Judged
 
 
-class GammaResult(GammaStatistics):
+class GammaResult(Judged, GammaStatistics):
     """`detector_mm` is the side of an array's detectors, where they are the reference points."""
 
     format_version: Literal[1] = 1
-    verdict: Verdict
-    reasons: tuple[str, ...]
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
     reference: SourceFile
@@ -59,7 +65,12 @@ def gamma(
     An array is always the reference, and `gy_per_unit` serves one without a dose calibration. `centre_mm` is
     the patient x and z at which an RT Dose meets the centre of an array or of a text plane.
     """
-    limits = Criteria(gamma=criteria or GammaCriteria())
+    criteria = criteria or GammaCriteria()
+    # The command has no other way to set the limit on the dose, so a looser gamma loosens that too.
+    most_percent = max(DoseLimit().percent, criteria.dose_percent)
+    limits = Criteria(
+        gamma=criteria, dose=DoseLimit(percent=most_percent, leaf_gap_mm=0, most_percent=most_percent)
+    )
     read = _read(reference, cut), _read(evaluated, cut)
     if cut and not any(isinstance(each, DosePlane) and each.facts.frames > 1 for each in read):
         raise InputError(f"{reference} and {evaluated} are single planes: leave out --plane")
@@ -70,18 +81,16 @@ def gamma(
     findings: list[Finding] = []
     try:
         if first.array:
-            statistics, objections = _at_detectors(first.array, second, limits.gamma, notes)
+            statistics, checks = _at_detectors(first.array, second, limits, notes)
         else:
-            comparison = compare(first.dose, second.dose, limits.gamma)
+            comparison = compare(first.dose, second.dose, limits.gamma, limits.patches)
             statistics, findings = comparison.statistics, unplanned_findings(comparison.unplanned)
-            objections = finding_objections(findings)
+            checks = comparison_checks(comparison, limits)
     except ComparisonError as error:
         raise ComparisonError(f"{reference} against {evaluated}: {error}") from error
-    verdict, reasons = decide([*gamma_objections(statistics, limits), *objections])
-    return GammaResult(
+    return GammaResult.of(
+        checks,
         **statistics.model_dump(),
-        verdict=verdict,
-        reasons=reasons,
         findings=tuple(findings),
         notes=tuple(dict.fromkeys(notes)),
         reference=first.source,
@@ -92,19 +101,28 @@ def gamma(
 
 
 def _at_detectors(
-    array: Readings, other: _Side, criteria: GammaCriteria, notes: list[str]
-) -> tuple[GammaStatistics, list[Objection]]:
+    array: Readings, other: _Side, criteria: Criteria, notes: list[str]
+) -> tuple[GammaStatistics, list[Check]]:
     if other.array:
         surface = between_detectors(other.array)
         notes.append(f"{other.source.name} is interpolated between its detectors")
     else:
         surface = as_read_by(other.dose, array.detector_mm)
         notes.append(f"{other.source.name} is averaged over the detectors' {array.detector_mm:g} mm")
-    found = compare_at_detectors(array, surface, criteria)
+    found = compare_at_detectors(array, surface, criteria.gamma)
     if beyond_mm2 := found.statistics.beyond_reference_mm2:
         notes.append(f"{beyond_mm2:.0f} mm² of the field lie beyond the array, and were not compared")
-    dark = f"{found.dark_detectors} of the detectors read almost nothing, well inside the other dose's field"
-    return found.statistics, [Objection(Verdict.REVIEW, dark)] if found.dark_detectors else []
+    checks = [
+        *statistics_checks(found.statistics, criteria),
+        dose_check((found.statistics.dose_ratio,), criteria.dose),
+        patch_check(found.gamma, criteria.patches),
+    ]
+    if count := found.dark_detectors:
+        text = f"{count} of the detectors read almost nothing, well inside the other dose's field"
+        checks.append(
+            UNPLANNED.review("dark_detectors", text, "check the array and its place", detectors=count)
+        )
+    return found.statistics, checks
 
 
 def _read(path: Path, cut: Cut | None) -> DosePlane | TextDose:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from epidverify.api.inputs import find_inputs, no_plan_error
 from epidverify.convert.choice import Converters
-from epidverify.core.criteria import GammaCriteria
+from epidverify.core.criteria import Criteria
 from epidverify.core.image import StoredImage
 from epidverify.core.progress import Progress, silent
 from epidverify.formats.discovery import Inventory, Problem
@@ -15,8 +15,8 @@ from epidverify.machine.folder import StoredMachine, load_machine
 from epidverify.machine.machine import Machine
 from epidverify.match import Matching, PlanMatch
 from epidverify.report.folder import PlanReport, ReportFolder
-from epidverify.verify.beam import Judge
 from epidverify.verify.bench import Bench
+from epidverify.verify.delivery import Judge
 from epidverify.verify.drift import References
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.plan import ShowBeam, judge_plan
@@ -30,7 +30,8 @@ class VerifyOptions:
 
     `only_plan` is the UID of the one plan to judge, whose beams `pairings` then name; the other plans
     still claim their own images. `on_maps` receives each evaluated beam with its maps. With
-    `reference`, gamma is taken against the planning system's doses.
+    `reference`, gamma is taken against the planning system's doses. `collapsed_gantry_deg` is the one angle at
+    which the beams were delivered, and `other_names` are further names of the machine's linac.
     """
 
     read: ReadOptions = NO_OPTIONS
@@ -41,6 +42,8 @@ class VerifyOptions:
     only_plan: str | None = None
     on_maps: ShowBeam | None = None
     reference: ReferenceOptions | None = None
+    collapsed_gantry_deg: float | None = None
+    other_names: Sequence[str] = ()
 
 
 def verify(
@@ -75,7 +78,10 @@ class Verifier:
         inventory: Inventory,
         read: ReadOptions,
     ) -> "Verifier":
-        judge = _judge(Bench(stored.machine, read.quality, Converters(machine, options.converter)), options)
+        named = stored.machine.model_copy(
+            update={"other_names": (*stored.machine.other_names, *options.other_names)}
+        )
+        judge = _judge(Bench(named, read.quality, Converters(machine, options.converter)), options)
         if options.reference:
             doses = ReferenceDoses(options.reference, inventory, read, judge.bench)
             judge = replace(judge, reference_doses=doses)
@@ -154,7 +160,12 @@ def start(
         inventory = replace(inventory, images=others)
     if options.only_plan:
         inventory = replace(inventory, images=tuple(_referenced(i, options) for i in inventory.images))
-    return Run(verifier, inventory, folder, [PlanResult.without_plan(str(problem)) for problem in unreadable])
+    return Run(
+        verifier,
+        inventory,
+        folder,
+        [PlanResult.unverified("unreadable_plan", str(problem)) for problem in unreadable],
+    )
 
 
 def set_aside_reports(paths: Sequence[Path], out: Path | None) -> None:
@@ -180,11 +191,13 @@ def _to_each(*shows: ShowBeam | None) -> ShowBeam:
 
 def _judge(bench: Bench, options: VerifyOptions) -> Judge:
     own = bench.machine.criteria
-    gamma = GammaCriteria.model_validate({**own.gamma.model_dump(), **options.gamma})
+    changes: dict[str, object] = {"gamma": {**own.gamma.model_dump(), **options.gamma}}
+    if options.collapsed_gantry_deg is not None:
+        changes["collapsed_gantry_deg"] = options.collapsed_gantry_deg % 360
     references = None
     if options.reference_images:
         references = References(find_inputs(options.reference_images, options.read)[0], bench)
-    return Judge(bench, own.model_copy(update={"gamma": gamma}), references)
+    return Judge(bench, Criteria.model_validate(own.model_dump() | changes), references)
 
 
 def _with_commissioning_images_noted(result: PlanResult, machine: Machine) -> PlanResult:

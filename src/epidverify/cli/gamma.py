@@ -63,7 +63,7 @@ def _cut(text: str) -> "Cut":
 
 
 def _show(result: "GammaResult") -> None:
-    from epidverify.verify.rules import rate_text
+    from epidverify.verify.checks.dose import rate_text
 
     rows = {
         "Criteria": str(result.criteria.gamma),

@@ -1,5 +1,6 @@
 """The `verify` command."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,7 +17,9 @@ from epidverify.core.criteria import Verdict
 from epidverify.core.errors import InputError
 
 if TYPE_CHECKING:
-    from epidverify.verify.result import PlanResult
+    from collections.abc import Sequence
+
+    from epidverify.verify.result import BeamResult, PlanResult
 
 
 def verify(
@@ -36,6 +39,12 @@ def verify(
     criteria: shared.CriteriaText = None,
     local: shared.Local = None,
     threshold: shared.Threshold = None,
+    collapsed_gantry: Annotated[
+        float | None,
+        typer.Option(
+            min=0, max=360, metavar="DEGREES", help="The beams were delivered at this one gantry angle."
+        ),
+    ] = None,
     quality: shared.Quality = None,
     setup_beam: shared.SetupBeams = None,
     scale_factor: shared.ScaleFactor = None,
@@ -50,6 +59,8 @@ def verify(
     """Judge each plan from its portal images. Exit code: 0 pass, 1 review or fail, 3 not evaluated."""
     gamma = shared.gamma_changes(criteria, local, threshold)
     doses = dose_options.reference_options(reference, reference_ssd, reference_depth, reference_table)
+    if collapsed_gantry is not None and math.isnan(collapsed_gantry):
+        raise typer.BadParameter("give an angle in degrees", param_hint="--collapsed-gantry")
     if resume and not out:
         raise typer.BadParameter("give --out too, as in the run to resume", param_hint="--resume")
     with lasting_imports():
@@ -65,7 +76,15 @@ def verify(
         except InputError:
             api.set_aside_reports(paths, out)
             raise
-        options = api.VerifyOptions(read, gamma, converter, paired, reference_image or (), reference=doses)
+        options = api.VerifyOptions(
+            read,
+            gamma,
+            converter,
+            paired,
+            reference_image or (),
+            reference=doses,
+            collapsed_gantry_deg=collapsed_gantry,
+        )
         with shown_progress() as progress:
             batch = verify_batch(
                 paths, machine, out, options, progress, workers=workers, scheduler=scheduler, resume=resume
@@ -89,15 +108,7 @@ def show_result(result: "PlanResult") -> None:
     if result.criteria:
         say(f"Gamma {result.criteria.gamma}")
     if result.beams:
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for column in content.BEAM_COLUMNS:
-            table.add_column(
-                plain(column.title), justify="right" if column.numeric else "left", overflow="fold"
-            )
-        table.add_column("Verdict", no_wrap=True)
-        for beam in result.beams:
-            table.add_row(*map(plain, content.beam_cells(beam)), verdict_text(beam.verdict))
-        console.print(table)
+        _show_beams(result.beams)
     for label in content.labels(result):
         say(f"{label.name}: {label.text}")
     for section in content.plan_lists(result):
@@ -109,3 +120,22 @@ def show_result(result: "PlanResult") -> None:
     console.print("Verdict:", verdict_text(result.verdict))
     for reason in result.reasons:
         say(f"  - {reason}")
+
+
+def _show_beams(beams: "Sequence[BeamResult]") -> None:
+    """Two tables, since one with every column is wider than a terminal."""
+    from epidverify.report import content
+
+    for numeric in (False, True):
+        places = [0, *(i for i, column in enumerate(content.BEAM_COLUMNS) if i and column.numeric == numeric)]
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for column in (content.BEAM_COLUMNS[place] for place in places):
+            table.add_column(
+                plain(column.title), justify="right" if column.numeric else "left", overflow="fold"
+            )
+        if numeric:
+            table.add_column("Verdict", no_wrap=True)
+        for beam in beams:
+            cells = content.beam_cells(beam)
+            table.add_row(*(plain(cells[place]) for place in places), *[verdict_text(beam.verdict)] * numeric)
+        console.print(table)

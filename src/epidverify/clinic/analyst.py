@@ -102,7 +102,7 @@ class Analyst:
         folder = self._store.folder
         outcome: PlanResult | Hold
         try:
-            outcome = self._run(work.analyse, folder, request, pictures, {})
+            outcome = self._run(work.analyse, folder, request, pictures, {}, machine.aliases)
         except EpidVerifyError as error:
             outcome = Hold(f"it could not be analysed: {error}")
         with self._store.writing() as session:
@@ -136,7 +136,7 @@ class Analyst:
         with self._store.reading() as session:
             version = session.get_one(Result, job.result_id)
         result = self._run(
-            work.analyse, folder, Request.model_validate_json(version.request), pictures, job.options
+            work.analyse, folder, Request.model_validate_json(version.request), pictures, job.options, ()
         )
         if _judged_with(result) != _judged_with(PlanResult.model_validate_json(version.document)):
             raise EpidVerifyError("the machine has changed since this version: analyse the plan again first")

@@ -12,6 +12,7 @@ from epidverify.clinic.tables import WAITING, WITHDRAWN, Case, File
 from epidverify.core.criteria import Record
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.options import ReadOptions
+from epidverify.match.matching import NO_IMAGE
 from epidverify.verify.result import PlanResult
 
 
@@ -167,7 +168,7 @@ def hold_after(case: Case, request: Request, result: PlanResult, machine: Instal
             f"its images were taken on {' and '.join(others)}, which is not a name of the machine "
             f"{machine.key}: choose the machine, or give it that name"
         )
-    lacking = [str(b.number) for b in result.beams if any(r.startswith("no image of") for r in b.reasons)]
+    lacking = [str(b.number) for b in result.beams if any(check.code == NO_IMAGE for check in b.checks)]
     if lacking and awaits_images(case):
         return Hold(f"there is no image yet of beam {', '.join(lacking)}")
     return None

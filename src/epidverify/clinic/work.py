@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from io import BytesIO
 from pathlib import Path
 from typing import Any, TypeVar
@@ -56,7 +56,11 @@ def guarded(task: Callable[..., T], *arguments: object) -> T:
 
 
 def analyse(
-    folder: DataFolder, request: Request, pictures: Path, gamma: Mapping[str, float | bool]
+    folder: DataFolder,
+    request: Request,
+    pictures: Path,
+    gamma: Mapping[str, float | bool],
+    other_names: Sequence[str],
 ) -> PlanResult:
     """Verify the plan, and write each beam's maps and figure into the new folder `pictures`."""
     from epidverify.api.verify import VerifyOptions, verify
@@ -71,6 +75,7 @@ def analyse(
         gamma=gamma,
         pairings={path: given.beam for path, given in inputs.items() if given.beam is not None},
         only_plan=request.plan_uid,
+        other_names=(*other_names, *request.statements.image_linacs),
         on_maps=lambda beam, maps: _save_pictures(pictures, beam, maps),
     )
     machine = folder.machines / request.machine

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from epidverify.compare.gamma import FINEST_TOLERANCE
+from epidverify.compare.gamma import FINEST_TOLERANCE, GammaMap
 from epidverify.compare.gamma_points import covered_by, known_maximum_gy, sampled_gy, without_gaps
 from epidverify.compare.gamma_search import distance_to_surface
 from epidverify.compare.statistics import GammaStatistics, off_grid, statistics_of
-from epidverify.compare.unplanned import EDGE_SHIFT_MM, MODEL_ERROR_OF_LEAKAGE, MODEL_ERROR_OF_MAXIMUM
+from epidverify.compare.unplanned import EDGE_SHIFT_MM, MODEL_ERROR_OF_LEAKAGE, USUAL_PATCHES
 from epidverify.core.criteria import GammaCriteria
 from epidverify.core.errors import ComparisonError
 from epidverify.core.planes import Dose
@@ -22,6 +22,7 @@ class DetectorComparison:
     """`dark_detectors` read under the threshold well inside the other dose's field. Any one bars a pass."""
 
     statistics: GammaStatistics
+    gamma: GammaMap
     dark_detectors: int
 
 
@@ -69,7 +70,7 @@ def compare_at_detectors(array: Readings, surface: Dose, criteria: GammaCriteria
             "The doses do not overlap: the evaluated dose has no value at any detector above "
             f"{criteria.threshold_percent:g} % of the maximum. Check that its origin is on the beam axis."
         )
-    explained_gy = (1 + MODEL_ERROR_OF_LEAKAGE) * dose.gy + MODEL_ERROR_OF_MAXIMUM * maximum_gy
+    explained_gy = (1 + MODEL_ERROR_OF_LEAKAGE) * dose.gy + USUAL_PATCHES.unplanned_percent / 100 * maximum_gy
     explained_gy = np.maximum(explained_gy, lowest_gy)
     missed = covered & ~lit & (surface_gy > explained_gy)
     scored = (lit & covered) | missed
@@ -88,4 +89,8 @@ def compare_at_detectors(array: Readings, surface: Dose, criteria: GammaCriteria
     size = [2 * math.ceil(EDGE_SHIFT_MM / step_mm) + 1 for step_mm in (own.dy_mm, own.dx_mm)]
     lowest_nearby = Dose(own, ndimage.minimum_filter(without_gaps(surface), size, mode="nearest"))
     dark = missed & (sampled_gy(lowest_nearby, grid) > explained_gy)
-    return DetectorComparison(statistics, int(np.count_nonzero(dark)))
+    return DetectorComparison(
+        statistics,
+        GammaMap(grid, np.where(scored, values, np.nan), lit | missed, lit & ~covered),
+        int(np.count_nonzero(dark)),
+    )

@@ -6,9 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from epidverify.compare.gamma import GammaMap
-
-# A patch counts where gamma exceeds the first figure over at least that many mm².
-_LIMITS = ((3.0, 25.0), (1.5, 150.0))
+from epidverify.core.criteria import PatchLimits
 
 
 @dataclass(frozen=True)
@@ -19,9 +17,9 @@ class FailingPatch:
     above_gamma: float
 
 
-def worst_patch(gamma: GammaMap) -> FailingPatch | None:
+def worst_patch(gamma: GammaMap, limits: PatchLimits) -> FailingPatch | None:
     grid = gamma.grid
-    for level, least_mm2 in _LIMITS:
+    for level, least_mm2 in ((limits.severe_gamma, limits.severe_area_mm2), (limits.gamma, limits.area_mm2)):
         labels, count = ndimage.label(gamma.values > level)
         if count:
             sizes = np.bincount(labels.ravel())[1:]

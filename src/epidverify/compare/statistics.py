@@ -7,9 +7,9 @@ import numpy as np
 
 from epidverify.compare.gamma import GammaMap, gamma
 from epidverify.compare.gamma_points import covered_by, known_maximum_gy, sampled_gy, threshold_gy
-from epidverify.compare.unplanned import UnplannedPatch, find_unplanned
+from epidverify.compare.unplanned import USUAL_PATCHES, UnplannedPatch, find_unplanned
 from epidverify.core.arrays import Floats, Mask
-from epidverify.core.criteria import GammaCriteria, Record
+from epidverify.core.criteria import GammaCriteria, PatchLimits, Record
 from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
 from epidverify.core.resample import interpolate
@@ -37,20 +37,24 @@ class GammaStatistics(Record):
 class Comparison:
     """`difference` is evaluated minus reference on the reference grid, masked where either is unknown.
 
-    A comparison with `unplanned` patches must never pass, whatever its statistics.
+    A comparison with `unplanned` patches must never pass, whatever its statistics. `mean_dose_ratio` is
+    taken over the points of `dose_ratio`, and also shows an error that lies in under half of them.
     """
 
     statistics: GammaStatistics
     gamma: GammaMap
     difference: Dose
     unplanned: tuple[UnplannedPatch, ...]
+    mean_dose_ratio: float | None
 
 
-def compare(reference: Dose, evaluated: Dose, criteria: GammaCriteria) -> Comparison:
+def compare(
+    reference: Dose, evaluated: Dose, criteria: GammaCriteria, limits: PatchLimits = USUAL_PATCHES
+) -> Comparison:
     """Raises ComparisonError if either dose is empty or they do not overlap."""
     grid, own = reference.grid, evaluated.grid
     lowest_gy = threshold_gy(reference, criteria)
-    unplanned = find_unplanned(reference, evaluated, criteria)
+    unplanned = find_unplanned(reference, evaluated, criteria, limits)
     evaluated_gy = sampled_gy(evaluated, grid)
     known = covered_by(evaluated, grid)
     in_patch = known & (interpolate(unplanned.pixels.astype(np.float32), own, grid) >= 0.5)
@@ -73,7 +77,8 @@ def compare(reference: Dose, evaluated: Dose, criteria: GammaCriteria) -> Compar
         np.count_nonzero(beyond) * pixel_mm2,
     )
     difference = Dose(grid, np.where(known, evaluated_gy - reference.gy, 0), ~known)
-    return Comparison(statistics, gamma_map, difference, unplanned.patches)
+    mean_ratio = float(evaluated_gy[high].sum() / reference.gy[high].sum()) if high.any() else None
+    return Comparison(statistics, gamma_map, difference, unplanned.patches, mean_ratio)
 
 
 def statistics_of(

@@ -8,15 +8,14 @@ from scipy import ndimage
 
 from epidverify.compare.gamma_points import known_maximum_gy, threshold_gy, without_gaps
 from epidverify.core.arrays import Floats, Mask
-from epidverify.core.criteria import GammaCriteria, Record
+from epidverify.core.criteria import GammaCriteria, PatchLimits, Record
 from epidverify.core.planes import Dose
 from epidverify.core.resample import interpolate
 
 EDGE_SHIFT_MM = 3.0  # an edge that moved this far is for gamma to judge
 FIELD_SHARE = 0.2  # of the maximum: leakage stays below this, though it may be over the threshold
-MODEL_ERROR_OF_MAXIMUM = 0.04
 MODEL_ERROR_OF_LEAKAGE = 0.1
-SMALLEST_PATCH_MM2 = 5.0
+USUAL_PATCHES = PatchLimits()
 
 
 class UnplannedPatch(Record):
@@ -37,7 +36,9 @@ class UnplannedDose:
     pixels: Mask
 
 
-def find_unplanned(reference: Dose, evaluated: Dose, criteria: GammaCriteria) -> UnplannedDose:
+def find_unplanned(
+    reference: Dose, evaluated: Dose, criteria: GammaCriteria, limits: PatchLimits = USUAL_PATCHES
+) -> UnplannedDose:
     """Patches of evaluated dose over the threshold, outside the field, and above what leakage explains.
 
     Beyond its grid and under its mask the reference is taken to keep its nearest value. So a reference that
@@ -46,7 +47,7 @@ def find_unplanned(reference: Dose, evaluated: Dose, criteria: GammaCriteria) ->
     grid = evaluated.grid
     maximum_gy, lowest_gy = known_maximum_gy(reference, "reference"), threshold_gy(reference, criteria)
     nearby_gy = interpolate(_highest_nearby_gy(reference), reference.grid, grid)
-    explained_gy = (1 + MODEL_ERROR_OF_LEAKAGE) * nearby_gy + MODEL_ERROR_OF_MAXIMUM * maximum_gy
+    explained_gy = (1 + MODEL_ERROR_OF_LEAKAGE) * nearby_gy + limits.unplanned_percent / 100 * maximum_gy
     suspect = (evaluated.gy > lowest_gy) & (evaluated.gy > explained_gy)
     suspect &= nearby_gy <= max(lowest_gy, FIELD_SHARE * maximum_gy)
     if evaluated.masked is not None:
@@ -56,7 +57,7 @@ def find_unplanned(reference: Dose, evaluated: Dose, criteria: GammaCriteria) ->
 
     labels, _ = ndimage.label(suspect, np.ones((3, 3)))
     pixel_mm2 = grid.dx_mm * grid.dy_mm
-    is_patch = np.bincount(labels.ravel()) >= max(2, SMALLEST_PATCH_MM2 / pixel_mm2)
+    is_patch = np.bincount(labels.ravel()) >= max(2, limits.unplanned_area_mm2 / pixel_mm2)
     is_patch[0] = False
     patches = []
     for label, (rows, columns) in enumerate(ndimage.find_objects(labels), start=1):

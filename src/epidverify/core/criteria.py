@@ -1,7 +1,7 @@
 """What a delivery is judged by, and the verdicts. The defaults follow AAPM TG-218."""
 
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
 
@@ -26,22 +26,75 @@ class GammaCriteria(Record):
 
 
 class Tolerances(Record):
-    """How far a fitted value may differ from the plan before the beam goes to review."""
+    """How far a fitted value, or one in an image's header, may be from the plan before a review is needed.
+
+    The header's MU must pass both `meterset_percent` and `meterset_mu`, and a segment's MU both
+    `segment_percent` and `segment_mu`. A difference that no known cause explains may reach
+    `unexplained_percent` as the mean over the field, and `unexplained_peak_percent` in one place.
+    """
 
     output_percent: float = Field(default=2.0, gt=0)
     leaf_gap_mm: float = Field(default=0.5, gt=0)
     leaf_mm: float = Field(default=1.0, gt=0)
     jaw_mm: float = Field(default=2.0, gt=0)
     collimator_deg: float = Field(default=1.0, gt=0)
+    gantry_deg: float = Field(default=2.0, gt=0)
     shift_mm: float = Field(default=2.0, gt=0)
+    meterset_percent: float = Field(default=1.0, gt=0)
+    meterset_mu: float = Field(default=1.0, gt=0)
+    segment_percent: float = Field(default=30.0, gt=0)
+    segment_mu: float = Field(default=2.0, gt=0)
+    unexplained_percent: float = Field(default=2.0, gt=0)
+    unexplained_peak_percent: float = Field(default=6.0, gt=0)
+
+
+class DoseLimit(Record):
+    """How far the dose itself may be from the plan's, whatever gamma and the fit say.
+
+    No MLC repeats its gap to better than `leaf_gap_mm`. What that does to a beam's dose widens `percent`,
+    up to `most_percent`.
+    """
+
+    percent: float = Field(default=3.0, gt=0, le=100)
+    leaf_gap_mm: float = Field(default=0.05, ge=0, le=1)
+    most_percent: float = Field(default=5.0, gt=0, le=100)
+
+    def widened_by(self, gap_effect_percent: float) -> float:
+        """The two errors are independent, so they add in quadrature."""
+        return min(math.hypot(self.percent, gap_effect_percent), self.most_percent)
+
+
+class PatchLimits(Record):
+    """The smallest places that count, whatever the pass rate: of bad gamma, and of dose that nobody planned.
+
+    Dose is unplanned if it exceeds the planned leakage by `unplanned_percent` of the maximum.
+    """
+
+    gamma: float = Field(default=1.5, ge=1)
+    area_mm2: float = Field(default=150.0, gt=0)
+    severe_gamma: float = Field(default=3.0, ge=1)
+    severe_area_mm2: float = Field(default=25.0, gt=0)
+    unplanned_percent: float = Field(default=4.0, gt=0)
+    unplanned_area_mm2: float = Field(default=5.0, gt=0)
 
 
 class Criteria(Record):
+    """`collapsed_gantry_deg` is the one angle at which a clinic delivers its QA beams, if it does so.
+
+    `reference_percent` is how far a planning system's dose may be from the prediction, as RMS.
+    `image_older_days` is how much older than its plan an image may be that does not reference it.
+    """
+
     gamma: GammaCriteria = GammaCriteria()
     pass_percent: float = Field(default=95.0, gt=0, le=100)
     fail_below_percent: float = Field(default=90.0, gt=0, le=100)
     coverage_percent: float = Field(default=99.0, gt=0, le=100)
+    reference_percent: float = Field(default=10.0, gt=0, le=100)
+    image_older_days: int = Field(default=0, ge=0)
+    collapsed_gantry_deg: float | None = Field(default=None, ge=0, le=360)
     tolerances: Tolerances = Tolerances()
+    dose: DoseLimit = DoseLimit()
+    patches: PatchLimits = PatchLimits()
 
     @model_validator(mode="after")
     def _limits_are_ordered(self) -> Self:
@@ -66,11 +119,3 @@ class Verdict(StrEnum):
     @property
     def exit_code(self) -> int:
         return {Verdict.PASS: 0, Verdict.NOT_EVALUATED: 3}.get(self, 1)
-
-
-@dataclass(frozen=True)
-class Objection:
-    """One reason why a delivery does not pass."""
-
-    verdict: Verdict
-    reason: str

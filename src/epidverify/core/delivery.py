@@ -32,6 +32,12 @@ def at_moments(beam: Beam, moments: Floats) -> Beam:
     )
 
 
+def between_mu(beam: Beam, first_mu: float, last_mu: float) -> Beam:
+    """The part of a beam between two readings of its meterset."""
+    first, last = np.interp([first_mu, last_mu], beam.cumulative_mu, np.arange(len(beam.cumulative_mu)))
+    return at_moments(beam, np.array([first, *range(int(first) + 1, int(np.ceil(last))), last]))
+
+
 def is_step_and_shoot(beam: Beam) -> bool:
     """Whether leaves and jaws stand still whenever the beam is on, as they also do in a static field."""
     banks = [bank for layer in beam.layers for bank in (layer.bank1_mm, layer.bank2_mm)]

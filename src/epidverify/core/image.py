@@ -28,11 +28,23 @@ class PanelType:
 
 
 @dataclass(frozen=True)
+class Setting:
+    """Where gantry, collimator and jaws stood at the end of one exposure."""
+
+    gantry_deg: float | None = None
+    collimator_deg: float | None = None
+    jaws_x_mm: tuple[float, float] | None = None
+    jaws_y_mm: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
 class Acquisition:
     """What an image's header says. A value is None where it is absent or known to be a placeholder.
 
     `meterset_trusted` is false on linacs whose header MU can be far from the MU delivered.
     An arc's `gantry_deg` is its last angle. `panel_centre_mm` is scaled to the isocentre.
+    Of an image of several exposures, the MU are their sum, and the angles and jaws are the last one's.
+    `energy_from_user` is true where `quality` rests on the user's word alone.
     """
 
     source: SourceFile
@@ -56,6 +68,14 @@ class Acquisition:
     simulated: bool = False
     label: str = ""
     panel_centre_mm: tuple[float, float] = (0.0, 0.0)
+    earlier_settings: tuple[Setting, ...] = ()
+    energy_from_user: bool = False
+
+    @property
+    def settings(self) -> tuple[Setting, ...]:
+        """Of each exposure, in order."""
+        last = Setting(self.gantry_deg, self.collimator_deg, self.jaws_x_mm, self.jaws_y_mm)
+        return *self.earlier_settings, last
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from datetime import datetime
 from pydicom.dataset import Dataset
 from pydicom.valuerep import DA, TM
 
-from epidverify.core.image import Acquisition, PanelType
+from epidverify.core.image import Acquisition, PanelType, Setting
 from epidverify.core.quality import BeamQuality
 from epidverify.core.source import SourceFile
 from epidverify.formats.control_points import JAWS
@@ -47,7 +47,7 @@ def other_than_delivery(dataset: Dataset) -> str | None:
     if text(dataset, "RescaleType").upper().endswith("/MU"):
         return _NOT_MEASURED["CALCULATED_DOSE"]
     # A low KVP on an integrated image would be an energy written in MV.
-    if 30 <= (number(_exposure(dataset), "KVP") or 0) <= 500:
+    if all(30 <= (number(exposure, "KVP") or 0) <= 500 for exposure in _exposures(dataset)):
         return "a kV image"
     return None
 
@@ -64,17 +64,12 @@ def taken_at(dataset: Dataset) -> datetime | None:
 def acquisition_of(
     dataset: Dataset, source: SourceFile, origin: Origin, panel: PanelType, options: ReadOptions
 ) -> Acquisition:
-    exposure = _exposure(dataset)
+    exposures = _exposures(dataset)
     reported = text(dataset, "ReportedValuesOrigin")
     # iViewGT writes 0 for every angle, and values copied from the plan say nothing of the delivery.
     actual = reported == "ACTUAL" or (origin == "rescaled" and not reported)
-    jaws = _jaws_mm(exposure) if actual else {}
-
-    def angle_deg(keyword: str) -> float | None:
-        stated = [value for item in (dataset, exposure) if (value := number(item, keyword)) is not None]
-        return stated[0] % 360 if stated and actual and origin != "iview" else None
-
-    meterset_mu = number(exposure, "MetersetExposure") or None
+    *earlier, last = (_setting(dataset, each, origin) if actual else Setting() for each in exposures)
+    meterset_mu, quality = _meterset_mu(dataset, exposures), _quality(dataset, exposures)
     # A C-series header can hold twice the MU of an arc; TrueBeam and Halcyon write what was delivered.
     exact_meterset = "[MV]" in text(dataset, "RTImageDescription")
     sid_mm, sad_mm = distances_mm(dataset)
@@ -88,23 +83,44 @@ def acquisition_of(
         study_uid=text(dataset, "StudyInstanceUID"),
         machine_name=text(dataset, "RadiationMachineName"),
         taken_at=taken_at(dataset),
-        quality=options.settled(_quality(dataset, exposure)),
+        quality=options.settled(quality),
         plan_uid=referenced_plan_uid(dataset),
         beam_number=integer(dataset, "ReferencedBeamNumber"),
         meterset_mu=meterset_mu,
         meterset_trusted=meterset_mu is not None and actual and exact_meterset,
-        gantry_deg=angle_deg("GantryAngle"),
-        collimator_deg=angle_deg("BeamLimitingDeviceAngle"),
-        jaws_x_mm=jaws.get("X"),
-        jaws_y_mm=jaws.get("Y"),
+        gantry_deg=last.gantry_deg,
+        collimator_deg=last.collimator_deg,
+        jaws_x_mm=last.jaws_x_mm,
+        jaws_y_mm=last.jaws_y_mm,
         simulated="SIMULATED" in image_type(dataset),
         label=text(dataset, "RTImageLabel"),
+        earlier_settings=tuple(earlier),
+        energy_from_user=quality is None and options.quality is not None,
     )
 
 
-def _exposure(dataset: Dataset) -> Dataset:
-    exposures = items(dataset, "ExposureSequence")
-    return exposures[0] if len(exposures) == 1 else Dataset()
+def _exposures(dataset: Dataset) -> list[Dataset]:
+    return items(dataset, "ExposureSequence") or [Dataset()]
+
+
+def _setting(dataset: Dataset, exposure: Dataset, origin: Origin) -> Setting:
+    """The exposure's own angles come before the image's."""
+
+    def angle_deg(keyword: str) -> float | None:
+        stated = [value for item in (exposure, dataset) if (value := number(item, keyword)) is not None]
+        return stated[0] % 360 if stated and origin != "iview" else None
+
+    jaws = _jaws_mm(exposure)
+    return Setting(
+        angle_deg("GantryAngle"), angle_deg("BeamLimitingDeviceAngle"), jaws.get("X"), jaws.get("Y")
+    )
+
+
+def _meterset_mu(dataset: Dataset, exposures: list[Dataset]) -> float | None:
+    stated = [mu for exposure in exposures if (mu := number(exposure, "MetersetExposure")) is not None]
+    if len(stated) == len(exposures) and any(stated):
+        return sum(stated)
+    return number(dataset, "MetersetExposure") or None
 
 
 def _jaws_mm(exposure: Dataset) -> dict[str, tuple[float, float]]:
@@ -116,9 +132,10 @@ def _jaws_mm(exposure: Dataset) -> dict[str, tuple[float, float]]:
     return jaws
 
 
-def _quality(dataset: Dataset, exposure: Dataset) -> BeamQuality | None:
+def _quality(dataset: Dataset, exposures: list[Dataset]) -> BeamQuality | None:
     """KVP is the same with and without the filter. "6x [MV]" is flattened; "6 MV" does not say."""
     fff = is_fff(dataset)
+    energies_mv = {kvp / 1000 for exposure in exposures if (kvp := number(exposure, "KVP") or 0) >= 1000}
     described = re.match(
         r"\s*0?([1-9]\d?(?:\.\d+)?) ?(x|MV)[ -]?(FFF)?", text(dataset, "RTImageDescription"), re.IGNORECASE
     )
@@ -126,6 +143,9 @@ def _quality(dataset: Dataset, exposure: Dataset) -> BeamQuality | None:
         said = True if described[3] else False if described[2].lower() == "x" else None
         if None not in (said, fff) and said != fff:
             raise Unusable("its description and its fluence mode disagree on FFF: export the original")
-        return BeamQuality(float(described[1]), fff if said is None else said)
-    kvp = number(exposure, "KVP") or 0
-    return BeamQuality(kvp / 1000, fff) if kvp >= 1000 else None
+        energies_mv.add(float(described[1]))
+        fff = fff if said is None else said
+    if len(energies_mv) > 1:
+        stated = " and ".join(f"{mv:g}" for mv in sorted(energies_mv))
+        raise Unusable(f"its header states both {stated} MV: deliver the beam again, with one image for it")
+    return BeamQuality(energies_mv.pop(), fff) if energies_mv else None

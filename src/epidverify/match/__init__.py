@@ -3,10 +3,10 @@
 from epidverify.match.content import ContentSimilarity
 from epidverify.match.join import combine, dose_of
 from epidverify.match.matching import match_images
-from epidverify.match.result import BeamImages, BeamMatch, Matching, PlanMatch, Unmatched
+from epidverify.match.result import Delivery, BeamMatch, Matching, PlanMatch, Unmatched
 
 __all__ = [
-    "BeamImages",
+    "Delivery",
     "BeamMatch",
     "ContentSimilarity",
     "Matching",

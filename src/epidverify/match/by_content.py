@@ -9,7 +9,8 @@ from epidverify.core.errors import EpidVerifyError
 from epidverify.core.image import StoredImage
 from epidverify.core.plan import Beam
 from epidverify.match.by_header import unknown_number_note
-from epidverify.match.deliveries import MOST_PARTS, WHOLE_SIMILARITY, Parts, Together, make_up
+from epidverify.match.content import ContentSimilarity
+from epidverify.match.deliveries import MOST_PARTS, WHOLE_SIMILARITY, Parts, make_up
 from epidverify.match.equal_apertures import Level, Ties, in_order, split_by_level
 from epidverify.match.ledger import Claim, Ledger, Slot, Suspect, name_of, same_quality, slots_of, time_of
 
@@ -30,8 +31,7 @@ def _least_margin(best: float) -> float:
 class ContentMatcher:
     ledger: Ledger
     similarity: Similarity
-    together: Together | None
-    level: Level | None
+    content: ContentSimilarity | None
     equal_in_order: bool
 
     def match(self, candidates: Mapping[StoredImage, Sequence[Slot]]) -> None:
@@ -45,8 +45,13 @@ class ContentMatcher:
         for parts, of_parts in self._with_parts_added(scores):
             if tied := self._choose(parts, of_parts):
                 ties[tied].append(parts)
-        if self.equal_in_order and ties and self.level and (levels := self._clear_levels(self.level)):
-            ties = split_by_level(ties, self.level, median(levels))
+        if (
+            self.equal_in_order
+            and ties
+            and self.content
+            and (levels := self._clear_levels(self.content.level))
+        ):
+            ties = split_by_level(ties, self.content.level, median(levels))
         for tied, deliveries in ties.items():
             self._settle(tied, deliveries)
         self._doubt_look_alikes(scores)
@@ -102,14 +107,14 @@ class ContentMatcher:
             parts, of_parts = tuple(left[-1:]), scores[left[-1]]
             for count in range(2, min(len(left), MOST_PARTS) + 1):
                 run = tuple(left[-count:])
-                if self.together is None or all(
+                if self.content is None or all(
                     max(scores[part].values()) >= WHOLE_SIMILARITY for part in run
                 ):
                     break
                 shared = [slot for slot in of_parts if all(slot in scores[part] for part in run)]
-                summed = {slot: self.together(slot.beam, run) for slot in shared}
+                summed = {slot: self.content.together(slot.beam, run) for slot in shared}
                 best = max(summed, key=summed.__getitem__, default=None)
-                if best and make_up(best.beam, run, self.together):
+                if best and make_up(best.beam, run, self.content):
                     parts, of_parts = run, summed
                     break
             found.append((parts, of_parts))

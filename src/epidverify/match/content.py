@@ -71,12 +71,21 @@ class ContentSimilarity:
         """The similarity of the images' sum."""
         return _score(*self._pair(beam, images), self._absolute)
 
+    def shape(self, beam: Beam, image: StoredImage) -> float:
+        """The similarity with the level of the dose left aside."""
+        return _score(*self._pair(beam, [image]), absolute=False)
+
     def level(self, beam: Beam, images: Sequence[StoredImage]) -> float:
         """The images' dose in the field over the predicted."""
         predicted, measured = self._pair(beam, images)
         field = predicted.lit & measured.known
         planned = float(predicted.values[field].sum())
         return float(measured.values[field].sum()) / planned if planned > 0 else 0.0
+
+    def share(self, part: Beam, beam: Beam) -> float:
+        """How much of a beam's predicted dose in the field comes from a part of it."""
+        whole = self._thumbnail(beam)
+        return float(self._thumbnail(part).values[whole.lit].sum() / whole.values[whole.lit].sum())
 
     def _pair(self, beam: Beam, images: Sequence[StoredImage]) -> tuple[Thumbnail, Thumbnail]:
         parts = [self._thumbnail(image) for image in images]

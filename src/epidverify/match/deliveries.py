@@ -1,39 +1,46 @@
 """Sorting a beam's images into deliveries: repeats, interrupted parts and panel positions."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from itertools import pairwise
 
 import numpy as np
 
+from epidverify.core.delivery import between_mu
 from epidverify.core.errors import EpidVerifyError
 from epidverify.core.image import Acquisition, StoredImage
 from epidverify.core.plan import Beam
+from epidverify.match.content import ContentSimilarity
 from epidverify.match.ledger import time_of
+from epidverify.match.result import Delivery
 
 Parts = tuple[StoredImage, ...]
-Together = Callable[[Beam, Sequence[StoredImage]], float]
 
 SESSION = timedelta(hours=2)
 WHOLE_SIMILARITY = 0.9
 MOST_PARTS = 4
 _GAIN = 0.03
 _SAME_PLACE_MM = 5.0
+# A part must be this like its own stretch of the beam, and no more than _NOISE liker the whole beam.
+_OWN_SIMILARITY, _NOISE = 0.85, 0.005
+_HALVINGS = 9
 
 
-def into_deliveries(beam: Beam, images: Sequence[StoredImage], together: Together | None) -> list[Parts]:
+def into_deliveries(
+    beam: Beam, images: Sequence[StoredImage], content: ContentSimilarity | None
+) -> list[Parts]:
     """Oldest first. Working back from the latest, images are added only where they make up the beam."""
     left, deliveries = sorted(images, key=time_of), list[Parts]()
     while left:
         runs = (tuple(left[-count:]) for count in range(2, min(len(left), MOST_PARTS) + 1))
-        parts = next((run for run in runs if make_up(beam, run, together)), (left[-1],))
+        parts = next((run for run in runs if make_up(beam, run, content)), (left[-1],))
         deliveries.insert(0, parts)
         del left[-len(parts) :]
     return deliveries
 
 
-def make_up(beam: Beam, parts: Parts, together: Together | None) -> bool:
+def make_up(beam: Beam, parts: Parts, content: ContentSimilarity | None) -> bool:
     """Whether the images are the pieces of one interrupted delivery."""
     facts = [part.acquisition for part in parts]
     if not all(_one_session(a, b) and _same_place(a, b) for a, b in pairwise(facts)):
@@ -47,31 +54,68 @@ def make_up(beam: Beam, parts: Parts, together: Together | None) -> bool:
         miss = abs(sum(metersets) - planned)
         last_is_whole = abs(metersets[-1] - planned) <= min(tolerance, 0.01 * planned)
         if miss <= tolerance and miss < abs(max(metersets) - planned) and not last_is_whole:
-            return True
+            ends_mu = np.cumsum(metersets) * planned / sum(metersets)
+            return not beam.is_modulated or _each_shows_its_part(beam, parts, ends_mu.tolist(), content)
         if all(part.meterset_trusted for part in facts):
             return False
-    if together is None:
+    if content is None:
         return False
     try:
-        whole = together(beam, parts)
-        return whole >= WHOLE_SIMILARITY and all(
-            whole >= together(beam, parts[:index] + parts[index + 1 :]) + _GAIN for index in range(len(parts))
+        whole = content.together(beam, parts)
+        return (
+            whole >= WHOLE_SIMILARITY
+            and all(
+                whole >= content.together(beam, parts[:i] + parts[i + 1 :]) + _GAIN for i in range(len(parts))
+            )
+            and _each_shows_its_part(beam, parts, _ends_by_level(beam, parts, content), content)
         )
     except EpidVerifyError:
         return False
 
 
-def positions_to_join(beam: Beam, deliveries: Sequence[Parts]) -> list[Parts]:
-    """The latest delivery and, if the field runs off its panel, that session's latest at each other place."""
-    chosen = [deliveries[-1]]
-    latest = chosen[0][-1].acquisition
-    if not _fits_on_panel(beam, latest):
-        for parts in reversed(deliveries[:-1]):
+def _each_shows_its_part(
+    beam: Beam, parts: Parts, ends_mu: Sequence[float], content: ContentSimilarity | None
+) -> bool:
+    """Two whole deliveries at half the MU also add up to the beam, but each shows all of it."""
+    if content is None or not (np.diff([0, *ends_mu]) > 0).all():
+        return False
+    try:
+        return all(
+            content.shape(between_mu(beam, *stretch_mu), part)
+            >= max(_OWN_SIMILARITY, content.shape(beam, part) - _NOISE)
+            for part, stretch_mu in zip(parts, pairwise([0, *ends_mu]), strict=True)
+        )
+    except EpidVerifyError:
+        return False
+
+
+def _ends_by_level(beam: Beam, parts: Parts, content: ContentSimilarity) -> list[float]:
+    """The MU at which each part would have ended, for the share of the dose that it holds."""
+    whole_level, ends_mu = content.level(beam, parts), []
+    for count in range(1, len(parts)):
+        share, low_mu, high_mu = content.level(beam, parts[:count]) / whole_level, 0.0, beam.meterset_mu
+        for _ in range(_HALVINGS):
+            middle_mu = (low_mu + high_mu) / 2
+            is_short = content.share(between_mu(beam, 0, middle_mu), beam) < share
+            low_mu, high_mu = (middle_mu, high_mu) if is_short else (low_mu, middle_mu)
+        ends_mu.append((low_mu + high_mu) / 2)
+    return [*ends_mu, beam.meterset_mu]
+
+
+def with_positions_joined(beam: Beam, singles: Sequence[Parts]) -> list[Delivery]:
+    """Oldest first. A field that runs off the panel takes in that session's latest at each other place."""
+    left, deliveries = list(singles), list[Delivery]()
+    while left:
+        chosen = [left[-1]]
+        latest = chosen[0][-1].acquisition
+        for parts in () if _fits_on_panel(beam, latest) else reversed(left[:-1]):
             facts = parts[-1].acquisition
             new_place = not any(_same_place(facts, other[-1].acquisition) for other in chosen)
             if new_place and _one_session(facts, latest):
                 chosen.insert(0, parts)
-    return chosen
+        deliveries.insert(0, Delivery(tuple(chosen)))
+        left = [parts for parts in left if parts not in chosen]
+    return deliveries
 
 
 def order_is_unknown(latest: Parts, other: Parts) -> bool:

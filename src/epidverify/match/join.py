@@ -10,13 +10,13 @@ from epidverify.core.grid import Grid
 from epidverify.core.image import StoredImage
 from epidverify.core.planes import Dose
 from epidverify.core.resample import interpolate
-from epidverify.match.result import BeamImages
+from epidverify.match.result import Delivery
 
 # Near its edge a panel misses the scatter from beyond it.
 _EDGE_MM = 20.0
 
 
-def dose_of(delivery: BeamImages, measure: Callable[[StoredImage], Dose]) -> Dose:
+def dose_of(delivery: Delivery, measure: Callable[[StoredImage], Dose]) -> Dose:
     """One delivery's dose. `measure` returns an image's dose, with the panel's offset already applied."""
     return combine(
         [combine([measure(part) for part in parts], "add") for parts in delivery.positions], "join"

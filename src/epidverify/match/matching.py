@@ -4,17 +4,21 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
+from epidverify.core.checks import IMAGE, Question
 from epidverify.core.errors import InputError
 from epidverify.core.image import StoredImage
-from epidverify.core.plan import Plan
+from epidverify.core.plan import Beam, Plan
 from epidverify.formats.discovery import Problem
 from epidverify.formats.options import entry_for
 from epidverify.match.by_content import ContentMatcher, Similarity
 from epidverify.match.by_header import match_by_header
 from epidverify.match.content import ContentSimilarity
-from epidverify.match.deliveries import Parts, Together, into_deliveries, order_is_unknown, positions_to_join
+from epidverify.match.deliveries import Parts, into_deliveries, order_is_unknown, with_positions_joined
 from epidverify.match.ledger import Ledger, Slot, Suspect, name_of, same_patient, slots_of
-from epidverify.match.result import BeamImages, BeamMatch, Matching, PlanMatch
+from epidverify.match.result import Delivery, BeamMatch, Matching, PlanMatch
+
+NO_IMAGE = "no_image"
+_MATCH, _EARLIER_FILES = Question("match"), Question("earlier_files")
 
 
 def match_images(
@@ -34,7 +38,6 @@ def match_images(
     """
     paired = _paired_numbers([*map(name_of, images), *(problem.name for problem in problems)], pairings)
     content = similarity if isinstance(similarity, ContentSimilarity) else None
-    together, level = (content.together, content.level) if content else (None, None)
     ledger = Ledger()
     undecided = {}
     for image in images:
@@ -44,13 +47,13 @@ def match_images(
         for image, candidates in undecided.items():
             ledger.reject(image, "its header names no beam: give its beam with --pairings", candidates)
     else:
-        matcher = ContentMatcher(ledger, similarity, together, level, equal_in_order)
+        matcher = ContentMatcher(ledger, similarity, content, equal_in_order)
         matcher.match(undecided)
         matcher.recheck_shared_numbers()
     for problem in problems:
         _suspect_problem(problem, plans, paired.get(problem.name), ledger)
     return Matching(
-        tuple(PlanMatch(plan, _beam_matches(plan, plans, ledger, together)) for plan in plans),
+        tuple(PlanMatch(plan, _beam_matches(plan, plans, ledger, content)) for plan in plans),
         tuple(ledger.unmatched),
     )
 
@@ -83,69 +86,89 @@ def _suspect_problem(problem: Problem, plans: Sequence[Plan], paired: int | None
 
 
 def _beam_matches(
-    plan: Plan, plans: Sequence[Plan], ledger: Ledger, together: Together | None
+    plan: Plan, plans: Sequence[Plan], ledger: Ledger, content: ContentSimilarity | None
 ) -> tuple[BeamMatch, ...]:
     for other in plans:
         if other is not plan and other.uid == plan.uid and same_patient(other.patient.id, plan):
-            reason = (
+            same_uid = IMAGE.not_checked(
+                "plans_share_uid",
                 f"{plan.source.name} and {other.source.name} differ but have the same UID, so the images "
-                "could be of either: give only the plan that was delivered"
+                "could be of either",
+                "give only the plan that was delivered",
             )
-            return tuple(BeamMatch(beam, reason=reason) for beam in plan.beams)
-    return tuple(_beam_match(slot, ledger, together) for slot in slots_of([plan]))
+            return tuple(BeamMatch(beam, checks=(same_uid,)) for beam in plan.beams)
+    return tuple(_beam_match(slot, ledger, content) for slot in slots_of([plan]))
 
 
-def _beam_match(slot: Slot, ledger: Ledger, together: Together | None) -> BeamMatch:
+def _beam_match(slot: Slot, ledger: Ledger, content: ContentSimilarity | None) -> BeamMatch:
     beam, claims, suspects = slot.beam, ledger.claims[slot], ledger.suspects[slot]
     if not claims:
-        causes = [
-            f"{suspect.name}: {suspect.cause}" for suspect in sorted(suspects, key=lambda s: not s.blocks)
-        ]
-        reason = "no image of this beam was found: export its integrated image"
-        return BeamMatch(
-            beam, reason=f"no usable image: {causes[0]}" if causes else reason, notes=(*causes[1:],)
-        )
-    deliveries = into_deliveries(beam, [claim.image for claim in claims], together)
-    repeats = tuple(BeamImages((parts,)) for parts in deliveries)
-    joined = positions_to_join(beam, deliveries)
-    latest = BeamImages(tuple(joined))
-    earlier = [parts for parts in deliveries if parts not in joined]
+        return _without_image(beam, sorted(suspects, key=lambda suspect: not suspect.blocks))
+    singles = into_deliveries(beam, [claim.image for claim in claims], content)
+    repeats = tuple(Delivery((parts,)) for parts in singles)
+    *earlier, latest = with_positions_joined(beam, singles)
     judged = [claim for claim in claims if claim.image in latest.images]
     # With several panel positions, a suspect may be a repeat of the oldest.
-    since = joined[0][-1].acquisition.taken_at
+    since = latest.positions[0][-1].acquisition.taken_at
     later = [s for s in suspects if since is None or s.taken_at is None or s.taken_at >= since]
-    reasons = [_may_be_later(suspect) for suspect in later if suspect.blocks]
-    reasons += [
-        f"{name_of(parts[-1])} and {name_of(chosen[-1])} both show this beam, and their ContentDate and "
-        "ContentTime do not say which is the later: remove one"
-        for parts in earlier
-        for chosen in joined
+    blocks = [
+        IMAGE.not_checked("later_file_unusable", _may_be_later(suspect), file=suspect.name)
+        for suspect in later
+        if suspect.blocks
+    ]
+    blocks += [
+        IMAGE.not_checked(
+            "order_unknown",
+            f"{name_of(parts[-1])} and {name_of(chosen[-1])} both show this beam, and their ContentDate and "
+            "ContentTime do not say which is the later",
+            "remove one",
+        )
+        for parts in (parts for delivery in earlier for parts in delivery.positions)
+        for chosen in latest.positions
         if order_is_unknown(chosen, parts)
     ]
-    if reasons:
-        return BeamMatch(beam, reason=reasons[0], repeats=repeats, notes=tuple(reasons[1:]))
+    if blocks:
+        return BeamMatch(beam, checks=tuple(blocks), repeats=repeats)
+    checks = [
+        *(_MATCH.review("wrong_beam_number", c.doubt, "", file=name_of(c.image)) for c in judged if c.doubt),
+        *(_MATCH.review("later_file_unplaced", _may_be_later(s), "", file=s.name) for s in later),
+        *(
+            _EARLIER_FILES.not_checked(
+                "unusable", f"{suspect.name} may be an earlier delivery of this beam: {suspect.cause}"
+            )
+            for suspect in suspects
+            if suspect.blocks
+        ),
+    ]
     margins = [claim.margin for claim in judged if claim.margin is not None]
     return BeamMatch(
         beam,
         latest,
-        earlier=tuple(BeamImages((parts,)) for parts in earlier),
+        checks=tuple(checks),
+        earlier=tuple(earlier),
         repeats=repeats,
         method="content" if margins else judged[-1].method,
         margin=min(margins, default=None),
-        notes=(
-            *(claim.note for claim in judged if claim.note),
-            *_assembly_notes(joined),
-            *(f"{s.name}, an earlier file, was not used: {s.cause}" for s in suspects if s.blocks),
-        ),
-        doubts=(*(claim.doubt for claim in judged if claim.doubt), *map(_may_be_later, later)),
+        notes=(*(claim.note for claim in judged if claim.note), *_assembly_notes(latest.positions)),
     )
+
+
+def _without_image(beam: Beam, suspects: Sequence[Suspect]) -> BeamMatch:
+    if not suspects:
+        missing = IMAGE.not_checked(
+            NO_IMAGE, "no image of this beam was found", "export its integrated image"
+        )
+        return BeamMatch(beam, checks=(missing,))
+    first, *others = (f"{suspect.name}: {suspect.cause}" for suspect in suspects)
+    unusable = IMAGE.not_checked("no_usable_image", f"no usable image: {first}", file=suspects[0].name)
+    return BeamMatch(beam, checks=(unusable,), notes=tuple(others))
 
 
 def _may_be_later(suspect: Suspect) -> str:
     return f"{suspect.name} may be the latest delivery of this beam: {suspect.cause}"
 
 
-def _assembly_notes(joined: list[Parts]) -> list[str]:
+def _assembly_notes(joined: Sequence[Parts]) -> list[str]:
     notes = [
         f"the beam was interrupted: {' and '.join(map(name_of, parts))} were added"
         for parts in joined

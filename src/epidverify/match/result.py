@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from epidverify.core.checks import Check
 from epidverify.core.image import StoredImage
 from epidverify.core.plan import Beam, Plan
 
@@ -11,8 +12,8 @@ Method = Literal["header", "content", "user"]
 
 
 @dataclass(frozen=True, eq=False)
-class BeamImages:
-    """The images of one delivery of a beam, oldest first.
+class Delivery:
+    """One giving of one beam: its images, oldest first.
 
     `positions` has one entry for each place of the panel, and that entry has several images where the
     beam was interrupted. `match.join.dose_of` makes one dose of them.
@@ -31,22 +32,31 @@ class BeamImages:
 
 @dataclass(frozen=True, eq=False)
 class BeamMatch:
-    """Either `latest` is the delivery to judge, or `reason` says why the beam cannot be evaluated.
+    """A beam's deliveries, and the checks that matching made of them.
 
-    `doubts` must keep the beam from passing; `notes` are only to be shown. `repeats` holds every delivery,
-    oldest first and one panel position each, even where there is a reason. `margin` is the lead in
+    Without a `latest` delivery, one of `checks` says why. `notes` are only to be shown. `repeats` holds every
+    delivery, oldest first and one panel position each, even without a `latest`. `margin` is the lead in
     similarity over the next best beam, for a match by content.
     """
 
     beam: Beam
-    latest: BeamImages | None = None
-    reason: str | None = None
-    earlier: tuple[BeamImages, ...] = ()
-    repeats: tuple[BeamImages, ...] = ()
+    latest: Delivery | None = None
+    checks: tuple[Check, ...] = ()
+    earlier: tuple[Delivery, ...] = ()
+    repeats: tuple[Delivery, ...] = ()
     method: Method | None = None
     margin: float | None = None
     notes: tuple[str, ...] = ()
-    doubts: tuple[str, ...] = ()
+
+    @property
+    def reason(self) -> str | None:
+        """Why there is no delivery to judge."""
+        return None if self.latest else self.checks[0].reason
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """What keeps the beam from passing, however good its image."""
+        return tuple(check.reason for check in self.checks if check.objects)
 
     @property
     def images(self) -> tuple[StoredImage, ...]:

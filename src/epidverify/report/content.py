@@ -4,9 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from epidverify.core.checks import Outcome
 from epidverify.core.criteria import Verdict
-from epidverify.verify.result import BeamResult, PlanResult
-from epidverify.verify.rules import rate_text
+from epidverify.verify.beam import EARLIER
+from epidverify.verify.checks.dose import rate_text
+from epidverify.verify.checks.gantry import angle_text
+from epidverify.verify.result import Angles, BeamResult, PlanResult
+from epidverify.verify.verdict import verdict_of
 
 FIGURE_CAPTION = (
     "Seen from the source, with the gantry at the top. Both doses are in water, 50 mm deep, in the plane "
@@ -34,6 +38,9 @@ class Column:
 
 BEAM_COLUMNS = (
     Column("Beam", numeric=False),
+    Column("Energy", numeric=False),
+    Column("Gantry", numeric=False),
+    Column("Collimator", numeric=False),
     Column("MU"),
     Column("Pass %"),
     Column("Mean gamma"),
@@ -77,7 +84,8 @@ def criteria_text(result: PlanResult) -> str:
     basis = "reference" if result.compared_with == "reference" else "predicted"
     return (
         f"Gamma {criteria.gamma}. A beam needs {criteria.pass_percent:g} % to pass, and fails under "
-        f"{criteria.fail_below_percent:g} %. The dose ratio is measured over {basis}."
+        f"{criteria.fail_below_percent:g} %. The dose ratio is measured over {basis}. "
+        "Angles are planned / delivered."
     )
 
 
@@ -88,7 +96,10 @@ def labels(result: PlanResult) -> list[Fact]:
         found.append(Fact("Simulated images", "This result says nothing about a real delivery."))
     if result.compared_with == "reference":
         found += _reference_labels(result)
-    if result.machine_criteria and result.criteria:
+    if result.criteria and (collapsed_deg := result.criteria.collapsed_gantry_deg) is not None:
+        text = f"Beams may be delivered at {collapsed_deg:g}° in place of their planned angles."
+        found.append(Fact("Collapsed gantry", text))
+    if result.machine_criteria and result.criteria and result.machine_criteria.gamma != result.criteria.gamma:
         used, own = result.criteria.gamma, result.machine_criteria.gamma
         found.append(Fact("Changed criteria", f"Judged at {used}, where the machine has {own}."))
     for drift in dict.fromkeys(beam.drift for beam in result.beams if beam.drift):
@@ -122,6 +133,9 @@ def beam_cells(beam: BeamResult) -> tuple[str, ...]:
     """One cell for each of BEAM_COLUMNS."""
     return (
         f"{beam.number} {beam.name}".strip(),
+        (beam.model.quality if beam.model else beam.planned_quality) or "–",
+        _angles(beam.gantry),
+        _angles(beam.collimator),
         "–" if beam.planned_mu is None else f"{beam.planned_mu:.1f}",
         "–" if beam.pass_rate_percent is None else rate_text(beam.pass_rate_percent),
         "–" if beam.mean_gamma is None else f"{beam.mean_gamma:.2f}",
@@ -130,12 +144,28 @@ def beam_cells(beam: BeamResult) -> tuple[str, ...]:
     )
 
 
+def _angles(angles: Angles | None) -> str:
+    if angles is None:
+        return "–"
+    planned = " to ".join(dict.fromkeys(map(angle_text, (angles.planned_start_deg, angles.planned_end_deg))))
+    return f"{planned} / {'–' if angles.delivered_deg is None else angle_text(angles.delivered_deg)}"
+
+
+def not_checked(result: PlanResult | BeamResult) -> tuple[str, ...]:
+    """What the verdict does not cover. A check without which there is no verdict is among the reasons."""
+    unchecked = (check for check in result.checks if check.outcome == Outcome.NOT_CHECKED)
+    return tuple(check.reason for check in unchecked if verdict_of(check) == Verdict.PASS)
+
+
 def plan_lists(result: PlanResult) -> list[Listing]:
     findings = [
         f"beam {b.number}: {f.text}" for b in result.beams for f in b.findings if not f.past_tolerance
     ]
-    notes = [f"beam {beam.number}: {note}" for beam in result.beams for note in _notes(beam)]
+    earlier = [f"beam {beam.number}: {line}" for beam in result.beams for line in _earlier(beam)]
+    notes = [f"beam {beam.number}: {note}" for beam in result.beams for note in beam.notes]
     return _filled(
+        Listing("Not checked", not_checked(result)),
+        Listing("Earlier deliveries", tuple(earlier)),
         Listing("Findings within tolerance", tuple(findings)),
         Listing("Notes", tuple(notes)),
         Listing("Skipped beams", tuple(f"{b.number} {b.name}: {b.reason}" for b in result.skipped_beams)),
@@ -149,7 +179,7 @@ def beam_title(beam: BeamResult) -> str:
 
 def beam_summary(beam: BeamResult) -> str:
     """For a beam that was evaluated."""
-    _, _, rate, mean, coverage, ratio = beam_cells(beam)
+    *_, rate, mean, coverage, ratio = beam_cells(beam)
     return (
         f"{rate} % of {beam.points:,} points pass. Mean γ {mean}, maximum {beam.max_gamma:.2f}, "
         f"{beam.above_1_5_percent:.1f} % above 1.5. Coverage {coverage} %. Dose ratio {ratio}."
@@ -159,14 +189,22 @@ def beam_summary(beam: BeamResult) -> str:
 def beam_lists(beam: BeamResult) -> list[Listing]:
     """Findings are numbered as their marks on the difference map are."""
     findings = tuple(f"({index}) {finding.text}" for index, finding in enumerate(beam.findings, 1))
-    return _filled(Listing("Findings", findings), Listing("Notes", _notes(beam)))
+    return _filled(
+        Listing("Findings", findings),
+        Listing("Earlier deliveries", _earlier(beam)),
+        Listing("Notes", beam.notes),
+    )
 
 
-def _notes(beam: BeamResult) -> tuple[str, ...]:
-    if not beam.earlier_images:
-        return beam.notes
-    earlier = ", ".join(image.file for image in beam.earlier_images)
-    return (*beam.notes, f"only the latest delivery counts; earlier, and not judged: {earlier}")
+def _earlier(beam: BeamResult) -> tuple[str, ...]:
+    if not beam.earlier_deliveries:
+        # A result from before there were checks lists the images alone.
+        return tuple(f"{image.file} was not judged" for image in beam.earlier_images)
+    checks = (check for check in beam.checks if check.name == EARLIER.name)
+    return tuple(
+        "; ".join([check.text, *(finding.text for finding in result.findings if check.objects)])
+        for check, result in zip(checks, beam.earlier_deliveries, strict=True)
+    )
 
 
 def _filled(*listings: Listing) -> list[Listing]:

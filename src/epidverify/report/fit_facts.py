@@ -11,10 +11,17 @@ _NAMES = {
     "collimator_deg": "Collimator",
     "shift_x_mm": "Shift in x",
     "shift_y_mm": "Shift in y",
+    "leaf_lag_points": "Leaf lag",
     "incomplete_mu": "Stopped early",
     "dropped_segment_mu": "One segment",
 } | {f"jaw_{jaw}_mm": f"{jaw.upper()} jaw" for jaw in ("x1", "x2", "y1", "y2")}
-_UNITS = {"percent": "\u00a0%", "mm": "\u00a0mm", "deg": "°", "mu": "\u00a0MU"}
+_UNITS = {
+    "percent": "\u00a0%",
+    "mm": "\u00a0mm",
+    "deg": "°",
+    "mu": "\u00a0MU",
+    "points": "\u00a0control points",
+}
 # A sigma this large, in its own unit, says that the beam does not show the value.
 _UNSEEN_SIGMA = 10.0
 

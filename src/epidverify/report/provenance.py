@@ -2,7 +2,7 @@
 
 from epidverify.report.content import Fact
 from epidverify.verify.result import BeamResult, ImageFile, PlanResult, ReferenceUsed
-from epidverify.verify.rules import rate_text
+from epidverify.verify.checks.dose import rate_text
 
 _METHODS = {"header": "by the image's header", "content": "by content", "user": "by hand"}
 
@@ -42,6 +42,10 @@ def of_beam(beam: BeamResult) -> list[Fact]:
                 f"{image.repaired_pixels:,} pixels repaired, {image.masked_pixels:,} masked",
             ),
         ]
+    if shift_mm := beam.shift_taken_out_mm:
+        facts.append(
+            Fact("Shift", "a further x {:+.2f}, y {:+.2f} mm was fitted and taken out".format(*shift_mm))
+        )
     if beam.match_method:
         margin = (
             "" if beam.match_margin is None else f", with a lead of {beam.match_margin:.2f} in similarity"
@@ -81,7 +85,7 @@ def of_beam(beam: BeamResult) -> list[Fact]:
         ]
     if beam.modulation_complexity is not None:
         facts.append(Fact("Complexity", _complexity(beam.modulation_complexity)))
-    return facts + [Fact("Earlier, not judged", _file(image)) for image in beam.earlier_images]
+    return facts + [Fact("Earlier image", _file(image)) for image in beam.earlier_images]
 
 
 def _reference(used: ReferenceUsed) -> str:

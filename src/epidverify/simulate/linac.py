@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from functools import lru_cache, reduce
 
 import numpy as np
@@ -147,7 +147,7 @@ class VirtualLinac:
                 patient=plan.patient,
                 study_uid=plan.study_uid,
                 plan_uid=None if self.panel.header == "iviewgt" else plan.uid,
-                taken_at=_day(seed) + timedelta(minutes=2 * index),
+                taken_at=_day(seed, plan.changed_on) + timedelta(minutes=2 * index),
             )
             yield replace(delivery, image=replace(delivery.image, acquisition=header))
 
@@ -207,8 +207,9 @@ def _distorted(incident: Incident, faults: Sequence[Fault]) -> Incident:
     return replace(incident, primary=primary)
 
 
-def _day(seed: int) -> datetime:
-    return _FIRST_DAY + timedelta(days=seed % 3650)
+def _day(seed: int, not_before: date | None = None) -> datetime:
+    first_day = max(_FIRST_DAY, datetime.combine(not_before or date.min, _FIRST_DAY.time()))
+    return first_day + timedelta(days=seed % 3650)
 
 
 def _quality(beam: Beam) -> BeamQuality:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from epidverify.compare.diagnosis.visibility import visible_share
 from epidverify.core.plan import Beam
-from epidverify.predict.leaf_map import exposed_share
+from epidverify.core.resample import rotation_matrix
 from epidverify.simulate.faults import Fault
 from epidverify.verify.result import Finding
 
@@ -41,12 +42,83 @@ CONDITIONS = (
     Condition("stuck_leaf"),
     Condition("dropped_segment"),
     Condition("incomplete", 5, "%"),
+    Condition("leaf_lag", 2, "control points"),
+    Condition("jaw_tracking"),
+    Condition("output and gap"),
 )
 FURTHER = tuple(condition for condition in CONDITIONS if condition not in HEADLINE)
+# Kinds of fault that the fit does not know, each of a random size.
+UNMODELLED = tuple(
+    Condition(kind)
+    for kind in (
+        "frozen leaves",
+        "gap for a spell",
+        "bank for a spell",
+        "leaf for a spell",
+        "jaw for a spell",
+        "collimator for a spell",
+        "output for a spell",
+        "lag of one bank",
+        "tilted profile",
+        "absorber",
+    )
+)
 
 
-def fault_for(condition: Condition, beam: Beam, technique: str, random: np.random.Generator) -> Fault | None:
-    """An error of random sign and place. None where this beam cannot have one of that kind."""
+def faults_for(condition: Condition, beam: Beam, technique: str, random: np.random.Generator) -> list[Fault]:
+    """Errors of random sign and place. There are none where this beam cannot have that kind."""
+    if condition.kind == "output and gap":
+        # Each is within its tolerance, but together they may not be.
+        sign = float(random.choice([-1, 1]))
+        return [
+            Fault(kind="output", value=sign * random.uniform(1, 2)),
+            Fault(kind="leaf_gap", value=sign * random.uniform(0.2, 0.5)),
+        ]
+    make = _unmodelled if condition in UNMODELLED else _modelled
+    return [fault] if (fault := make(condition, beam, technique, random)) else []
+
+
+def _unmodelled(
+    condition: Condition, beam: Beam, technique: str, random: np.random.Generator
+) -> Fault | None:
+    sign, side, length = float(random.choice([-1, 1])), int(random.integers(2)), random.uniform(10, 35)
+    start = random.uniform(0, 100 - length)
+    spell = {"start": start, "end": start + length}
+    fields: dict[str, object]
+    match condition.kind:
+        case "tilted profile":
+            x, y = random.uniform(5, 12) * rotation_matrix(random.uniform(0, 360))[0]
+            return Fault(kind="tilt", value=x, y=y)
+        case "absorber":
+            x_mm, y_mm = random.uniform(-20, 20, 2)
+            return Fault(kind="absorber", value=random.uniform(4, 15), x=x_mm, y=y_mm)
+        case _ if technique == "static":
+            # In a field that never changes, a fault for a spell is a smaller fault throughout.
+            return None
+        case "frozen leaves":
+            fields = {"kind": "frozen_leaves", "value": random.uniform(50, 90)}
+        case "lag of one bank" if technique == "arc":
+            fields = {"kind": "leaf_lag", "value": random.uniform(1, 4), "side": f"X{side + 1}"}
+        case "leaf for a spell" if len(pairs := _exposed_pairs(beam, side, moving=False)):
+            where = {"side": f"X{side + 1}", "pair": int(random.choice(pairs)) + 1}
+            fields = {"kind": "leaf", "value": sign * random.uniform(5, 20), **where, **spell}
+        case "gap for a spell":
+            fields = {"kind": "leaf_gap", "value": sign * random.uniform(2, 5), **spell}
+        case "bank for a spell":
+            fields = {"kind": "bank", "value": sign * random.uniform(3, 8), "side": f"X{side + 1}", **spell}
+        case "jaw for a spell" if beam.jaws_y_mm is not None:
+            inward_mm = random.uniform(0.1, 0.3) * np.diff(beam.jaws_y_mm).min() * (1 - 2 * side)
+            fields = {"kind": "jaw", "value": inward_mm, "side": f"Y{side + 1}", **spell}
+        case "collimator for a spell":
+            fields = {"kind": "collimator", "value": sign * random.uniform(8, 20), **spell}
+        case "output for a spell":
+            fields = {"kind": "output", "value": sign * random.uniform(15, 40), **spell}
+        case _:
+            return None
+    return Fault.model_validate(fields)
+
+
+def _modelled(condition: Condition, beam: Beam, technique: str, random: np.random.Generator) -> Fault | None:
     kind, value = condition.kind, condition.size * float(random.choice([-1, 1]))
     side = int(random.integers(2))
     match kind:
@@ -70,6 +142,11 @@ def fault_for(condition: Condition, beam: Beam, technique: str, random: np.rando
             if technique != "step-and-shoot" or segments < 2:
                 return None
             return Fault(kind=kind, value=int(random.integers(segments)) + 1)
+        case "leaf_lag":
+            return Fault(kind=kind, value=condition.size) if technique in ("arc", "sliding-window") else None
+        case "jaw_tracking":
+            jaws_mm = (mm for mm in (beam.jaws_x_mm, beam.jaws_y_mm) if mm is not None)
+            return Fault(kind=kind) if any(np.ptp(mm, axis=0).max() > 10 for mm in jaws_mm) else None
         case "incomplete":
             return Fault(kind=kind, value=condition.size)
     return Fault(kind=kind, value=value)
@@ -81,7 +158,7 @@ def _exposed_pairs(beam: Beam, side: int, moving: bool) -> np.ndarray:
     gap_mm = layer.bank2_mm - layer.bank1_mm
     open_share = beam.step_mu @ ((gap_mm[:-1] + gap_mm[1:]) / 2 > 3) / beam.meterset_mu
     travel_mm = np.ptp((layer.bank1_mm, layer.bank2_mm)[side], axis=0)
-    return np.flatnonzero((open_share + exposed_share(beam)[side] >= 1.5) & (travel_mm >= 10 * moving))
+    return np.flatnonzero((open_share + visible_share(beam)[side] >= 1.5) & (travel_mm >= 10 * moving))
 
 
 def names_the_fault(finding: Finding, fault: Fault) -> bool:

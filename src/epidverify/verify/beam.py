@@ -1,150 +1,120 @@
-"""Judging one beam."""
+"""Judging one beam: its latest delivery, and every earlier one."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 
-from epidverify.core.complexity import modulation_complexity
-from epidverify.core.criteria import Criteria, Objection, Verdict
-from epidverify.core.errors import ComparisonError, EpidVerifyError
-from epidverify.core.plan import Beam
-from epidverify.core.planes import Dose
-from epidverify.core.quality import BeamQuality
-from epidverify.match import BeamImages, BeamMatch, dose_of
-from epidverify.match.header_check import check_headers
-from epidverify.verify.bench import Bench, Measurement, image_file
-from epidverify.verify.diagnosis import Diagnosis, diagnose
-from epidverify.verify.drift import References
+from epidverify.core.checks import IMAGE, Check, Question
+from epidverify.core.criteria import Verdict
+from epidverify.core.delivery import between_mu
+from epidverify.core.errors import EpidVerifyError
+from epidverify.core.plan import Beam, Plan
+from epidverify.match import BeamMatch, Delivery
+from epidverify.match.header_check import meterset_tolerance_mu
+from epidverify.predict.choice import model_for
+from epidverify.verify.bench import image_file
+from epidverify.verify.checks.commissioning import COMMISSIONING
+from epidverify.verify.checks.dose import COVERAGE, rate_text
+from epidverify.verify.checks.identity import IDENTITY, identity_checks
+from epidverify.verify.delivery import Judge, judge_delivery, planned_fields
 from epidverify.verify.maps import BeamMaps
-from epidverify.verify.reference import ReferenceDoses
-from epidverify.verify.result import BeamResult, Drift
-from epidverify.verify.rules import (
-    decide,
-    finding_objections,
-    gamma_objections,
-    patch_objections,
-    unplanned_findings,
-)
-from epidverify.verify.scoring import Basis
-from epidverify.verify.second_opinion import second_opinion
+from epidverify.verify.result import BeamResult
+from epidverify.verify.verdict import decide, verdict_of
+
+EARLIER = Question("earlier_delivery")
+# These say nothing against the delivery itself, and the latest one answers for them.
+_NOT_OF_THE_DELIVERY = (COVERAGE.name, COMMISSIONING.name)
 
 
-@dataclass(frozen=True)
-class Judge:
-    """What every beam of a run is judged with."""
-
-    bench: Bench
-    criteria: Criteria
-    references: References | None = None
-    reference_doses: ReferenceDoses | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class BeamDoses:
-    """The points of the measured and the analytic dose are among the predicted dose's."""
-
-    quality: BeamQuality
-    predicted: Dose
-    measured: Dose
-    analytic: Dose
-    measurements: tuple[Measurement, ...]
-    drift: Drift | None
-
-
-def judge_beam(match: BeamMatch, judge: Judge) -> tuple[BeamResult, BeamMaps | None]:
+def judge_beam(match: BeamMatch, plan: Plan, judge: Judge) -> tuple[BeamResult, BeamMaps | None]:
     """Whatever is wrong with this beam's input makes it `not_evaluated`, and leaves the other beams alone."""
-    beam = match.beam
-    unjudged = BeamResult(
-        number=beam.number,
-        name=beam.name,
-        verdict=Verdict.NOT_EVALUATED,
-        reasons=(match.reason or "no image of this beam was found",),
-        notes=match.notes,
-        planned_mu=beam.meterset_mu,
-        planned_machine_name=beam.machine_name,
-        modulation_complexity=modulation_complexity(beam),
-        match_method=match.method,
-        match_margin=match.margin,
-        earlier_images=tuple(image_file(i.acquisition) for earlier in match.earlier for i in earlier.images),
-    )
+    beam, earlier, of_earlier = match.beam, [], []
     if match.latest is None:
-        return unjudged, None
-    try:
-        return _judged(unjudged, match, match.latest, judge)
-    except EpidVerifyError as error:
-        return unjudged.model_copy(update={"reasons": (str(error), *match.doubts)}), None
+        # The image of a beam that cannot be predicted is not recognised, though it may be there.
+        causes = [*_not_commissioned(beam, judge)] or match.checks
+        return BeamResult.of(causes, **planned_fields(beam, None), notes=match.notes), None
+    latest, maps = _judged(beam, match.latest, plan, judge)
+    for delivery in match.earlier:
+        result, check = _judged_earlier(beam, delivery, plan, judge)
+        earlier.append(result)
+        of_earlier.append(check)
+    return BeamResult.of(
+        [*latest.checks, *match.checks, *of_earlier],
+        **dict(latest)
+        | {
+            "notes": (*match.notes, *latest.notes),
+            "match_method": match.method,
+            "match_margin": match.margin,
+            "earlier_images": [image_file(i.acquisition) for each in match.earlier for i in each.images],
+            "earlier_deliveries": earlier,
+        },
+    ), maps
 
 
-def _judged(
-    unjudged: BeamResult, match: BeamMatch, delivery: BeamImages, judge: Judge
-) -> tuple[BeamResult, BeamMaps]:
-    beam, criteria = match.beam, judge.criteria
-    doses = beam_doses(beam, delivery, judge)
-    reference = judge.reference_doses.for_beam(beam, doses.quality) if judge.reference_doses else None
-    basis, simulated = (
-        Basis.of(doses.predicted, reference),
-        all(m.image.simulated for m in doses.measurements),
-    )
-    comparison = basis.compare(doses.measured, doses.analytic, criteria.gamma)
-    headers = [[image.acquisition for image in parts] for parts in delivery.positions]
-    header = check_headers(beam, headers, criteria.tolerances)
-    opinion = second_opinion(doses.measurements, basis.dose, basis.scorable(doses.analytic), criteria)
-    diagnosis, unfitted = _diagnosis(beam, doses, judge)
-    findings = [*diagnosis.findings, *unplanned_findings(comparison.unplanned)]
-    verdict, reasons = decide(
-        [
-            *gamma_objections(comparison.statistics, criteria),
-            *finding_objections(findings),
-            *patch_objections(comparison.gamma),
-            *unfitted,
-            *basis.objections(doses.measured, simulated, judge.bench.machine.criteria),
-            *opinion.objections,
-            *header.objections,
-            *(Objection(Verdict.REVIEW, doubt) for doubt in match.doubts),
-        ]
-    )
-    judged = {
-        **comparison.statistics.model_dump(exclude={"beyond_reference_mm2"}),
-        "verdict": verdict,
-        "reasons": reasons,
-        "converter": ", ".join(dict.fromkeys(each.conversion.converter for each in doses.measurements)),
-        "learned_model": opinion.used,
-        "notes": (*unjudged.notes, *opinion.notes),
-        "fit": diagnosis.fit,
-        "explained_percent": diagnosis.explained_percent,
-        "detectable": diagnosis.detectable,
-        "findings": findings,
-        "predicted_max_gy": float(doses.predicted.gy.max()),
-        "header_checked": header.checked,
-        "model": judge.bench.model_used(doses.quality),
-        "images": [measurement.image for measurement in doses.measurements],
-        "drift": doses.drift,
-        "reference": basis.used,
-    }
-    return BeamResult.model_validate(dict(unjudged) | judged), basis.maps(comparison)
-
-
-def _diagnosis(beam: Beam, doses: BeamDoses, judge: Judge) -> tuple[Diagnosis, list[Objection]]:
-    """Without a fit, a beam keeps its gamma but cannot pass.
-
-    The fit takes the analytic dose: its sigmas were found with it, and no training has shaped it.
-    """
-    try:
-        scene = judge.bench.scene(beam, doses.quality, doses.predicted, doses.analytic)
-        return diagnose(scene, judge.bench.spread(doses.quality), judge.criteria), []
-    except ComparisonError as error:
-        return Diagnosis({}, [], None, {}), [Objection(Verdict.REVIEW, str(error))]
-
-
-def beam_doses(beam: Beam, delivery: BeamImages, judge: Judge) -> BeamDoses:
+def _not_commissioned(beam: Beam, judge: Judge) -> Iterator[Check]:
     bench = judge.bench
-    quality = bench.quality_of(beam, delivery.images)
-    drift = judge.references.drift_for(delivery.images[-1], quality) if judge.references else None
-    measurements = {image: bench.measure(image, quality, beam) for image in delivery.images}
+    try:
+        if not any(beam.quality.admits(quality) for quality in bench.qualities):
+            bench.quality_of(beam)
+        model_for(bench.machine, bench.qualities[0], beam)
+    except EpidVerifyError as error:
+        yield IMAGE.not_checked(error.code, str(error))
 
-    def whole(part_of: Callable[[Measurement], Dose]) -> Dose:
-        dose = dose_of(delivery, lambda image: part_of(measurements[image]))
-        return replace(dose, gy=dose.gy * drift.factor) if drift else dose
 
-    measured, analytic = whole(lambda part: part.dose), whole(lambda part: part.analytic)
-    predicted = bench.predict(beam, quality, measured.grid)
-    return BeamDoses(quality, predicted, measured, analytic, tuple(measurements.values()), drift)
+def _judged(beam: Beam, delivery: Delivery, plan: Plan, judge: Judge) -> tuple[BeamResult, BeamMaps | None]:
+    headers = [image.acquisition for image in delivery.images]
+    identity = identity_checks(plan, headers, judge.bench.machine, judge.criteria)
+    try:
+        judged = judge_delivery(beam, delivery, judge)
+    except EpidVerifyError as error:
+        checks = [IMAGE.not_checked(error.code, str(error)), *(check for check in identity if check.objects)]
+        return BeamResult.of(checks, **planned_fields(beam, delivery)), None
+    return BeamResult.of([*identity, *judged.result.checks], **dict(judged.result)), judged.maps
+
+
+def _judged_earlier(beam: Beam, delivery: Delivery, plan: Plan, judge: Judge) -> tuple[BeamResult, Check]:
+    """An earlier delivery's result, and what it means for the beam. A good repeat does not undo a fault."""
+    judge = replace(judge, detectable=False)
+    if judge.references and not judge.references.covers(delivery.images[-1]):
+        judge = replace(judge, references=None)
+    result, file = _judged(beam, delivery, plan, judge)[0], delivery.images[-1].acquisition.source.name
+    which = f"an earlier delivery ({file})"
+    verdict, against = _of_delivery(result)
+    if verdict == Verdict.PASS:
+        return result, EARLIER.passed("passed", f"{which} passed", file=file)
+    if (stop_mu := _stop_mu(beam, delivery, result, judge)) is not None:
+        text = f"{which} stopped at {stop_mu:.1f} of {beam.meterset_mu:.1f} MU, and was right until then"
+        return result, EARLIER.passed("stopped", text, file=file, delivered_mu=stop_mu)
+    rate = result.pass_rate_percent
+    how = "could not be judged" if rate is None else f"did not pass, at {rate_text(rate)} %"
+    return result, EARLIER.review(
+        "not_judged" if rate is None else "did_not_pass",
+        f"{which} {how} ({against[0].text})",
+        "find out what was different then, since a repeat does not show that it cannot happen again",
+        file=file,
+        verdict=result.verdict.value,
+        pass_rate_percent=rate,
+    )
+
+
+def _of_delivery(result: BeamResult) -> tuple[Verdict, list[Check]]:
+    own = [check for check in result.checks if check.name not in _NOT_OF_THE_DELIVERY]
+    verdict = decide(own)[0]
+    return verdict, [check for check in own if verdict_of(check) == verdict]
+
+
+def _stop_mu(beam: Beam, delivery: Delivery, result: BeamResult, judge: Judge) -> float | None:
+    """Where a delivery stopped, if it passes as that much of the beam and no more."""
+    stated_mu = sum(image.acquisition.meterset_mu or 0 for image in delivery.positions[-1])
+    fitted_mu = (
+        beam.meterset_mu + finding.value for finding in result.findings if finding.kind == "incomplete"
+    )
+    short_mu = beam.meterset_mu - meterset_tolerance_mu(beam, judge.criteria.tolerances)
+    mu = stated_mu if 0 < stated_mu <= short_mu else next(fitted_mu, 0)
+    if mu <= 0 or any(check.objects for check in result.checks if check.name in IDENTITY):
+        return None
+    with suppress(EpidVerifyError):
+        part = judge_delivery(between_mu(beam, 0, mu), delivery, replace(judge, reference_doses=None))
+        if _of_delivery(part.result)[0] == Verdict.PASS:
+            return mu
+    return None

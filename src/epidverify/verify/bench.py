@@ -46,6 +46,10 @@ class Bench:
     quality: BeamQuality | None = None
     converters: Converters = field(default_factory=Converters)
 
+    @property
+    def qualities(self) -> list[BeamQuality]:
+        return list(map(BeamQuality.parse, self.machine.qualities))
+
     def analytic_only(self) -> "Bench":
         return replace(self, converters=Converters())
 

@@ -66,3 +66,6 @@ def _detectable(scene: Scene, found: Explanation, criteria: Criteria) -> dict[st
                 gamma=by_gamma[cause], fit=by_fit if by_fit <= largest else None, searched_up_to=largest
             )
     return detectable
+
+
+Known = None

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-import numpy as np
-
 from epidverify.compare.statistics import compare
 from epidverify.core.criteria import GammaCriteria
 from epidverify.core.delivery import open_field
@@ -16,7 +14,7 @@ from epidverify.formats.discovery import Inventory
 from epidverify.match.header_check import check_headers
 from epidverify.verify.bench import Bench, beams_by_image, image_file
 from epidverify.verify.result import Drift
-from epidverify.verify.rules import rate_text
+from epidverify.verify.checks.dose import rate_text
 
 MOST_DRIFT_PERCENT = 3.0
 MOST_AGE = timedelta(hours=24)
@@ -54,6 +52,12 @@ class References:
             for own in (reference.image.acquisition for reference in self._references)
         )
 
+    def covers(self, delivery: StoredImage) -> bool:
+        """Whether any reference is of this delivery's day."""
+        when = delivery.acquisition.taken_at
+        times = (reference.image.acquisition.taken_at for reference in self._references)
+        return any(when and taken_at and abs(taken_at - when) <= MOST_AGE for taken_at in times)
+
     def drift_for(self, delivery: StoredImage, quality: BeamQuality) -> Drift:
         """From the reference of that quality which is nearest in time."""
         when, ages = delivery.acquisition.taken_at, {}
@@ -81,14 +85,13 @@ class References:
     def _measured_drift(self, reference: _Reference, quality: BeamQuality) -> Drift:
         facts = reference.image.acquisition
         name, beam = facts.source.name, reference.beam or _field_in_header(reference.image, quality)
-        if differences := check_headers(beam, [[facts]], self._bench.machine.criteria.tolerances).objections:
-            raise InputError(
-                f"{name}: not delivered as planned, so it is no reference: {differences[0].reason}"
-            )
+        for check in check_headers(beam, [[facts]], self._bench.machine.criteria.tolerances):
+            if check.objects:
+                raise InputError(f"{name}: not delivered as planned, so it is no reference: {check.reason}")
         measured = self._bench.measure(reference.image, quality, reference.beam).dose
         predicted = self._bench.predict(beam, quality, measured.grid)
         area_mm2 = (predicted.gy > predicted.gy.max() / 2).sum() * predicted.grid.dx_mm * predicted.grid.dy_mm
-        if _is_modulated(beam) or area_mm2 < _SMALLEST_FIELD_MM2:
+        if beam.is_modulated or area_mm2 < _SMALLEST_FIELD_MM2:
             raise InputError(f"{name}: a reference must be a still, open field of at least 40 × 40 mm")
         ratio = compare(predicted, measured, GammaCriteria()).statistics.dose_ratio
         if ratio is None or ratio <= 0:
@@ -120,9 +123,3 @@ def _field_in_header(image: StoredImage, quality: BeamQuality) -> Beam:
     return open_field(
         quality, facts.jaws_x_mm, facts.jaws_y_mm, facts.meterset_mu or 0, facts.collimator_deg or 0
     )
-
-
-def _is_modulated(beam: Beam) -> bool:
-    leaves = [bank for layer in beam.layers for bank in (layer.bank1_mm, layer.bank2_mm)]
-    tracks = [*leaves, beam.jaws_x_mm, beam.jaws_y_mm]
-    return any(np.ptp(track, axis=0).max() > 0.1 for track in tracks if track is not None)

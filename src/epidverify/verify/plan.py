@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
+from epidverify.core.checks import PLAN, Check, Outcome, Question
 from epidverify.core.complexity import plan_complexity
-from epidverify.core.criteria import Objection, Verdict
+from epidverify.core.criteria import Verdict
 from epidverify.core.image import Acquisition
 from epidverify.core.plan import Plan
 from epidverify.core.progress import Progress, silent
@@ -12,14 +13,16 @@ from epidverify.formats.discovery import Problem
 from epidverify.formats.plan import IMAGING_MU
 from epidverify.match import Matching, PlanMatch
 from epidverify.match.ledger import same_patient
-from epidverify.verify.beam import Judge, judge_beam
+from epidverify.verify.beam import judge_beam
+from epidverify.verify.delivery import Judge
 from epidverify.verify.maps import BeamMaps
-from epidverify.verify.pooling import pooled_fits, pooled_objections
+from epidverify.verify.pooling import pooled_fits, pooled_checks
 from epidverify.verify.result import BeamResult, PlanFile, PlanResult, SkippedBeam, UnusedFile
-from epidverify.verify.rules import decide
+from epidverify.verify.verdict import verdict_of
 
 # Called as each beam is judged, so that no planes need be kept.
 ShowBeam = Callable[[BeamResult, BeamMaps], None]
+_EXTRA_IMAGES = Question("extra_images")
 
 
 def judge_plan(
@@ -32,24 +35,22 @@ def judge_plan(
 ) -> PlanResult:
     plan = match.plan
     beams = [
-        BeamResult(number=beam.number, name=beam.name, verdict=Verdict.NOT_EVALUATED, reasons=(beam.reason,))
+        BeamResult.of([PLAN.not_checked("unsupported_beam", beam.reason)], number=beam.number, name=beam.name)
         for beam in plan.excluded
         if not beam.skipped
     ]
     for done, beam_match in enumerate(match.beams):
         progress("Verifying beams", done, len(match.beams))
-        result, maps = judge_beam(beam_match, judge)
+        result, maps = judge_beam(beam_match, plan, judge)
         if show and maps:
             show(result, maps)
         beams.append(result)
     beams.sort(key=lambda beam: beam.number)
     pooled = tuple(pooled_fits(beams, judge.bench.machine))
-    of_pool = pooled_objections(pooled, beams, judge.criteria.tolerances)
-    verdict, reasons = decide([*_of_beams(beams), *of_pool, *_of_extra_images(match, matching, beams)])
+    of_pool = pooled_checks(pooled, beams, judge.criteria.tolerances)
     machine_criteria = judge.bench.machine.criteria
-    return PlanResult(
-        verdict=verdict,
-        reasons=reasons,
+    return PlanResult.of(
+        [*_of_beams(beams), *of_pool, *_of_extra_images(match, matching, beams)],
         beams=tuple(beams),
         pooled=pooled,
         skipped_beams=tuple(
@@ -103,31 +104,37 @@ def plan_file(plan: Plan) -> PlanFile:
     )
 
 
-def _of_beams(beams: Sequence[BeamResult]) -> Iterator[Objection]:
+def _of_beams(beams: Sequence[BeamResult]) -> Iterator[Check]:
+    """The checks that some beam did not pass. Beams that have the same one share it."""
     if not beams:
-        yield Objection(Verdict.NOT_EVALUATED, "the plan has no treatment beam, so nothing was verified")
-    numbers: dict[Objection, list[str]] = defaultdict(list)
+        text = "the plan has no treatment beam, so nothing was verified"
+        yield PLAN.not_checked("no_treatment_beam", text, "export the plan that treats the patient")
+        return
+    yield PLAN.passed("read", "the plan was read", beams=tuple(beam.number for beam in beams))
+    shared: dict[tuple[str, str, str], dict[int, Check]] = defaultdict(dict)
     for beam in beams:
-        if beam.verdict != Verdict.PASS:
-            for reason in beam.reasons or (beam.verdict.value,):
-                numbers[Objection(beam.verdict, reason)].append(str(beam.number))
-    for objection, shared_by in numbers.items():
-        which = f"{'beam' if len(shared_by) == 1 else 'beams'} {', '.join(shared_by)}"
-        yield Objection(objection.verdict, f"{which}: {objection.reason}")
+        for check in beam.checks:
+            if check.outcome != Outcome.PASSED:
+                shared[check.name, check.outcome, check.reason][beam.number] = check
+    for by_number in shared.values():
+        check, numbers = next(iter(by_number.values())), tuple(by_number)
+        text = f"{'beam' if len(numbers) == 1 else 'beams'} {', '.join(map(str, numbers))}: {check.text}"
+        same = {
+            k: v for k, v in check.values.items() if all(c.values.get(k) == v for c in by_number.values())
+        }
+        yield check.model_copy(update={"text": text, "values": same | {"beams": numbers}})
 
 
-def _of_extra_images(
-    match: PlanMatch, matching: Matching, beams: Sequence[BeamResult]
-) -> Iterator[Objection]:
+def _of_extra_images(match: PlanMatch, matching: Matching, beams: Sequence[BeamResult]) -> Iterator[Check]:
     """An image that may be of this plan, yet is of none of its beams, may show a beam that nobody planned."""
-    explained = " ".join(reason for beam in beams for reason in beam.reasons)
-    uids = _uids(match)
+    against = (check for beam in beams for check in beam.checks if verdict_of(check) != Verdict.PASS)
+    already_named, uids = {check.values.get("file") for check in against}, _uids(match)
     for unmatched in matching.unmatched:
-        facts = unmatched.image.acquisition
-        if _may_be_unplanned(facts, match.plan, uids) and facts.source.name not in explained:
-            yield Objection(
-                Verdict.REVIEW,
-                f"{facts.source.name} may be of this plan, but was matched to no beam: {unmatched.reason}",
+        facts, name = unmatched.image.acquisition, unmatched.image.acquisition.source.name
+        if _may_be_unplanned(facts, match.plan, uids) and name not in already_named:
+            text = f"{name} may be of this plan, but was matched to no beam ({unmatched.reason})"
+            yield _EXTRA_IMAGES.review(
+                "image_of_no_beam", text, "pair it with its beam, or remove it", file=name
             )
 
 

@@ -8,14 +8,17 @@ import numpy as np
 from epidverify.compare.diagnosis.causes import COLLIMATOR, GAP, OUTPUT
 from epidverify.compare.diagnosis.inference import Reading
 from epidverify.compare.diagnosis.selection import SIGMAS, usual
-from epidverify.core.criteria import Objection, Tolerances, Verdict
+from epidverify.core.checks import Check, Question
+from epidverify.core.criteria import Tolerances
 from epidverify.machine.machine import Machine
+from epidverify.verify.checks.findings import NEXT_STEPS
 from epidverify.verify.diagnosis import fit_key
 from epidverify.verify.findings import tolerance
 from epidverify.verify.result import BeamResult, Estimate, PooledFit
 from epidverify.verify.wording import wording
 
 _SHARED = (OUTPUT, GAP, COLLIMATOR)
+_POOLED = Question("pooled_fit")
 
 
 def pooled_fits(beams: Sequence[BeamResult], machine: Machine) -> Iterator[PooledFit]:
@@ -42,9 +45,9 @@ def _pooled(estimates: Sequence[Estimate], common_sigma: float) -> Estimate:
     return Estimate(value=mean, sigma=math.sqrt(disagreement / weights.sum() + common_sigma**2))
 
 
-def pooled_objections(
+def pooled_checks(
     pooled: Sequence[PooledFit], beams: Sequence[BeamResult], tolerances: Tolerances
-) -> Iterator[Objection]:
+) -> Iterator[Check]:
     """For what no single beam was sure enough of."""
     already = {finding.kind for beam in beams for finding in beam.findings if finding.past_tolerance}
     for each in pooled:
@@ -53,4 +56,4 @@ def pooled_objections(
                 reading = Reading(estimate.value, estimate.sigma)
                 if reading.sigmas_from_zero > SIGMAS and abs(reading.value) > tolerance(cause, tolerances):
                     text = f"over the {len(each.beams)} beams at {each.quality}, {wording(cause, reading)}"
-                    yield Objection(Verdict.REVIEW, text)
+                    yield _POOLED.review(cause.kind, text, NEXT_STEPS[cause.kind], **estimate.model_dump())

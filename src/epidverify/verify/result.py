@@ -1,12 +1,15 @@
 """What a verification found, and all that it rests on. docs/result.md describes the fields."""
 
+from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
 from epidverify import __version__
+from epidverify.core.checks import PLAN, Check
 from epidverify.core.criteria import Criteria, Record, Verdict
+from epidverify.verify.verdict import decide
 
 FindingKind = Literal[
     "output",
@@ -20,7 +23,10 @@ FindingKind = Literal[
     "dropped_segment",
     "segment_mu",
     "incomplete",
+    "leaf_lag",
+    "jaw_tracking",
     "unplanned_dose",
+    "unexplained",
 ]
 
 
@@ -130,13 +136,33 @@ class ReferenceUsed(Record):
     simulated: bool
 
 
-class BeamResult(Record):
-    """The statistics are None for a beam that was not evaluated."""
+class Judged(Record):
+    """Checks, and the verdict that follows from them. A result from before there were checks has none."""
+
+    verdict: Verdict
+    reasons: tuple[str, ...]
+    checks: tuple[Check, ...] = ()
+
+    @classmethod
+    def of(cls, checks: Iterable[Check], /, **fields: Any) -> Self:
+        checks = tuple(checks)
+        verdict, reasons = decide(checks)
+        return cls(**fields | {"verdict": verdict, "reasons": reasons, "checks": checks})
+
+
+class Angles(Record):
+    """The plan's first and last angle, and the last in the image's header."""
+
+    planned_start_deg: float
+    planned_end_deg: float
+    delivered_deg: float | None = None
+
+
+class BeamResult(Judged):
+    """The latest delivery of a beam. The statistics are None for one that was not evaluated."""
 
     number: int
     name: str
-    verdict: Verdict
-    reasons: tuple[str, ...]
     converter: str | None = None
     pass_rate_percent: float | None = None
     mean_gamma: float | None = None
@@ -151,6 +177,10 @@ class BeamResult(Record):
     detectable: dict[str, Detectable] = Field(default_factory=dict)
     notes: tuple[str, ...] = ()
     planned_mu: float | None = None
+    planned_quality: str | None = None
+    gantry: Angles | None = None
+    collimator: Angles | None = None
+    shift_taken_out_mm: tuple[float, float] | None = None
     planned_machine_name: str = ""
     modulation_complexity: float | None = None
     predicted_max_gy: float | None = None
@@ -161,6 +191,7 @@ class BeamResult(Record):
     match_margin: float | None = None
     images: tuple[JudgedImage, ...] = ()
     earlier_images: tuple[ImageFile, ...] = ()
+    earlier_deliveries: tuple["BeamResult", ...] = ()
     drift: Drift | None = None
     reference: ReferenceUsed | None = None
 
@@ -192,15 +223,13 @@ class MachineUsed(Record):
     sha256: str
 
 
-class PlanResult(Record):
+class PlanResult(Judged):
     """`plan` is None where the input held no readable plan.
 
     `machine_criteria` is present only where the user's criteria took its place.
     """
 
     format_version: Literal[1] = 1
-    verdict: Verdict
-    reasons: tuple[str, ...]
     beams: tuple[BeamResult, ...] = ()
     pooled: tuple[PooledFit, ...] = ()
     skipped_beams: tuple[SkippedBeam, ...] = ()
@@ -218,5 +247,10 @@ class PlanResult(Record):
     reports: tuple[str, ...] = ()
 
     @classmethod
-    def without_plan(cls, reason: str) -> "PlanResult":
-        return cls(verdict=Verdict.NOT_EVALUATED, reasons=(reason,))
+    def unverified(cls, code: str, reason: str, **fields: Any) -> Self:
+        """For a plan that could not be read or judged at all."""
+        return cls.of([PLAN.not_checked(code, reason)], **fields)
+
+    @classmethod
+    def without_plan(cls, reason: str) -> Self:
+        return cls.unverified("unreadable_input", reason)

@@ -1,6 +1,5 @@
 """Scoring a beam's measured dose against its prediction, or against the planning system's dose."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,14 +8,16 @@ from epidverify.compare.gamma_points import covered_by, sampled_gy, threshold_gy
 from epidverify.compare.statistics import Comparison, compare
 from epidverify.compare.unplanned import find_unplanned
 from epidverify.core.arrays import Mask
-from epidverify.core.criteria import Criteria, GammaCriteria, Objection, Verdict
+from epidverify.core.checks import Check, Question
+from epidverify.core.criteria import Criteria, GammaCriteria
 from epidverify.core.errors import ComparisonError
 from epidverify.core.planes import Dose
-from epidverify.match.dose_content import CLOSE
 from epidverify.match.doses import PairedDose
+from epidverify.verify.checks.dose import comparison_checks
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.result import ReferenceUsed
-from epidverify.verify.rules import gamma_objections, patch_objections
+
+_REFERENCE = Question("reference")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,40 +52,50 @@ class Basis:
         unknown = self.unknown[self.dose.grid.place_of(measured.grid)]
         return replace(measured, masked=unknown if measured.masked is None else unknown | measured.masked)
 
-    def compare(self, measured: Dose, analytic: Dose, criteria: GammaCriteria) -> Comparison:
+    def compare(self, measured: Dose, analytic: Dose, criteria: Criteria) -> Comparison:
         """Dose that the plan lacks counts beyond the reference's edge too, and where the reference has it."""
-        comparison = compare(self.dose, self.scorable(measured), criteria)
+        comparison = compare(self.dose, self.scorable(measured), criteria.gamma, criteria.patches)
         if self.reference is None or comparison.unplanned:
             return comparison
-        found = (find_unplanned(self.predicted, dose, criteria).patches for dose in (measured, analytic))
+        found = (
+            find_unplanned(self.predicted, dose, criteria.gamma, criteria.patches).patches
+            for dose in (measured, analytic)
+        )
         return replace(comparison, unplanned=next(filter(None, found), ()))
 
     def maps(self, comparison: Comparison) -> BeamMaps:
         shown = self.dose if self.unknown is None else replace(self.dose, gy=self.dose.gy * ~self.unknown)
         return BeamMaps.of(shown, comparison)
 
-    def objections(self, measured: Dose, simulated: bool, machine_criteria: Criteria) -> Iterator[Objection]:
+    def checks(
+        self, measured: Dose, simulated: bool, criteria: Criteria, gap_effect_percent: float
+    ) -> list[Check]:
         """A delivery and a reference can be wrong in the same way, as when both are of an earlier plan."""
         if (reference := self.reference) is None:
-            return
-        name, reasons = reference.file.source.name, []
-        if reference.likeness < CLOSE:
-            reasons.append(
-                f"{name} differs from the prediction by {100 * (1 - reference.likeness):.0f} % (RMS): check "
-                "that it is this beam's, and the machine's model"
-            )
+            return []
+        name, percent, checks = reference.file.source.name, 100 * (1 - reference.likeness), []
+        text = f"{name} differs from the prediction by {percent:.0f} % (RMS)"
+        if percent > criteria.reference_percent:
+            step = "check that it is this beam's, and the machine's model"
+            checks.append(_REFERENCE.review("unlike_prediction", text, step, difference_percent=percent))
         if reference.file.simulated and not simulated:
-            reasons.append(f"{name} is a simulated dose, and the image is real")
+            step = "give the planning system's dose"
+            checks.append(
+                _REFERENCE.review("simulated", f"{name} is a simulated dose, and the image is real", step)
+            )
         if reference.file.plan_uid is None:
-            own = compare(self.predicted, measured, machine_criteria.gamma)
-            reasons += [
-                f"{name} does not name its plan, and against the prediction {objection.reason}"
-                for objection in (
-                    *gamma_objections(own.statistics, machine_criteria),
-                    *patch_objections(own.gamma),
+            own = compare(self.predicted, measured, criteria.gamma, criteria.patches)
+            checks += [
+                _REFERENCE.review(
+                    check.code,
+                    f"{name} does not name its plan, and against the prediction {check.text}",
+                    "check that it is the dose of the plan as it is now",
+                    **check.values,
                 )
+                for check in comparison_checks(own, criteria, gap_effect_percent)
+                if check.objects
             ]
-        yield from (Objection(Verdict.REVIEW, reason) for reason in reasons)
+        return checks or [_REFERENCE.passed("like_prediction", text, difference_percent=percent)]
 
     @property
     def used(self) -> ReferenceUsed | None:

@@ -5,23 +5,31 @@ from dataclasses import dataclass
 
 from epidverify.compare.statistics import compare
 from epidverify.convert.choice import Conversion
-from epidverify.core.criteria import Criteria, Objection, Verdict
+from epidverify.core.checks import Check, Outcome, Question
+from epidverify.core.criteria import Criteria
 from epidverify.core.planes import Dose
 from epidverify.machine.trained import Disagreement
 from epidverify.verify.bench import Measurement
+from epidverify.verify.checks.dose import COVERAGE, GAMMA, comparison_checks
 from epidverify.verify.result import LearnedModelUsed
-from epidverify.verify.rules import gamma_objections, patch_objections, unplanned_findings
+
+_CONVERTER = Question("converter")
+_NEXT_STEP = "verify with the analytic converter too, and compare the maps"
 
 
 @dataclass(frozen=True)
 class SecondOpinion:
     used: LearnedModelUsed | None
-    objections: tuple[Objection, ...]
+    checks: tuple[Check, ...]
     notes: tuple[str, ...]
 
 
 def second_opinion(
-    measurements: Sequence[Measurement], reference: Dose, analytic_dose: Dose, criteria: Criteria
+    measurements: Sequence[Measurement],
+    reference: Dose,
+    analytic_dose: Dose,
+    criteria: Criteria,
+    gap_effect_percent: float,
 ) -> SecondOpinion:
     """`measurements` are of one delivery's images, and `reference` is what it is judged against."""
     conversions = [each.conversion for each in measurements]
@@ -29,17 +37,20 @@ def second_opinion(
     model = next((each.model for each in conversions if each.model), None)
     if model is None:
         return SecondOpinion(None, (), tuple(notes))
-    record, analytic = model.record, compare(reference, analytic_dose, criteria.gamma)
-    worst, reasons = _worst_disagreement(conversions), list(doubts_about(conversions))
-    # A model that is shown to pass errors on may outvote the analytic converter, but only near the limit.
-    for objection in gamma_objections(analytic.statistics, criteria):
-        if objection.verdict == Verdict.FAIL or not record.accepted:
-            reasons.append(f"with the analytic converter, {objection.reason}")
+    record, analytic = model.record, compare(reference, analytic_dose, criteria.gamma, criteria.patches)
+    worst = _worst_disagreement(conversions)
+    checks = [
+        _CONVERTER.review("converters_differ", doubt, _NEXT_STEP) for doubt in doubts_about(conversions)
+    ]
+    for check in (
+        check for check in comparison_checks(analytic, criteria, gap_effect_percent) if check.objects
+    ):
+        text = f"with the analytic converter, {check.text}"
+        # A model that is shown to pass errors on may outvote the analytic converter, but only near the limit.
+        if record.accepted and check.outcome == Outcome.REVIEW and check.name in (GAMMA.name, COVERAGE.name):
+            notes.append(text)
         else:
-            notes.append(f"with the analytic converter, {objection.reason}")
-    local = [objection.reason for objection in patch_objections(analytic.gamma)]
-    local += [finding.text for finding in unplanned_findings(analytic.unplanned)[:1]]
-    reasons += [f"with the analytic converter, {reason}" for reason in local]
+            checks.append(_CONVERTER.review(check.code, text, _NEXT_STEP, **check.values))
     used = LearnedModelUsed(
         name=record.name,
         sha256=model.sha256,
@@ -56,7 +67,8 @@ def second_opinion(
         )
     if any(each.image.sha256 in record.image_sha256 for each in measurements):
         notes.append(f"{record.name} was trained on this image, so agreement with it is no independent check")
-    return SecondOpinion(used, tuple(Objection(Verdict.REVIEW, reason) for reason in reasons), tuple(notes))
+    agreed = _CONVERTER.passed("converters_agree", f"{record.name} and the analytic converter agree")
+    return SecondOpinion(used, tuple(checks or [agreed]), tuple(notes))
 
 
 def _worst_disagreement(conversions: Sequence[Conversion]) -> Disagreement:

@@ -13,7 +13,7 @@ from epidverify.clinic.tables import Case, File
 from epidverify.report import content, fit_facts, provenance
 from epidverify.report.page import DISCLAIMER
 from epidverify.report.text import printable
-from epidverify.verify.rules import rate_text
+from epidverify.verify.checks.dose import rate_text
 
 _environment = Environment(
     loader=PackageLoader("epidverify.clinic.web"),

@@ -69,8 +69,12 @@ def whole_deliveries(inventory: Inventory, matching: Matching) -> tuple[list[Pai
             for image in delivery.images:
                 if len(delivery.images) > 1:
                     leave(image, "it is part of an interrupted beam")
-                elif objections := check_headers(match.beam, [[image.acquisition]], Tolerances()).objections:
-                    leave(image, objections[0].reason)
+                elif wrong := [
+                    check
+                    for check in check_headers(match.beam, [[image.acquisition]], Tolerances())
+                    if check.objects
+                ]:
+                    leave(image, wrong[0].text)
                 else:
                     pairs.append(Pair(match.beam, image, plan.uid))
     known_plans = {plan.uid for plan in inventory.plans}

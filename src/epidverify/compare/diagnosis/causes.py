@@ -6,7 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from epidverify.core.delivery import at_moments
+from epidverify.core.arrays import Floats
+from epidverify.core.delivery import at_moments, between_mu
 from epidverify.core.plan import Beam
 
 Kind = Literal[
@@ -20,6 +21,8 @@ Kind = Literal[
     "pair",
     "dropped_segment",
     "incomplete",
+    "leaf_lag",
+    "jaw_tracking",
 ]
 
 
@@ -29,6 +32,8 @@ class Cause:
 
     `side` is 0 for the jaw or bank at the negative end. `index` counts pairs, or control points, from 0.
     A `pair` moves both of its leaves alike. A dropped segment and an incomplete delivery are in MU.
+    Leaf lag is in control points. Jaw tracking is 1 for jaws that stood still: at their widest if `index` is
+    0, and else where they began.
     """
 
     kind: Kind
@@ -49,6 +54,7 @@ OUTPUT, GAP, OFFSET, COLLIMATOR = (
     Cause("collimator"),
 )
 SHIFT_X, SHIFT_Y, INCOMPLETE = Cause("shift", "x"), Cause("shift", "y"), Cause("incomplete")
+LAG, UNTRACKED = Cause("leaf_lag"), (Cause("jaw_tracking"), Cause("jaw_tracking", index=1))
 JAWS = (Cause("jaw", "x", 0), Cause("jaw", "x", 1), Cause("jaw", "y", 0), Cause("jaw", "y", 1))
 
 Values = Mapping[Cause, float]
@@ -58,8 +64,9 @@ DROPPED_SHARE = 0.7
 
 def delivered(beam: Beam, values: Values, stuck: Values | None = None) -> Beam:
     """The beam with these deviations. `stuck` gives the places where leaves stay. Shift is not the beam's."""
-    layers = []
-    for index, layer in enumerate(beam.layers):
+    layers, points = [], np.arange(len(beam.cumulative_mu))
+    leaves_of = at_moments(beam, np.clip(points - values[LAG], 0, points[-1])) if LAG in values else beam
+    for index, layer in enumerate(leaves_of.layers):
         banks = np.stack([layer.bank1_mm, layer.bank2_mm])
         for cause, place_mm in (stuck or {}).items():
             if cause.layer == index:
@@ -82,8 +89,8 @@ def delivered(beam: Beam, values: Values, stuck: Values | None = None) -> Beam:
         beam,
         cumulative_mu=np.append(0, step_mu.cumsum()),
         collimator_deg=beam.collimator_deg + values.get(COLLIMATOR, 0),
-        jaws_x_mm=None if beam.jaws_x_mm is None else beam.jaws_x_mm + moved_mm[0],
-        jaws_y_mm=None if beam.jaws_y_mm is None else beam.jaws_y_mm + moved_mm[1],
+        jaws_x_mm=None if beam.jaws_x_mm is None else _tracking(beam.jaws_x_mm, values) + moved_mm[0],
+        jaws_y_mm=None if beam.jaws_y_mm is None else _tracking(beam.jaws_y_mm, values) + moved_mm[1],
         layers=tuple(layers),
     )
     if values.get(INCOMPLETE, 0) < 0:
@@ -91,7 +98,8 @@ def delivered(beam: Beam, values: Values, stuck: Values | None = None) -> Beam:
     return replace(beam, cumulative_mu=beam.cumulative_mu * max(1 + values.get(OUTPUT, 0) / 100, 0.01))
 
 
-def between_mu(beam: Beam, first_mu: float, last_mu: float) -> Beam:
-    """The part of a beam between two readings of its meterset."""
-    first, last = np.interp([first_mu, last_mu], beam.cumulative_mu, np.arange(len(beam.cumulative_mu)))
-    return at_moments(beam, np.array([first, *range(int(first) + 1, int(np.ceil(last))), last]))
+def _tracking(jaws_mm: Floats, values: Values) -> Floats:
+    widest_mm = np.array([jaws_mm[:, 0].min(), jaws_mm[:, 1].max()])
+    for cause, still_mm in zip(UNTRACKED, (widest_mm, jaws_mm[0]), strict=True):
+        jaws_mm = jaws_mm + min(values.get(cause, 0), 1) * (still_mm - jaws_mm)
+    return jaws_mm

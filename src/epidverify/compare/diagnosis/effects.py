@@ -21,14 +21,14 @@ from epidverify.compare.diagnosis.causes import (
 )
 from epidverify.compare.diagnosis.sag import slope
 from epidverify.compare.diagnosis.scene import SPACING_MM, Scene
-from epidverify.core.arrays import Floats
+from epidverify.compare.diagnosis.visibility import visible_share
+from epidverify.core.arrays import Floats, Mask
 from epidverify.core.plan import Beam
 from epidverify.machine.beam import BeamModel
 from epidverify.predict.leaf_map import (
     COMB_PITCH,
     collimator_frame_mm,
     comb,
-    exposed_share,
     jaws_along_and_across,
     nearest_pair,
 )
@@ -52,7 +52,9 @@ def effects(scene: Scene, beam: Beam) -> Effects:
     """About a trial delivery `beam`."""
     gy = scene.dose(beam)
     rows = {cause: scene.weighted(image) for cause, image in rigid_effects(scene, gy).items()}
-    steps = list(_steps(beam))
+    # The plan says which leaves are judged, so that a pair which a fault has shut is still among them.
+    visible = [visible_share(scene.beam, index) > 0 for index in range(len(beam.layers))]
+    steps = list(_steps(beam, visible))
     changes = scene.primary_changes([(delivered(beam, step), scene.model) for step in steps], beam)
     for step, change in zip(steps, changes, strict=True):
         first = next(iter(step))
@@ -62,7 +64,7 @@ def effects(scene: Scene, beam: Beam) -> Effects:
             rows |= {leaf: per_mm * (owner == leaf.index) for leaf in step}
         else:
             rows[first] = _offset_row(per_mm, rows) if first == OFFSET else per_mm
-    if beam.layers:
+    if OFFSET in rows:
         rows[GAP] = scene.weighted(scene.dose(delivered(beam, {GAP: _GAP_STEP_MM})) - gy) / _GAP_STEP_MM
     leaves = [cause for cause in rows if cause.kind == "leaf"]
     for leaf in leaves:
@@ -83,20 +85,19 @@ def effects(scene: Scene, beam: Beam) -> Effects:
     )
 
 
-def _steps(beam: Beam) -> Iterator[Values]:
+def _steps(beam: Beam, visible: list[Mask]) -> Iterator[Values]:
     for jaw in JAWS:
         if (beam.jaws_x_mm if jaw.axis == "x" else beam.jaws_y_mm) is not None:
             # Inward, since a jaw that opens further often stays hidden behind the leaves.
             yield {jaw: _STEP_MM * (1 - 2 * jaw.side)}
     for index, layer in enumerate(beam.layers):
-        exposed = exposed_share(beam, index) > 0
         for tooth, side in product(range(COMB_PITCH), (0, 1)):
-            pairs = np.intersect1d(comb(layer.pairs, tooth), np.flatnonzero(exposed[side]))
+            pairs = np.intersect1d(comb(layer.pairs, tooth), np.flatnonzero(visible[index][side]))
             if len(pairs):
                 # A closed pair can only open. But one layer hides the opening of the other, so two close.
                 step_mm = _STEP_MM * (2 * side - 1) * (1 if len(beam.layers) == 1 else -1)
                 yield {Cause("leaf", layer.axis, side, int(pair), index): step_mm for pair in pairs}
-    if beam.layers:
+    if any(leaves.any() for leaves in visible):
         yield {OFFSET: _STEP_MM / 8}
 
 

@@ -12,10 +12,9 @@ from epidverify.compare.diagnosis.events import Event, starting_place_mm
 from epidverify.compare.diagnosis.scene import Scene
 from epidverify.compare.diagnosis.selection import SIGMAS, Evidence, Explanation, noise_variance
 from epidverify.compare.diagnosis.trial import Trial
-from epidverify.predict.leaf_map import exposed_share
 
 # Events are tried at many moments and places, and any one sends the beam to review.
-_EVENT_GAIN = 4.5**2
+EVENT_GAIN = 4.5**2
 # A linear fit falls short of a large change of a setting, so at first an event must beat it by this factor.
 _CLEAR_LEAD = 1.5
 _LARGE_LOSS_PERCENT = 10.0
@@ -31,7 +30,7 @@ def clear_event(scene: Scene, candidates: Sequence[Event], evidence: Evidence) -
         return None
     clearer = _clearer(scene, best, evidence)
     return (
-        best if best.gain * clearer > max(_EVENT_GAIN, _CLEAR_LEAD * strength * clearer + SIGMAS**2) else None
+        best if best.gain * clearer > max(EVENT_GAIN, _CLEAR_LEAD * strength * clearer + SIGMAS**2) else None
     )
 
 
@@ -62,8 +61,6 @@ def _stuck_instead(
     if leaf and (start_mm := starting_place_mm(scene.beam, leaf)) is not None:
         places_mm.add((leaf, start_mm))
     for leaf, place_mm in places_mm:
-        if not exposed_share(trial.beam, leaf.layer)[:, leaf.index].any():
-            continue
         others = {c: v for c, v in trial.values.items() if not (c.is_of_one_pair and c.index == leaf.index)}
         effect = trial.difference - Trial.of(scene, others, {leaf: place_mm}).difference
         yield Event(leaf, place_mm, evidence.gain(effect, found.released, evidence.one_leaf_noise), effect)

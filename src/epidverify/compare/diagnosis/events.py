@@ -6,19 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from epidverify.compare.diagnosis.causes import DROPPED_SHARE, INCOMPLETE, Cause, between_mu, delivered
+from epidverify.compare.diagnosis.causes import DROPPED_SHARE, INCOMPLETE, Cause, delivered
 from epidverify.compare.diagnosis.scene import Scene
 from epidverify.compare.diagnosis.selection import Evidence
+from epidverify.compare.diagnosis.visibility import visible_share
 from epidverify.core.arrays import Floats
-from epidverify.core.delivery import is_step_and_shoot
+from epidverify.core.criteria import Tolerances
+from epidverify.core.delivery import between_mu, is_step_and_shoot
 from epidverify.core.plan import Beam
-from epidverify.predict.leaf_map import collimator_frame_mm, exposed_share, nearest_pair
+from epidverify.predict.leaf_map import collimator_frame_mm, nearest_pair
 
 _PARTS = 12
 _MOST_SEGMENTS = 40
 _FEWEST_MISSING_MU = 0.5
-# A segment that was delivered counts as wrong from this share of its MU, and this many.
-_SEGMENT_SHARE, _SEGMENT_MU = 0.3, 2.0
 # A last segment that lacks less than this was begun, so the beam stopped.
 _WHOLE_LAST_SHARE = 0.9
 # A leaf counts as stuck if it should have moved this far, or stands this far from its place.
@@ -54,7 +54,7 @@ class Timeline:
         trials = [(part, scene.model) for part in parts] if len(parts) > 1 else []
         self._rows = -np.array(scene.primary_changes(trials, None))
 
-    def events(self, evidence: Evidence) -> Iterator[Event]:
+    def events(self, evidence: Evidence, tolerances: Tolerances) -> Iterator[Event]:
         if not len(self._rows):
             return
         pull, products = evidence.regression.tried(self._rows, evidence.noise)
@@ -64,7 +64,8 @@ class Timeline:
             size = max(products[part, part], 1e-12)
             share = pull[part] / size
             is_dropped = DROPPED_SHARE < share < 1 / DROPPED_SHARE
-            is_off = abs(share) > _SEGMENT_SHARE and abs(share) * part_mu[part] > _SEGMENT_MU and share < 1
+            least_mu = max(tolerances.segment_mu, part_mu[part] * tolerances.segment_percent / 100)
+            is_off = abs(share) * part_mu[part] > least_mu and share < 1
             is_a_stop = (
                 part == len(pull) - 1
                 and 0 < share < _WHOLE_LAST_SHARE
@@ -89,7 +90,7 @@ def stuck_leaves(scene: Scene, beam: Beam, difference: Floats, evidence: Evidenc
     """In each layer, the pair with most residual behind it is tried with either leaf held still."""
     for index, layer in enumerate(beam.layers):
         owner = nearest_pair(beam, np.arange(layer.pairs), *scene.places_mm, index)
-        energy = np.bincount(owner, difference**2, layer.pairs) * exposed_share(beam, index).any(axis=0)
+        energy = np.bincount(owner, difference**2, layer.pairs) * visible_share(beam, index).any(axis=0)
         pair = int(energy.argmax())
         if energy[pair] < 0.15 * energy.sum():
             continue

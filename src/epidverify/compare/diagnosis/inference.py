@@ -5,6 +5,7 @@ one that is far from usual is then released for good.
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,6 +55,12 @@ class Regression:
         # Single precision leaves the products of alike rows slightly short of positive.
         scaled[np.diag_indices_from(scaled)] = 1 + np.diagonal(scaled) * (1 + 2e-6)
         return np.asarray(linalg.inv(scaled) * np.outer(held, held))
+
+    def usual_effects(self, released: Collection[Cause]) -> Floats:
+        """One sigma of each way in which a faultless delivery, or the model, differs over the whole field."""
+        held = [not (cause in released or cause.is_of_one_pair) for cause in self.causes]
+        rows = np.concatenate([held, np.ones(len(self._rows) - len(held), bool)])
+        return np.asarray(self._rows[rows] * self._held(frozenset())[rows, None], np.float32)
 
     def unexplained(self, less: Floats | float = 0.0) -> Floats:
         """What is left of the target, less a further effect, with every cause free."""

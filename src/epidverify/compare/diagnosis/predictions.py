@@ -17,14 +17,14 @@ _MOST_KEPT = 128
 
 
 @dataclass(frozen=True)
-class _Delivery:
+class _Movements:
     """A beam that equals any other with the same movements."""
 
     beam: Beam = field(compare=False)
     digest: bytes
 
     @classmethod
-    def of(cls, beam: Beam) -> "_Delivery":
+    def of(cls, beam: Beam) -> "_Movements":
         leaves = (mm for each in beam.layers for mm in (each.boundaries_mm, each.bank1_mm, each.bank2_mm))
         angles = (beam.gantry_deg, beam.collimator_deg)
         tracks = (beam.cumulative_mu, *angles, beam.jaws_x_mm, beam.jaws_y_mm, *leaves)
@@ -32,7 +32,7 @@ class _Delivery:
         return cls(beam, hashlib.sha256(content).digest())
 
 
-def _dose(delivery: _Delivery, model: BeamModel, grid: Grid, is_primary: bool) -> Floats:
+def _dose(delivery: _Movements, model: BeamModel, grid: Grid, is_primary: bool) -> Floats:
     beam = delivery.beam
     fluence = (
         primary_fluence(beam, model, grid, BLUR_MM) if is_primary else scattered_fluence(beam, model, grid)
@@ -48,7 +48,7 @@ class Predictions:
         self._dose = lru_cache(_MOST_KEPT)(_dose)
 
     def primary_gy(self, beam: Beam, model: BeamModel, grid: Grid) -> Floats:
-        return self._dose(_Delivery.of(beam), model, grid, True)
+        return self._dose(_Movements.of(beam), model, grid, True)
 
     def scatter_gy(self, beam: Beam, model: BeamModel, grid: Grid) -> Floats:
-        return self._dose(_Delivery.of(beam), model, grid, False)
+        return self._dose(_Movements.of(beam), model, grid, False)

@@ -1,29 +1,70 @@
 """Finding the causes of a difference: explain, apply what was found, and look again."""
 
+import math
+
 import numpy as np
 from scipy import ndimage
 
 from epidverify.compare.diagnosis.causes import COLLIMATOR, INCOMPLETE, SHIFT_X, SHIFT_Y, Cause
 from epidverify.compare.diagnosis.effects import rigid_effects
-from epidverify.compare.diagnosis.event_choice import behind_findings, clear_event
+from epidverify.compare.diagnosis.event_choice import EVENT_GAIN, behind_findings, clear_event
 from epidverify.compare.diagnosis.events import Event, Timeline, stuck_leaves
 from epidverify.compare.diagnosis.inference import Reading
+from epidverify.compare.diagnosis.motion import motion_events
 from epidverify.compare.diagnosis.scene import SPACING_MM, Scene
 from epidverify.compare.diagnosis.selection import Evidence, Explanation, selected
 from epidverify.compare.diagnosis.trial import Trial
+from epidverify.core.criteria import Tolerances
 from epidverify.machine.spread import Spread
 
 _MOST_PASSES = 6
 # Within these changes of a value the dose is close enough to linear.
-_LINEAR = {"output": 4.0, "leaf_gap": 0.25, "collimator": 0.3, "incomplete": 0.5, "dropped_segment": 3.0}
+_LINEAR = {
+    "output": 4.0,
+    "leaf_gap": 0.25,
+    "collimator": 0.3,
+    "incomplete": 0.5,
+    "dropped_segment": 3.0,
+    "leaf_lag": 0.1,
+    "jaw_tracking": math.inf,
+}
 _LINEAR_MM = 0.7
+# A fault of motion replaces other causes if it leaves at most this share of their misfit.
+_BETTER = 0.9
+# An event agrees with the header if their missing MU differ by less than this many, and this share.
+_HEADER_MU, _HEADER_SHARE = 1.0, 0.3
 
 
-def explain(scene: Scene, spread: Spread) -> Explanation:
-    trial = _roughly_placed(scene)
-    evidence = trial.evidence(spread)
-    candidates = list(Timeline(trial.scene, trial.beam).events(evidence))
-    candidates += stuck_leaves(trial.scene, trial.beam, trial.difference, evidence)
+def explain(scene: Scene, spread: Spread, tolerances: Tolerances, missing_mu: float | None) -> Explanation:
+    """The causes that the measurement calls for. `missing_mu` is what the header lacks, if it is trusted."""
+    start = _roughly_placed(scene)
+    evidence = start.evidence(spread)
+    stops = Timeline(start.scene, start.beam).events(evidence, tolerances)
+    # An event's first size is rough, so here only a header that lacks no MU speaks against it.
+    candidates = list(stops) if missing_mu is None or abs(missing_mu) > _HEADER_MU / 2 else []
+    candidates += stuck_leaves(start.scene, start.beam, start.difference, evidence)
+    found = _by_settings_or_event(scene, spread, start, evidence, candidates)
+    if motion := max(motion_events(start, evidence), key=lambda event: event.gain, default=None):
+        trial = Trial.of(scene, start.values | {motion.cause: motion.value})
+        other = _settled(scene, spread, trial, trial.evidence(spread, [motion.cause]), motion)[0]
+        is_sure = other.readings[motion.cause].sigmas_from_zero ** 2 > EVENT_GAIN
+        limit = _BETTER if len(other.released) >= len(found.released) else 1 / _BETTER
+        if is_sure and _misfit(scene, other) < limit * _misfit(scene, found):
+            return other
+    return found
+
+
+def agrees_with_header(event_mu: float, missing_mu: float | None) -> bool:
+    return missing_mu is None or abs(event_mu + missing_mu) < _HEADER_MU + _HEADER_SHARE * abs(missing_mu)
+
+
+def _misfit(scene: Scene, found: Explanation) -> float:
+    return Trial.of(scene, found.values, found.stuck_mm).misfit
+
+
+def _by_settings_or_event(
+    scene: Scene, spread: Spread, trial: Trial, evidence: Evidence, candidates: list[Event]
+) -> Explanation:
     event = clear_event(scene, candidates, evidence)
     if event is None:
         found, trial, evidence = _settled(scene, spread, trial, evidence, None)

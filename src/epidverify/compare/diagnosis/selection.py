@@ -25,7 +25,8 @@ SPREAD_FIELDS = {
     "leaf": "leaf_mm",
     "pair": "leaf_mm",
 }
-_MU_SIGMA = 0.2
+# The least sigma of an event: in MU, in control points of lag, and as a share of the jaws' travel.
+_EVENT_SIGMAS = {"incomplete": 0.2, "dropped_segment": 0.2, "leaf_lag": 0.02, "jaw_tracking": 0.05}
 _MOST_RELEASED = 12
 # A model's errors repeat from one segment or picket to the next, so they are alike over this distance.
 _BLOCK_MM = 30.0
@@ -40,13 +41,17 @@ _MOST_LEAF_SIGMA_MM, _FEWEST_LEAVES = 1.0, 12
 
 @dataclass
 class Explanation:
-    """`released` runs from the best explanation down. `rivals` are causes that would have served as well."""
+    """`released` runs from the best explanation down. `rivals` are causes that would have served as well.
+
+    `usual_effects` are those of `Regression.usual_effects`.
+    """
 
     readings: dict[Cause, Reading] = field(default_factory=dict)
     released: list[Cause] = field(default_factory=list)
     rivals: dict[Cause, dict[Cause, Reading]] = field(default_factory=dict)
     stuck_mm: dict[Cause, float] = field(default_factory=dict)
     leaf_sigmas: float = SIGMAS
+    usual_effects: Floats = field(default_factory=lambda: np.empty((0, 0)))
 
     def threshold(self, cause: Cause) -> float:
         return self.leaf_sigmas if cause.is_of_one_pair else SIGMAS
@@ -57,7 +62,11 @@ class Explanation:
 
 
 def usual(cause: Cause, spread: Spread) -> float:
-    return float(getattr(spread, SPREAD_FIELDS[cause.kind])) if cause.kind in SPREAD_FIELDS else _MU_SIGMA
+    return (
+        float(getattr(spread, SPREAD_FIELDS[cause.kind]))
+        if cause.kind in SPREAD_FIELDS
+        else _EVENT_SIGMAS[cause.kind]
+    )
 
 
 class Evidence:
@@ -137,7 +146,7 @@ def selected(evidence: Evidence, found: Explanation) -> Explanation:
             and strengths[cause] > 0.85 * strengths[best]
             and readings[cause].sigmas_from_zero < SIGMAS
         }
-    found.readings = readings
+    found.readings, found.usual_effects = readings, evidence.regression.usual_effects(found.released)
     return found
 
 

@@ -9,15 +9,18 @@ from epidverify.compare.diagnosis.causes import (
     SHIFT_Y,
     Cause,
     Values,
-    between_mu,
     delivered,
 )
 from epidverify.compare.diagnosis.effects import effects
 from epidverify.compare.diagnosis.scene import Scene
 from epidverify.compare.diagnosis.selection import Evidence
 from epidverify.core.arrays import Floats
+from epidverify.core.delivery import between_mu
 from epidverify.core.plan import Beam
 from epidverify.machine.spread import Spread
+
+# Jaws track or they do not, so their whole effect is taken.
+_MOTION_STEPS = {"leaf_lag": 0.1, "jaw_tracking": -1.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,8 @@ class Trial:
         for cause in events:
             if cause == INCOMPLETE:
                 linear.of_causes[cause] = self.last_mu_effect()
+            elif cause.kind in _MOTION_STEPS:
+                linear.of_causes[cause] = self._slope(cause, _MOTION_STEPS[cause.kind])
             elif cause.kind == "dropped_segment":
                 segment = between_mu(planned, *planned.cumulative_mu[cause.index : cause.index + 2])
                 linear.of_causes[cause] = self._per_mu(segment)
@@ -54,6 +59,10 @@ class Trial:
 
     def last_mu_effect(self) -> Floats:
         return self._per_mu(between_mu(self.beam, max(self.beam.meterset_mu - 0.5, 0), self.beam.meterset_mu))
+
+    def _slope(self, cause: Cause, step: float) -> Floats:
+        other = delivered(self.scene.beam, self.values | {cause: self.values.get(cause, 0) + step})
+        return self.scene.weighted(self.scene.dose(other) - self.gy) / step
 
     def _per_mu(self, part: Beam) -> Floats:
         return self.scene.weighted(self.scene.dose(part)) / part.meterset_mu
