@@ -44,6 +44,7 @@ def verdicts(results):
 @pytest.fixture
 def clinic(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     return Clinic(Path("linac"), pixels=PIXELS)
 
 

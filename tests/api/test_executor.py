@@ -15,12 +15,15 @@ def outcomes_of(executor, jobs, marker=None):
     return {outcome.key: outcome for outcome in outcomes}
 
 
-def test_one_worker_is_this_process_and_errors_stop_nothing():
+def test_one_worker_is_this_process_and_errors_stop_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     outcomes = outcomes_of(Executor(1), ["refuse", "bug", "pid"])
     assert outcomes["pid"].result() == os.getpid()
     with pytest.raises(InputError, match="damaged"):
         outcomes["refuse"].result()
-    assert "ZeroDivisionError" in str(outcomes["bug"].error)
+    (log,) = tmp_path.rglob("*.log")
+    assert str(outcomes["bug"].error).endswith(f"(ZeroDivisionError): the details are in {log}")
+    assert "return 1 / 0" in log.read_text()
 
 
 def test_progress_counts_the_jobs():

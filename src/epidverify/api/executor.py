@@ -14,6 +14,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar, cast
 
 from epidverify.core.errors import EpidVerifyError
 from epidverify.core.progress import Progress, silent
+from epidverify.crash_log import log_crash
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
@@ -25,7 +26,7 @@ _one_job_at_a_time = threading.Lock()
 
 
 class JobError(EpidVerifyError):
-    """A job ended in a bug or took its worker down. A bug's traceback is in `__notes__`."""
+    """A job ended in a bug or took its worker down. A bug's message names the file with its traceback."""
 
 
 @dataclass(frozen=True)
@@ -110,9 +111,8 @@ def _attempt(work: Callable[..., Any], arguments: tuple[Any, ...]) -> Ending:
         return None, error
     except Exception as error:
         # Text, since not every exception survives the way between processes.
-        failure = JobError(f"internal error: {type(error).__name__}: {error}")
-        failure.add_note(traceback.format_exc())
-        return None, failure
+        where = log_crash(traceback.format_exc())
+        return None, JobError(f"epidverify itself failed ({type(error).__name__}): {where}")
 
 
 def on_one_thread(call: Call) -> Ending:

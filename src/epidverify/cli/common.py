@@ -12,6 +12,7 @@ from rich.progress import Progress as ProgressBar
 from epidverify.core.criteria import Verdict
 from epidverify.core.errors import EpidVerifyError
 from epidverify.core.progress import Progress
+from epidverify.report.text import printable
 
 # Names from files are printed as they are, never read as markup.
 out = Console(markup=False, highlight=False, emoji=False)
@@ -30,13 +31,18 @@ def lasting_imports() -> Iterator[None]:
         gc.enable()
 
 
+def error_line(message: str) -> str:
+    """A message may quote a file's name or its text, which must not steer the terminal."""
+    return f"error: {printable(message)}"
+
+
 @contextmanager
 def clear_errors() -> Iterator[None]:
     """Bad input ends the command with its message and the exit code of `not_evaluated`."""
     try:
         yield
     except EpidVerifyError as error:
-        err.print(f"error: {error}", soft_wrap=True)
+        err.print(error_line(str(error)), soft_wrap=True)
         raise typer.Exit(Verdict.NOT_EVALUATED.exit_code) from None
 
 

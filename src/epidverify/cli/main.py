@@ -12,6 +12,7 @@ from epidverify.cli.accounts import accounts
 from epidverify.cli.backup import backup, restore
 from epidverify.cli.commission import commission
 from epidverify.cli.commissioning_plan import commissioning_plan
+from epidverify.cli.crashes import GuardedCommands
 from epidverify.cli.demo import demo
 from epidverify.cli.doses import convert, predict
 from epidverify.cli.gamma import gamma
@@ -21,11 +22,18 @@ from epidverify.cli.simulate import simulate
 from epidverify.cli.study import study
 from epidverify.cli.train import train
 from epidverify.cli.verify import verify
+from epidverify.core.threads import THREAD_VARIABLES, thread_count
 
+# The numerical libraries read these as they load, and not all of them accept a list or nonsense.
+for _name in THREAD_VARIABLES:
+    if _count := thread_count(os.environ.pop(_name, "")):
+        os.environ[_name] = str(_count)
 # The work is spread over threads already, and BLAS threads on top of them only spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=GuardedCommands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
 
 
 def _show_version(asked: bool) -> None:

@@ -39,6 +39,12 @@ def print_json(record: BaseModel) -> None:
     typer.echo(json.dumps(record.model_dump(mode="json")))
 
 
+def print_error_as_json(message: str) -> None:
+    from epidverify.verify.result import PlanResult
+
+    print_json(PlanResult.without_plan(message))
+
+
 @contextmanager
 def errors_as(as_json: bool) -> Iterator[None]:
     """As `clear_errors`; with JSON, the error is also the one object on standard output."""
@@ -47,7 +53,5 @@ def errors_as(as_json: bool) -> Iterator[None]:
             yield
         except EpidVerifyError as error:
             if as_json:
-                from epidverify.verify.result import PlanResult
-
-                print_json(PlanResult.without_plan(str(error)))
+                print_error_as_json(str(error))
             raise

@@ -1,6 +1,7 @@
 """Typed decorators for the loops that numba compiles."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numba
@@ -14,7 +15,7 @@ else:
 
 
 def compiled(function: Function) -> Function:
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return _cached(function, nogil=True)
 
 
 def inlined(function: Function) -> Function:
@@ -25,4 +26,12 @@ def inlined(function: Function) -> Function:
 
 def threaded(function: Function) -> Function:
     """Compile with `prange` loops spread over the cores."""
-    return cast(Function, numba.njit(cache=True, parallel=True, error_model="numpy")(function))
+    return _cached(function, parallel=True)
+
+
+def _cached(function: Function, **options: Any) -> Function:
+    dispatcher = numba.njit(error_model="numpy", **options)(function)
+    # numba raises this where no folder is writable. Each run then compiles for itself.
+    with suppress(RuntimeError):
+        dispatcher.enable_caching()
+    return cast(Function, dispatcher)
