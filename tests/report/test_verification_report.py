@@ -91,7 +91,7 @@ def test_an_earlier_pass_never_outlives_a_later_run(clinic, tmp_path, mishap):
 @given(st.text(), st.text())
 def test_any_text_makes_a_safe_name(first, second):
     assert re.fullmatch(r"report[A-Za-z0-9_-]{0,66}", file_stem("report", first, second))
-    assert printable(first).isprintable()
+    assert re.sub("[\u200c\u200d]", "", printable(first)).isprintable()
 
 
 def test_names_that_differ_only_in_case_are_told_apart():

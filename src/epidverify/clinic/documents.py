@@ -31,13 +31,12 @@ def pdf_report(session: Session, store: Store, case: Case, version: Result) -> b
     from epidverify.report.pdf import pdf_of
 
     decisions = queries.decisions(session, version)
-    facts = [
-        Fact(
-            f"Earlier {each.decision}" if index else each.decision.capitalize(),
-            f"by {each.user}, {local_time(each.at)}" + f": {each.comment}" * bool(each.comment),
-        )
-        for index, each in enumerate(decisions)
-    ]
+    facts = []
+    for index, each in enumerate(decisions):
+        name = f"Earlier {each.decision}" if index else each.decision.capitalize()
+        facts.append(Fact(name, f"by {each.user}, {local_time(each.at)}"))
+        # By itself, so that one that runs from right to left does not turn the date round.
+        facts += [Fact("Comment", each.comment)] if each.comment else []
     standing = decisions[0].decision.upper() if decisions else "NOT YET APPROVED"
     if not stands(case, version):
         standing = "OUT OF DATE"

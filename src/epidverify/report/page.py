@@ -9,9 +9,10 @@ from io import BytesIO
 from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from epidverify import __version__
-from epidverify.report.text import printable
+from epidverify.report.text import by_direction, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,12 +31,17 @@ def render(template: str, **values: object) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters["data_uri"] = _data_uri
+    environment.filters["isolated"] = isolated
     return environment.get_template(template).render(version=__version__, disclaimer=DISCLAIMER, **values)
 
 
-def _data_uri(png: bytes) -> str:
-    from markupsafe import Markup
+def isolated(text: str) -> Markup:
+    """For a page's body, where an Arabic name would reverse the groups of digits in the ID after it."""
+    parts = by_direction(printable(text))
+    return Markup().join(Markup("<bdi>{}</bdi>").format(part) if reverse else part for part, reverse in parts)
 
+
+def _data_uri(png: bytes) -> str:
     return Markup("data:image/png;base64," + base64.b64encode(png).decode())
 
 

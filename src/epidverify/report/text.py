@@ -3,14 +3,39 @@
 import hashlib
 import re
 import unicodedata
+from collections.abc import Iterator
 from itertools import count
 
 _LONGEST_PART = 32
+# The zero-width non-joiner and joiner are part of the spelling in Persian and in Indian scripts.
+JOINERS = frozenset("\u200c\u200d")
+# The zero-width space and the marks of direction, which keyboards put into ordinary Thai and Arabic text.
+_HINTS = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u061c"))
 
 
 def printable(text: str) -> str:
     """Without the codes that steer a terminal or turn the direction of writing."""
-    return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
+    return "".join(
+        c if c.isprintable() or c in JOINERS else " " if c.isspace() else "\ufffd"
+        for c in text.translate(_HINTS)
+    )
+
+
+def is_right_to_left(letter: str) -> bool:
+    return unicodedata.bidirectional(letter) in ("R", "AL", "AN")
+
+
+def by_direction(text: str) -> Iterator[tuple[str, bool]]:
+    """The text in parts, each with whether it runs from right to left.
+
+    Such a part ends with its last letter or with a number just after that, and leaves out what follows.
+    """
+    classes = {"L": "l", "EN": "1", "NSM": "m", "BN": "m", "WS": " "}
+    kinds = "".join(
+        "r" if is_right_to_left(c) else classes.get(unicodedata.bidirectional(c), ".") for c in text
+    )
+    for part in re.finditer(r"(r(?:[^l]*r)?m*(?: ?1+(?![1l]|\.1))?)|[^r]+", kinds):
+        yield text[part.start() : part.end()], part[1] is not None
 
 
 def spreadsheet_cell(cell: object) -> object:
