@@ -77,6 +77,14 @@ class HeadScatterModel(Record):
     monitor_backscatter: float = Field(default=0.0, gt=-0.1, lt=0.1)
 
 
+class BeamDataRecord(Record):
+    """How many measurements of each kind a beam model was fitted to."""
+
+    profiles: int = 0
+    depth_doses: int = 0
+    outputs: int = 0
+
+
 class BeamModel(Record):
     """`gy_per_fluence_mu` turns fluence convolved with the water kernel into Gy."""
 
@@ -91,3 +99,5 @@ class BeamModel(Record):
     leaves: LeafModel
     head_scatter: HeadScatterModel
     water: WaterModel
+    # Left out where absent, so that a model from before it keeps its hash.
+    beam_data: BeamDataRecord | None = Field(default=None, exclude_if=lambda record: record is None)

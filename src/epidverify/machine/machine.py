@@ -17,7 +17,7 @@ from epidverify.machine.offset import PanelOffset
 from epidverify.machine.panel import PanelModel
 from epidverify.machine.spread import Spread
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
 DISTANCE_TOLERANCE_MM = 20.0
 
 
@@ -52,6 +52,7 @@ class CommissioningRecord(Record):
     """How well the images supported a calibration. Every result that rests on it repeats what is weak.
 
     `images` were fitted. Of those, `modulated_images` had moving leaves, and `misfit_images` fit poorly.
+    They showed so many different `apertures`, where that was recorded.
     """
 
     images: int
@@ -59,6 +60,7 @@ class CommissioningRecord(Record):
     misfit_images: int
     left_out_images: int
     failed_panel_checks: tuple[str, ...]
+    apertures: int | None = None
 
 
 class Calibration(Record):
@@ -93,7 +95,7 @@ class Machine(Record):
     `other_names` are the further names by which files know this linac.
     """
 
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     name: str
     other_names: tuple[str, ...] = ()
     panel: PanelType | None = None

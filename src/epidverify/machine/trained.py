@@ -7,7 +7,7 @@ from typing import Final, Literal, get_args
 from epidverify.core.criteria import Record
 from epidverify.machine.machine import QualityModel
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
 ModelName = Literal["unet", "unet-paper", "mlp"]
 MODEL_NAMES: tuple[ModelName, ...] = get_args(ModelName)
 Span = tuple[float, float]
@@ -61,7 +61,7 @@ class Score(Record):
 class TrainedModel(Record):
     """`file_sha256` names the model's files. `accepted` says that errors reach its dose at their size."""
 
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     name: ModelName
     trained_at: datetime
     software_version: str
