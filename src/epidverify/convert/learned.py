@@ -42,7 +42,10 @@ class LearnedConverter:
         return self.model.name
 
     def dose_of(self, cleaned: CleanImage, acquisition: Acquisition) -> Dose:
-        own, analytic = self.model.dose_of(cleaned, acquisition), self.analytic.dose_of(cleaned, acquisition)
+        analytic = self.analytic.dose_of(cleaned, acquisition)
+        # A model refuses its own output if that overflows, and its message says all.
+        with np.errstate(over="ignore", invalid="ignore"):
+            own = self.model.dose_of(cleaned, acquisition)
         if own.grid == analytic.grid and own.masked is analytic.masked:
             return own
         masked = ~Readings(analytic, 0.0).within(own.grid)

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.cleaning import CleanImage
+from epidverify.convert.converter import checked_gy
 from epidverify.convert.mlp_inputs import INPUTS, Intensities, network_inputs
 from epidverify.core.arrays import Floats
 from epidverify.core.criteria import Record
@@ -95,4 +96,5 @@ class MlpConverter:
         # Where no detector has been, the network has learnt nothing: the nearest known place stands in.
         x_mm, y_mm = np.clip(grid.x_mm, *settings.x_mm), np.clip(grid.y_mm, *settings.y_mm)
         inputs, level = network_inputs(x_mm, y_mm[:, None], pixel, image.neighbours(grid))
-        return Dose(grid, np.maximum(self.network(inputs), 0) * level * settings.gy_per_level, image.masked)
+        gy = np.maximum(self.network(inputs), 0) * level * settings.gy_per_level
+        return Dose(grid, checked_gy(gy, self.name), image.masked)

@@ -12,6 +12,7 @@ from safetensors.numpy import load, save
 
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.cleaning import CleanImage
+from epidverify.convert.converter import checked_gy
 from epidverify.convert.runtime import Network
 from epidverify.core.arrays import Floats
 from epidverify.core.criteria import Record
@@ -97,7 +98,7 @@ class PaperUnetConverter:
         signal = frame.cropped_signal(cleaned, acquisition, self.panel)
         output = self.network(frame.filled(signal.values / self.settings.unit_signal, signal.grid)[None])
         gy = (output * self.tdm)[frame.grid.place_of(signal.grid)] * self.settings.unit_gy
-        return Dose(signal.grid, gy, signal.masked)
+        return Dose(signal.grid, checked_gy(gy, self.name), signal.masked)
 
 
 def part_within(grid: Grid, *boxes: Box) -> Grid | None:

@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from safetensors import SafetensorError
 from safetensors.numpy import load
 
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.cleaning import CleanImage
+from epidverify.convert.converter import checked_gy
 from epidverify.convert.runtime import Network
 from epidverify.core.arrays import Floats
+from epidverify.core.errors import MachineError
 from epidverify.core.grid import Grid
 from epidverify.core.image import Acquisition
 from epidverify.core.planes import Dose
@@ -64,7 +67,13 @@ class UnetConverter:
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes], analytic: AnalyticConverter) -> Self:
-        return cls(analytic, Network(files[NETWORK_FILE]), load(files[MODULATION_FILE])["gains"])
+        try:
+            gains = load(files[MODULATION_FILE])["gains"].reshape(MODULATION_GRID.shape)
+            return cls(analytic, Network(files[NETWORK_FILE]), gains)
+        except (KeyError, ValueError, SafetensorError) as error:
+            raise MachineError(
+                "the files of unet are damaged, or from a newer epidverify: train it again"
+            ) from error
 
     def dose_of(self, cleaned: CleanImage, acquisition: Acquisition) -> Dose:
         dose = self.analytic.dose_of(cleaned, acquisition)
@@ -72,4 +81,4 @@ class UnetConverter:
         part = gy[region.rows, region.columns]
         part += self.correction(region.cut(dose.gy)[None])[: part.shape[0], : part.shape[1]]
         gy *= interpolate(self.gains, MODULATION_GRID, dose.grid)
-        return replace(dose, gy=gy)
+        return replace(dose, gy=checked_gy(gy, self.name))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from epidverify.storage import staged_folder
@@ -42,11 +42,18 @@ def save_checkpoint(
 def restore_checkpoint(
     path: Path, modules: Mapping[str, torch.nn.Module], optimiser: torch.optim.Optimizer
 ) -> dict[str, Any] | None:
-    """Load the modules and the optimiser in place, and return the state. None if there is no checkpoint."""
+    """Load the modules and the optimiser in place, and return the state.
+
+    None if there is no checkpoint, or one that is cut short: the training then starts again.
+    """
     if not path.is_file():
         return None
     by_owner: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
-    with safe_open(path, "pt") as file:
+    try:
+        opened = safe_open(path, "pt")
+    except SafetensorError:
+        return None
+    with opened as file:
         metadata = file.metadata()
         for key in file.keys():  # noqa: SIM118  (not a dict)
             owner, _, name = key.rpartition("/")

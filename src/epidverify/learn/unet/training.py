@@ -10,7 +10,7 @@ from torch import nn
 
 from epidverify.convert.analytic import SPACING_MM, AnalyticConverter
 from epidverify.convert.unet import MODULATION_FILE, NETWORK_FILE
-from epidverify.core.errors import InputError
+from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.learn.checkpoints import restore_checkpoint, save_checkpoint
 from epidverify.learn.examples import Example, Fitted, Run
 from epidverify.learn.export import onnx_of
@@ -75,6 +75,8 @@ def optimise(
             torch.autograd.backward(loss)
             optimiser.step()
             losses.append(loss.item())
+        if not np.isfinite(losses).all():
+            raise EpidVerifyError("the training of unet diverged: try another seed")
         history.append(Epoch(learning_rate=share * trunk_rate, training_loss=float(np.mean(losses))))
         if checkpoint:
             save_checkpoint(
