@@ -8,24 +8,33 @@ from epidverify.api.inputs import find_inputs
 from epidverify.commission import update
 from epidverify.commission.beam_data import BeamDataFit, stage
 from epidverify.commission.images.fit import ImageFit, fit_images
-from epidverify.commission.images.pairing import Pairing, Unused, pair_images
-from epidverify.core.errors import InputError
+from epidverify.commission.images.pairing import Pair, Pairing, Unused, pair_images
+from epidverify.commission.plans import imaged_plans, used_plans
+from epidverify.commission.replacement import NotReplaced, Replacement, compare_fits
+from epidverify.core.errors import InputError, MachineError
+from epidverify.core.plan import Plan
 from epidverify.core.progress import Progress, silent
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.beam_data import BeamData, DoseSetup, find_beam_data
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
-from epidverify.machine.folder import MACHINE_FILE, load_machine, save_machine
+from epidverify.machine.folder import MACHINE_FILE, load_machine, locked, save_machine
 from epidverify.machine.machine import Machine
 from epidverify.predict.dose import ISOCENTRE_PLANE, Phantom
 from epidverify.report.commissioning import commissioning_page
 from epidverify.report.commissioning_beam_data import beam_data_page
 
 MOST_IMAGES = 120
+_NO_IMAGE = "no usable image is of this plan"
 
 
 @dataclass(frozen=True)
 class CommissionOptions:
-    """`reference_gy` is the measured dose of 100 MU on the axis of the 100 mm square, in `phantom`."""
+    """How to commission.
+
+    `reference_gy` is the measured dose of 100 MU on the axis of the 100 mm square, in `phantom`.
+    `same_linac` adds the images' linac names to the machine's. With `replace`, a fit replaces the stored one
+    even if it rests on less or moves the doses.
+    """
 
     read: ReadOptions = NO_OPTIONS
     pairings: Mapping[str, int] = field(default_factory=dict)
@@ -33,6 +42,7 @@ class CommissionOptions:
     phantom: Phantom = ISOCENTRE_PLANE
     dose_setup: DoseSetup = field(default_factory=DoseSetup)
     same_linac: bool = False
+    replace: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,7 @@ class Commissioning:
     beam_data_fits: Mapping[BeamQuality, BeamDataFit] = field(default_factory=dict)
     beam_data_notes: tuple[str, ...] = ()
     replaced: tuple[BeamQuality, ...] = ()
+    replacements: tuple[Replacement, ...] = ()
 
 
 def commission(
@@ -51,10 +62,12 @@ def commission(
 ) -> Commissioning:
     """Fit each beam quality that the files show, and add it to the machine in `out`.
 
-    Nothing is written unless every quality could be fitted.
+    Nothing is written unless every quality could be fitted. A fit that rests on less than the stored one,
+    or moves its doses, raises `NotReplaced` unless the options ask for it. Runs for different qualities
+    may share `out`.
     """
     options = options or CommissionOptions()
-    existing = load_machine(out).machine if (out / MACHINE_FILE).exists() else None
+    existing = _stored(out)
     inventory, _ = find_inputs(paths, options.read, progress)
     if len(inventory.images) > MOST_IMAGES:
         raise InputError(f"{len(inventory.images)} images: commissioning takes at most {MOST_IMAGES} at once")
@@ -63,13 +76,9 @@ def commission(
     data = find_beam_data(paths, inventory, options.read.quality, options.dose_setup)
     _check_usable(pairing, data, paths, options)
     pairs = [pair for each in pairing.by_quality.values() for pair in each]
-    names = [pair.image.acquisition.machine_name for pair in pairs]
-    names += [beam.machine_name for plan in inventory.plans for beam in plan.beams]
-    machine = existing or update.new_machine(next(filter(None, names), out.resolve().name))
-    if not options.same_linac:
-        update.check_same_linac(machine, pairs)
-    machine = update.with_hardware(machine, [beam for plan in inventory.plans for beam in plan.beams], pairs)
-    machine = stage.with_leaves_of_new_mlc(machine, existing)
+    plans = used_plans(inventory, pairs, data, existing)
+    unused = (*pairing.unused, *(Unused(p.source.name, _NO_IMAGE) for p in inventory.plans if p not in plans))
+    machine = start = _with_linac(existing, out, plans, pairs, options.same_linac)
     stage.check_can_add(machine, data, pairing.by_quality, options.reference_gy is not None)
     reference = None if options.reference_gy is None else (options.reference_gy / 100, options.phantom)
     data_fits, fits, reports = {}, {}, {}
@@ -83,18 +92,64 @@ def commission(
         if options.reference_gy is not None:
             prior = update.with_measured_dose(prior, options.reference_gy / 100, options.phantom)
         fit = fits[quality] = fit_images(own_pairs, quality, prior, update.prior_offset(machine), progress)
-        sources = [plan.source for plan in inventory.plans] + [p.image.acquisition.source for p in own_pairs]
-        hashes = [source.sha256 for source in sources]
+        hashes = [plan.source.sha256 for plan in imaged_plans(plans, own_pairs)]
+        hashes += [pair.image.acquisition.source.sha256 for pair in own_pairs]
         if prior.from_beam_data or quality in data_fits:
             hashes += machine.qualities[str(quality)].input_sha256
         machine = update.with_quality(machine, quality, fit.beam, fit.calibration, hashes)
+    fitted = list(dict.fromkeys([*data_fits, *fits]))
+    replacements = {q: compare_fits(start, machine, q) for q in fitted if str(q) in start.qualities}
+    if not options.replace and any(each.objections for each in replacements.values()):
+        raise NotReplaced(list(replacements.values()))
+    for quality, fit in fits.items():
         progress("Writing the report", 0, 1)
-        page = commissioning_page(machine, quality, fit, pairing.unused)
+        page = commissioning_page(machine, quality, fit, unused, replacements.get(quality))
         reports[f"commissioning-{quality}.html"] = page.encode()
-    save_machine(machine, out, reports)
+    with locked(out):
+        if (present := _stored(out)) and present != existing:
+            _check_untouched(fitted, existing, present, out)
+            machine = _merged(machine, fitted, _with_linac(present, out, plans, pairs, options.same_linac))
+        save_machine(machine, out, reports)
     written = tuple(out / name for name in reports)
-    replaced = tuple(quality for quality in fits if existing and str(quality) in existing.qualities)
-    return Commissioning(machine, fits, tuple(pairing.unused), written, data_fits, data.notes, replaced)
+    replaced = tuple(quality for quality in fits if quality in replacements)
+    return Commissioning(
+        machine, fits, unused, written, data_fits, data.notes, replaced, tuple(replacements.values())
+    )
+
+
+def _stored(out: Path) -> Machine | None:
+    return load_machine(out).machine if (out / MACHINE_FILE).exists() else None
+
+
+def _with_linac(
+    stored: Machine | None, out: Path, plans: Sequence[Plan], pairs: Sequence[Pair], same_linac: bool
+) -> Machine:
+    """The stored machine, or a new one, with the names, the MLC and the panel that the files show."""
+    beams, unnamed = [beam for plan in plans for beam in plan.beams], out.resolve().name
+    names = [pair.image.acquisition.machine_name for pair in pairs] + [beam.machine_name for beam in beams]
+    machine = stored or update.new_machine(unnamed)
+    # Beam data names no linac, so the folder's name stands in until a plan or an image gives one.
+    if machine.name == unnamed and not (machine.panel or machine.mlc):
+        machine = machine.model_copy(update={"name": next(filter(None, names), unnamed)})
+    machine = update.with_hardware(update.with_names(machine, pairs, same_linac), beams, pairs)
+    return stage.with_leaves_of_new_mlc(machine, stored)
+
+
+def _check_untouched(fitted: Sequence[BeamQuality], before: Machine | None, now: Machine, out: Path) -> None:
+    for key in map(str, fitted):
+        if now.qualities.get(key) != (before.qualities.get(key) if before else None):
+            raise MachineError(
+                f"{out}: another run changed {key} while this one was fitting it, so this fit was not "
+                "saved: commission again to compare the two"
+            )
+
+
+def _merged(own: Machine, fitted: Sequence[BeamQuality], present: Machine) -> Machine:
+    """This run's fits, in the machine that another run or an editor has saved meanwhile."""
+    fits = stage.with_leaves_of_new_mlc(own.model_copy(update={"mlc": present.mlc}), own).qualities
+    return present.model_copy(
+        update={"qualities": present.qualities | {str(q): fits[str(q)] for q in fitted}}
+    )
 
 
 def _check_usable(

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from epidverify import __version__
-from epidverify.api.examples import gather_examples
+from epidverify.api.examples import Gathered, gather_examples
 from epidverify.api.targets import TargetOptions, TargetRow, with_targets
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.validity import range_of
@@ -19,6 +19,7 @@ from epidverify.learn.acceptance import is_accepted
 from epidverify.learn.examples import Run
 from epidverify.learn.scoring import Dropped, screen
 from epidverify.learn.validation import Validated, mean_score, trainer_of, validate
+from epidverify.machine.folder import load_machine, locked
 from epidverify.machine.machine import QualityModel
 from epidverify.machine.models import CARD_FILE, model_folder, save_model
 from epidverify.machine.trained import FORMAT_VERSION, ModelName, TrainedModel, commissioning_sha256
@@ -51,11 +52,25 @@ def train(
 ) -> tuple[Card, Path]:
     """Train a model, test it, and store it in the machine. Returns what its card says, and the card's file.
 
-    A run that was stopped resumes when it is started again with the same input.
+    A run that was stopped resumes when it is started again with the same input. Different models may be
+    trained at once.
     """
     options = options or TrainOptions()
     trainer_of(model)
     gathered = gather_examples(paths, machine, options.read, options.pairings, progress)
+    # Two runs for one model would share their checkpoints, and the slower would replace the other's result.
+    with locked(machine, f"training {model} for {gathered.quality}", wait_s=0):
+        return _train(gathered, paths, machine, model, options, progress)
+
+
+def _train(
+    gathered: Gathered,
+    paths: Sequence[Path],
+    machine: Path,
+    model: ModelName,
+    options: TrainOptions,
+    progress: Progress,
+) -> tuple[Card, Path]:
     quality, analytic = gathered.quality, gathered.analytic
     examples, rows = list(gathered.examples), list[TargetRow]()
     if options.targets:
@@ -90,7 +105,15 @@ def train(
     pairing = tuple(_in_words(row) for row in rows if not row.reason)
     left_out, replaces = (*dropped, *gathered.unused), model_folder(machine, quality, model).is_dir()
     card = Card(gathered.machine.name, quality, record, validated, left_out, pairing, replaces)
-    save_model(machine, quality, record, validated.fitted.files, model_card(card))
+    page = model_card(card)
+    with locked(machine):
+        present = load_machine(machine).machine.qualities.get(str(quality))
+        if present is None or commissioning_sha256(present) != record.commissioning_sha256:
+            raise MachineError(
+                f"{machine}: {quality} was commissioned again during the training, so the model was not "
+                "saved: train it again"
+            )
+        save_model(machine, quality, record, validated.fitted.files, page)
     shutil.rmtree(checkpoints, ignore_errors=True)
     return card, model_folder(machine, quality, model) / CARD_FILE
 

@@ -11,10 +11,12 @@ from epidverify.cli import options as shared
 from epidverify.cli.common import clear_errors, shown_progress
 from epidverify.cli.common import out as console
 from epidverify.cli.output import plain, say
+from epidverify.core.errors import InputError
 
 if TYPE_CHECKING:
     from epidverify.api.commission import Commissioning
     from epidverify.commission.images.fit import ImageFit
+    from epidverify.commission.replacement import Replacement
 
 _REFERENCE = "Measured reference dose"
 _DOSES = "RT Doses of open fields"
@@ -47,7 +49,11 @@ def commission(
         typer.Option(min=10, max=300, help="Or, for single planes, their depth.", rich_help_panel=_DOSES),
     ] = None,
     same_linac: Annotated[
-        bool, typer.Option("--same-linac", help="The images are this linac's, though they give another name.")
+        bool, typer.Option("--same-linac", help="The images are this linac's: add their name to its names.")
+    ] = False,
+    replace: Annotated[
+        bool,
+        typer.Option("--replace", help="Replace a stored fit even by one that rests on less or moves doses."),
     ] = False,
     quality: shared.Quality = None,
     scale_factor: shared.ScaleFactor = None,
@@ -58,6 +64,8 @@ def commission(
 ) -> None:
     """Fit a machine from open fields, plans with their images, and beam data."""
     from epidverify.api import commission as api
+    from epidverify.commission.replacement import NotReplaced
+    from epidverify.commission.update import OtherLinac
     from epidverify.formats.beam_data import DoseSetup
     from epidverify.predict.dose import Phantom
 
@@ -69,19 +77,40 @@ def commission(
             phantom=Phantom(reference_depth, reference_ssd),
             dose_setup=DoseSetup(ssd, depth),
             same_linac=same_linac,
+            replace=replace,
         )
-        with shown_progress() as progress:
-            done = api.commission(paths, out, options, progress)
+        try:
+            with shown_progress() as progress:
+                done = api.commission(paths, out, options, progress)
+        except OtherLinac as error:
+            raise InputError(f"{error}, or give --same-linac if only the name differs") from error
+        except NotReplaced as error:
+            for replacement in error.replacements:
+                _show_replacement(replacement)
+            raise InputError(
+                f"{error}: give all of its files again, or give --replace if the new fit is the right one"
+            ) from error
     _show_beam_data(done)
     for fitted_quality, fit in done.image_fits.items():
         say(f"{done.machine.name}, {fitted_quality}", "bold")
         _show_fit(fit)
-    for replaced in done.replaced:
-        say(f"The {replaced} calibration now rests on these images alone. The last is in {out / 'history'}.")
+    for replacement in done.replacements:
+        _show_replacement(replacement)
+        say(f"The new {replacement.quality} fit is in use. `restore-machine` brings the stored one back.")
     for unused in done.unused:
         say(f"Not used: {unused.file}: {unused.reason}")
     for path in (out, *done.reports):
         say(f"Wrote {path}")
+
+
+def _show_replacement(replacement: "Replacement") -> None:
+    table = Table(str(replacement.quality), "Stored", "New", "", box=box.SIMPLE_HEAD, pad_edge=False)
+    for change in replacement.changes:
+        style = "bold yellow" if change.adverse else ""
+        cells = (change.what, change.stored, change.new, "check" if change.adverse else "")
+        table.add_row(*(plain(cell, style) for cell in cells))
+    if replacement.changes:
+        console.print(table)
 
 
 def _show_beam_data(done: "Commissioning") -> None:

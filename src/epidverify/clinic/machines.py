@@ -14,7 +14,7 @@ from epidverify.clinic.store import Store
 from epidverify.clinic.tables import QUEUED, WAITING, Alias, Case, Job, LogEntry
 from epidverify.core.criteria import Criteria, Record
 from epidverify.core.errors import InputError, MachineError
-from epidverify.machine.folder import MACHINE_FILE, load_machine, save_machine
+from epidverify.machine.folder import MACHINE_FILE, load_machine, locked, save_machine
 from epidverify.machine.machine import Machine
 
 
@@ -29,7 +29,7 @@ class Installed:
     reports: tuple[str, ...]
 
     def is_called(self, name: str) -> bool:
-        own = (self.machine.name,) if self.machine else ()
+        own = (self.machine.name, *self.machine.other_names) if self.machine else ()
         return _plain(name) in map(_plain, (*own, *self.aliases))
 
 
@@ -99,9 +99,13 @@ def import_machine(store: Store, typed_key: str, settings: bytes, by: str, may_s
     with store.writing() as session:
         machines = installed(store, session)
         key = key_for(machines, typed_key)
-        if taken := [other.key for other in machines if other.key == key or other.is_called(machine.name)]:
+        names = (machine.name, *machine.other_names)
+        if taken := [other.key for other in machines if other.key == key or any(map(other.is_called, names))]:
             raise Conflict(f"the machine {taken[0]} already has that name or that linac")
-        save_machine(machine, store.folder.machines / key)
+        with locked(folder := store.folder.machines / key):
+            if (folder / MACHINE_FILE).exists():
+                raise Conflict(f"the machine {key} has just been commissioned")
+            save_machine(machine, folder)
         session.add(LogEntry(user=by, action="added a machine", detail=f"{key}, for {machine.name}"))
         requeue(session, Case.status == WAITING)
     return key
@@ -135,11 +139,11 @@ def set_criteria(store: Store, key: str, criteria: Criteria, by: str) -> None:
     """Stored results keep the criteria that they were judged by."""
     with store.writing() as session:
         folder = store.folder.machines / one_of(installed(store, session), key).key
-        # It ends by saving the criteria that it read at its start.
         commissionings = session.scalars(select(Job).filter_by(kind="commissioning", status=QUEUED))
         if any(job.options["machine"] == key for job in commissionings):
             raise Conflict(f"the machine {key} is being commissioned: set its criteria afterwards")
-        machine = load_machine(folder).machine
-        save_machine(_read_back(store, machine.model_copy(update={"criteria": criteria})), folder)
+        with locked(folder):
+            machine = load_machine(folder).machine
+            save_machine(_read_back(store, machine.model_copy(update={"criteria": criteria})), folder)
         detail = f"{key}: {', '.join(_changes(machine.criteria, criteria)) or 'no change'}"
         session.add(LogEntry(user=by, action="changed a machine's criteria", detail=detail))

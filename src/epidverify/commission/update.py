@@ -15,6 +15,10 @@ from epidverify.predict.dose import Phantom, reference_gy_per_mu, with_reference
 from epidverify.predict.generic import PLAUSIBLE_OVER_NOMINAL, generic_model, with_typical_leaves
 
 
+class OtherLinac(InputError):
+    """An image gives a linac name that the machine does not have."""
+
+
 def new_machine(name: str) -> Machine:
     return Machine(format_version=FORMAT_VERSION, name=name, qualities={})
 
@@ -42,13 +46,17 @@ def with_hardware(machine: Machine, beams: Sequence[Beam], pairs: Sequence[Pair]
     return machine.model_copy(update={"panel": panel, "mlc": mlc})
 
 
-def check_same_linac(machine: Machine, pairs: Sequence[Pair]) -> None:
+def with_names(machine: Machine, pairs: Sequence[Pair], same_linac: bool) -> Machine:
+    """The machine that knows the linac of these images. A new name needs the user's word, `same_linac`."""
     for facts in (pair.image.acquisition for pair in pairs):
-        if facts.machine_name not in ("", machine.name):
-            raise InputError(
-                f"{facts.source.name}: it is from '{facts.machine_name}', not '{machine.name}': "
-                "commission each linac in a folder of its own, or give --same-linac if only the name differs"
-            )
+        if facts.machine_name and not machine.is_called(facts.machine_name):
+            if not same_linac:
+                raise OtherLinac(
+                    f"{facts.source.name}: it is from '{facts.machine_name}', not '{machine.name}': "
+                    "commission each linac in a folder of its own"
+                )
+            machine = machine.model_copy(update={"other_names": (*machine.other_names, facts.machine_name)})
+    return machine
 
 
 def layers_of(machine: Machine) -> tuple[LeafLayer, ...]:

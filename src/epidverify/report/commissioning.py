@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from epidverify.commission.images.assessment import Assessment
 from epidverify.commission.images.fit import ImageFit
 from epidverify.commission.images.pairing import Unused
+from epidverify.commission.replacement import Replacement
 from epidverify.core.quality import BeamQuality
 from epidverify.machine.machine import Calibration, Machine
 from epidverify.machine.offset import harmonics
@@ -20,7 +21,11 @@ _RANGE_PERCENT = 5
 
 
 def commissioning_page(
-    machine: Machine, quality: BeamQuality, fit: ImageFit, unused: Sequence[Unused]
+    machine: Machine,
+    quality: BeamQuality,
+    fit: ImageFit,
+    unused: Sequence[Unused],
+    replacement: Replacement | None = None,
 ) -> str:
     return render(
         "commissioning.html",
@@ -29,6 +34,7 @@ def commissioning_page(
         model=machine.qualities[str(quality)],
         fit=fit,
         unused=unused,
+        replacement=replacement,
         residuals=png_of(_residuals(fit.images), dpi=110),
         panel=png_of(_panel(fit.calibration), dpi=110),
     )

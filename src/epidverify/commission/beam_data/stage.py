@@ -8,7 +8,8 @@ from epidverify.commission.beam_data.fit import BeamDataFit, fit_beam_data
 from epidverify.core.errors import InputError
 from epidverify.core.progress import Progress
 from epidverify.core.quality import BeamQuality
-from epidverify.formats.beam_data import BeamData, Outputs
+from epidverify.formats.beam_data import BeamData, DepthDose, Outputs, Profile
+from epidverify.machine.beam import BeamDataRecord
 from epidverify.machine.machine import Machine
 from epidverify.predict.dose import Phantom, reference_gy_per_mu, with_reference_dose
 from epidverify.predict.generic import generic_model, with_typical_leaves
@@ -48,7 +49,14 @@ def fit_for_machine(
     if reference:
         prior = update.with_measured_dose(prior, *reference)
     fit = fit_beam_data(data, quality, prior, layers, progress)
-    return replace(fit, model=with_reference_dose(fit.model, *reference)) if reference else fit
+    own = data.of(quality)
+    record = BeamDataRecord(
+        profiles=len(own.every(Profile)),
+        depth_doses=len(own.every(DepthDose)),
+        outputs=sum(len(series.fields) for series in own.every(Outputs)),
+    )
+    model = with_reference_dose(fit.model, *reference) if reference else fit.model
+    return replace(fit, model=model.model_copy(update={"beam_data": record}))
 
 
 def with_leaves_of_new_mlc(machine: Machine, before: Machine | None) -> Machine:

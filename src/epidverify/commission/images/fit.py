@@ -76,6 +76,7 @@ def fit_images(
                 misfit_images=sum(assessments[pair].misfit is not None for pair in used),
                 left_out_images=len(pairs) - len(used),
                 failed_panel_checks=tuple(check.name for check in checks if check.verdict == Verdict.FAIL),
+                apertures=len(apertures),
             )
             return ImageFit(
                 beam=scaled.model_copy(update={"rests_on": _rests_on(beam, len(used))}),
