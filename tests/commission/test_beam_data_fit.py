@@ -179,7 +179,7 @@ def test_beam_data_alone_gives_a_machine_that_keeps_its_dose_and_learns_its_mlc(
 
     table.write_text("\n".join(TABLE.splitlines()[:2]))
     plan = written_plan(tmp_path, make_beam((-50, 50), boundaries=public.HD120[0].boundaries_mm))
-    after = commission([table, plan], out).machine.qualities
+    after = commission([table, plan], out, CommissionOptions(replace=True)).machine.qualities
     assert not after["6x"].beam.dose_is_nominal
     assert reference_gy_per_mu(after["6x"].beam) == pytest.approx(reference_gy_per_mu(before.beam))
     assert after["10fff"].beam.leaves.beside_transmission == 1

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from builders import make_beam
@@ -19,8 +20,8 @@ from epidverify.machine.folder import MACHINE_FILE, load_machine
 LIMIT = "pass_percent = 95.0"
 
 
-def retyped(folder, old, new, encoding="utf-8"):
-    text = (Clinic(folder).folder / MACHINE_FILE).read_text(encoding="utf-8")
+def retyped(folder, old, new, encoding="utf-8", sample=None):
+    text = ((sample or Clinic(folder).folder) / MACHINE_FILE).read_text(encoding="utf-8")
     assert old in text
     (folder / MACHINE_FILE).write_text(text.replace(old, new), encoding=encoding, newline="\r\n")
     return folder
@@ -41,15 +42,28 @@ def test_a_machine_saved_by_notepad_reads_the_same(tmp_path):
         (LIMIT, "pass_percent = " + "9" * 5000, "digits"),
         (LIMIT, "pass_percent = " + "[" * 5000, "nested"),
         ("coverage_percent = 99.0", "coverage_percent = 0.99", "as a percentage"),
+        ("[criteria.gamma]", "[Criteria.gamma]", "unknown key Criteria"),
+        ("other_names", "other_name", "unknown key other_name"),
+    ],
+    ids=lambda text: text[:25],
+)
+def test_mistyped_criteria_are_refused_with_the_cause(tmp_path, old, new, cause):
+    with pytest.raises(MachineError, match=f"{MACHINE_FILE}: .*{cause}"):
+        load_machine(retyped(tmp_path, old, new))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
         ("[criteria]", '[mlc]\naxis = "x"\nboundaries_mm = []\n[criteria]', "mlc.boundaries_mm"),
         ("[criteria]", '[mlc]\naxis = "x"\nboundaries_mm = [[5, 0]]\n[criteria]', "mlc.boundaries_mm"),
         ("qualities.6x", "qualities.6X", "write the quality '6X' as 6x"),
     ],
     ids=lambda text: text[:25],
 )
-def test_a_mistyped_machine_is_refused_with_the_cause(tmp_path, old, new, cause):
+def test_a_mistyped_machine_without_a_seal_is_refused_with_the_cause(tmp_path, old, new, cause):
     with pytest.raises(MachineError, match=f"{MACHINE_FILE}: .*{cause}"):
-        load_machine(retyped(tmp_path, old, new))
+        load_machine(retyped(tmp_path, old, new, sample=Path(__file__).parents[1] / "machine/format-1"))
 
 
 @pytest.mark.parametrize(

@@ -17,12 +17,13 @@ from epidverify.core.grid import Grid
 from epidverify.core.image import PortalImage
 from epidverify.core.planes import Signal
 from epidverify.core.resample import interpolate
-from epidverify.machine.folder import load_machine
+from epidverify.machine.folder import load_machine, save_machine
 from epidverify.machine.models import load_models
+from epidverify.machine.trained import commissioning_sha256
+from epidverify.predict.dose import axis_dose_gy
 from epidverify.verify.result import PlanResult
 
 FORMAT_1 = Path(__file__).parent / "format-1"
-MODELS_1 = Path(__file__).parent / "models-1"
 
 
 def holds(opened, stored):
@@ -34,9 +35,40 @@ def holds(opened, stored):
     return opened == stored
 
 
-def test_a_machine_opens_whole():
-    stored = tomllib.loads((FORMAT_1 / "machine.toml").read_text(encoding="utf-8"))
-    assert holds(load_machine(FORMAT_1).machine.model_dump(), stored)
+def unsealed(file):
+    return {key: value for key, value in tomllib.loads(file.read_text("utf-8")).items() if key != "seal"}
+
+
+def hill_on(grid, facts):
+    hill = np.exp(-(((grid.x_mm**2 + grid.y_mm[:, None] ** 2) / 40**2) ** 2)).astype(np.float32)
+    return clean(PortalImage(facts, Signal(grid, hill)))
+
+
+@pytest.mark.parametrize("sample", ["format-1", "commissioned-1", "format-2"])
+def test_a_machine_opens_whole(sample):
+    folder = FORMAT_1.with_name(sample)
+    assert holds(load_machine(folder).machine.model_dump(), unsealed(folder / "machine.toml"))
+
+
+@pytest.mark.parametrize(
+    ("sample", "known_to_models_as"),
+    [
+        ("commissioned-1", "0a41e8f08fe7c197a67b007e849cc5172ad0e58fe74742e4f9ec7e1f8b181b66"),
+        ("format-2", "f9376d02821688878719b452bc1b5457e769173202bb90192c6a3f481fb54046"),
+    ],
+)
+def test_a_machine_that_is_saved_again_keeps_its_doses_and_its_models(tmp_path, sample, known_to_models_as):
+    save_machine(load_machine(FORMAT_1.with_name(sample)).machine, tmp_path / "again")
+    machine = load_machine(tmp_path / "again").machine
+    model = machine.qualities["6x"]
+    assert (machine.format_version, commissioning_sha256(model)) == (2, known_to_models_as)
+    sweep = make_beam(
+        ([[-50], [40]], [[-40], [50]]), 100, (-40, 40), (-30, 30), boundaries=range(-60, 61, 10)
+    )
+    assert axis_dose_gy(sweep, model.beam) == pytest.approx(0.12520, rel=1e-3)
+    facts, pixels = Clinic(tmp_path).acquisition(None, sweep), Grid(-74.5, -74.5, 1, 1, 150, 150)
+    dose = AnalyticConverter(model.beam, model.calibration.panel).dose_of(hill_on(pixels, facts), facts)
+    assert dose.gy.max() == pytest.approx(0.88596, rel=1e-3)
 
 
 def test_a_result_opens_whole():
@@ -44,22 +76,24 @@ def test_a_result_opens_whole():
     assert holds(PlanResult.model_validate_json(text).model_dump(mode="json"), json.loads(text))
 
 
-@pytest.mark.parametrize(("name", "gy"), [("unet", 0.7466), ("unet-paper", 0.6835), ("mlp", 0.7168)])
-def test_a_model_opens_whole_and_gives_the_same_dose(tmp_path, name, gy):
-    (model,) = load_models(MODELS_1, SIX_MV, name)
-    stored = tomllib.loads((MODELS_1 / "models/6x" / name / "model.toml").read_text(encoding="utf-8"))
-    assert holds(model.record.model_dump(), stored)
+@pytest.mark.parametrize(
+    ("version", "name", "gy"),
+    [(1, "unet", 0.7466), (1, "unet-paper", 0.6835), (1, "mlp", 0.7168), (2, "unet", 0.7466)],
+)
+def test_a_model_opens_whole_and_gives_the_same_dose(tmp_path, version, name, gy):
+    folder = FORMAT_1.with_name(f"models-{version}")
+    (model,) = load_models(folder, SIX_MV, name)
+    assert holds(model.record.model_dump(), unsealed(folder / "models/6x" / name / "model.toml"))
     clinic = Clinic(tmp_path)
     grid, facts = clinic.pixels, clinic.acquisition(None, make_beam())
-    hill = np.exp(-(((grid.x_mm**2 + grid.y_mm[:, None] ** 2) / 40**2) ** 2)).astype(np.float32)
     converter = LearnedConverter.from_files(
         name, model.files, AnalyticConverter(clinic.beam_model, clinic.panel_model)
     )
-    dose = converter.dose_of(clean(PortalImage(facts, Signal(grid, hill))), facts)
+    dose = converter.dose_of(hill_on(grid, facts), facts)
     assert interpolate(dose.gy, dose.grid, Grid(25, 10, 1, 1, 1, 1)).item() == pytest.approx(gy, rel=2e-3)
 
 
 def test_a_later_format_is_refused(tmp_path):
-    (tmp_path / "machine.toml").write_text("format_version = 2\n")
+    (tmp_path / "machine.toml").write_text("format_version = 3\n")
     with pytest.raises(MachineError, match="later epidverify"):
         load_machine(tmp_path)

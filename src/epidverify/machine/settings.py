@@ -72,7 +72,9 @@ def _validated(settings: Mapping[str, Any], sealed: bool) -> Machine:
     try:
         machine = Machine.model_validate(settings)
     except ValidationError as error:
-        lost = not sealed and all(problem["type"] == "missing" for problem in error.errors())
+        lost = not sealed and any(
+            problem["type"] == "missing" or problem["loc"][:1] == ("qualities",) for problem in error.errors()
+        )
         raise (Damaged if lost else InputError)(_explained(error)) from error
     _check_limits(machine)
     return machine
