@@ -230,7 +230,10 @@ def test_another_measured_dose_replaces_only_on_request(table, tmp_path):
 
 @pytest.mark.parametrize(
     ("files", "objection"),
-    [("commission/RI.open-100.dcm", "Leaves: typical against fitted"), ("faults/leaf-offsets", "dose: 87.")],
+    [
+        ("commission/RI.open-100.dcm", "Leaves: typical against fitted"),
+        ("faults/leaf-offsets", "square, measured dose"),
+    ],
 )
 def test_the_real_machine_is_not_replaced_by_one_image(
     real_data, truebeam_machine, tmp_path, files, objection

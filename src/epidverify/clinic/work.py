@@ -137,11 +137,9 @@ def commission_machine(folder: DataFolder, files: Path, request: CommissionReque
     try:
         done = commission([files], folder.machines / request.machine, options)
     except NotReplaced as error:
-        found = "; ".join(
-            f"{each.quality}, {text}" for each in error.replacements for text in each.objections
-        )
-        remedy = 'Upload all of its files again, or tick "Replace the stored fit" if the new one is right'
-        raise EpidVerifyError(f"{error}. {found}. {remedy}") from None
+        found = [f"{each.quality}, {text}" for each in error.replacements for text in each.objections]
+        remedy = 'Upload all of its files again, or tick "Replace the stored fit" if the new one is right.'
+        raise EpidVerifyError("\n".join([f"{error}:", *found, remedy])) from None
     except OtherLinac as error:
         remedy = 'or tick "Same linac" if only the name differs'
         raise EpidVerifyError(f"{_retitled(str(error), titles)}, {remedy}") from None
@@ -150,7 +148,7 @@ def commission_machine(folder: DataFolder, files: Path, request: CommissionReque
     fitted = ", ".join(map(str, dict.fromkeys([*done.beam_data_fits, *done.image_fits])))
     notes = [f"Fitted {fitted} for {done.machine.name}. Read the report before verifying with it."]
     for each in done.replacements:
-        notes.append(f"It replaced the stored fit of {each.quality}. {'; '.join(each.objections)}".strip())
+        notes += [f"It replaced the stored fit of {each.quality}.", *each.objections]
     notes += [warning for fit in done.beam_data_fits.values() for warning in fit.warnings]
     notes += [f"{i.file}: {i.misfit}" for fit in done.image_fits.values() for i in fit.images if i.misfit]
     notes += [f"Not used: {unused.file}: {unused.reason}" for unused in done.unused]

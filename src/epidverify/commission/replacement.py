@@ -170,7 +170,7 @@ def _doses(machine: Machine, quality: BeamQuality, old: QualityModel, new: Quali
         for what, each in (
             ("measured dose", [scale * ratio for ratio in ratios]),
             ("predicted dose", [scale * predicted]),
-            ("their ratio", [ratio / predicted for ratio in ratios]),
+            ("dose ratio", [ratio / predicted for ratio in ratios]),
         ):
             if each:
                 percent = max(map(_move_percent, each), key=abs)
