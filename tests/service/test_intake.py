@@ -10,12 +10,13 @@ import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
+from pathlib import Path
 from unittest.mock import Mock
 
 import httpx2
 import pytest
 from pypdf import PdfReader
-from service.harness import SQUARE, STRIP, association, send
+from service.harness import SQUARE, STRIP, association, overdose, send
 from sqlalchemy import event
 
 from epidverify.clinic.receiver import THIS_COMPUTER, Sender, receiving
@@ -111,6 +112,30 @@ def test_an_archive_is_unpacked_and_other_files_are_ignored(desk, files, tmp_pat
         for file in files:
             archive.write(file, f"../{file.name}")
     assert desk.upload(tmp_path / "export.zip") == [None, 1, 2, 3]
+
+
+def test_a_later_delivery_in_a_tar_is_judged(desk, approved, linac, tmp_path):
+    later = linac.deliver(tmp_path / "later/1.dcm", approved, SQUARE, overdose)
+    desk.upload(Path(shutil.make_archive(tmp_path / "export", "gztar", later.parent)))
+    desk.work()
+    assert desk.state() == ("fail", None, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause", "status"),
+    [
+        ("export", b"7z\xbc\xaf\x27\x1c", "7z archives", "waiting"),
+        ("export.zip", b"", "damaged", "waiting"),
+        ("export.zip", b"PK\x05\x06" + bytes(18), "holds no files", "pass"),
+        ("RI.dcm", b"export failed", "holds text", "pass"),
+    ],
+    ids=["7z", "no bytes", "no files", "text"],
+)
+def test_a_failed_export_is_listed_with_its_cause(desk, approved, name, content, cause, status):
+    (receipt,) = desk.client.post("/api/files", files={"files": (name, content)}).json()
+    desk.work()
+    assert (receipt["name"], receipt["outcome"], desk.state()[0]) == (name, "stored", status)
+    assert cause in receipt["problem"] and cause in desk.client.get("/files?show=all").text
 
 
 def test_the_watched_folder_is_read_once_and_left_as_it_is(desk, files, tmp_path):

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Literal
 
 from sqlalchemy import select
@@ -19,9 +19,10 @@ from epidverify.clinic.tables import WAITING, Case, File, LogEntry
 from epidverify.core.errors import InputError
 from epidverify.core.plan import Patient
 from epidverify.formats import limits
+from epidverify.formats.archives import SUFFIXES
 from epidverify.formats.dicom import kind_of, looks_like_dicom, reading
-from epidverify.formats.discovery import Inventory, discover
-from epidverify.formats.files import InputFile, Opener
+from epidverify.formats.discovery import Inventory, discover, failed_export
+from epidverify.formats.files import InputFile, Opener, drop_unpacked_copies
 
 LARGEST_BYTES = limits.FILE_BYTES["image"]
 
@@ -37,7 +38,8 @@ class Receipt:
 def take(store: Store, content: bytes, name: str, source: str, keep_any: bool = False) -> Receipt:
     """Unless `keep_any`, what is neither a plan, an image nor damaged is ignored. Raises DISK_ERRORS."""
     # An export that failed is known only by its ending.
-    scratch = store.folder.scratch(".dcm" if keep_any or name.lower().endswith(".dcm") else "")
+    ending = next((ending for ending in (".dcm", *SUFFIXES) if name.lower().endswith(ending)), "")
+    scratch = store.folder.scratch(".dcm" if keep_any else ending)
     try:
         write_flushed(scratch, content)
         file = _identified(discover([scratch]))
@@ -49,10 +51,17 @@ def take(store: Store, content: bytes, name: str, source: str, keep_any: bool = 
 
 
 def take_path(store: Store, path: Path, name: str, source: str) -> Iterator[Receipt]:
-    """A file, or each member of a zip archive. Raises InputError if it cannot even be copied."""
+    """A file, or each member of an archive. Raises InputError if it cannot even be copied."""
+    try:
+        yield from _take_members(store, path, name, source)
+    finally:
+        drop_unpacked_copies()
+
+
+def _take_members(store: Store, path: Path, name: str, source: str) -> Iterator[Receipt]:
     members, damage = _members(path)
     for member, head in members:
-        own_name = PurePosixPath(member.members[-1][1]).name if member.members else name
+        own_name = member.unpacked_name(name)
         try:
             content = member.read(LARGEST_BYTES) if _may_matter(own_name, head) else None
         except InputError as error:
@@ -83,7 +92,7 @@ def _members(path: Path) -> tuple[list[tuple[InputFile, bytes]], list[str]]:
 def _may_matter(name: str, head: bytes) -> bool:
     """Passes over CT slices, doses and documents unread, whatever their size."""
     if not looks_like_dicom(head):
-        return name.lower().endswith(".dcm")
+        return failed_export(name, head) is not None
     with suppress(InputError), reading(name):
         return kind_of(head) not in (None, "dose")
     return True

@@ -10,22 +10,31 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from pydicom import uid
-from pynetdicom import AE, evt
+from pynetdicom import AE, evt, register_uid
+from pynetdicom.service_class import StorageServiceClass
 
 from epidverify.clinic.intake import LARGEST_BYTES, take
 from epidverify.clinic.logs import log
 from epidverify.clinic.store import DISK_ERRORS, Store, cause_of
 from epidverify.core.errors import InputError
+from epidverify.formats.dicom import ENHANCED_IMAGE_CLASSES, HALCYON_PLAN_CLASS
 
 TITLE = "EPIDVERIFY"
 _VERIFICATION = "1.2.840.10008.1.1"
-_HALCYON_PLAN = "1.2.246.352.70.1.70"
-_CLASSES = (uid.RTPlanStorage, uid.RTIonPlanStorage, _HALCYON_PLAN, uid.RTImageStorage)
+# Enhanced images cannot be judged, but one that was turned away would leave an earlier pass standing.
+_CLASSES = (
+    uid.RTPlanStorage,
+    uid.RTIonPlanStorage,
+    HALCYON_PLAN_CLASS,
+    uid.RTImageStorage,
+    *ENHANCED_IMAGE_CLASSES,
+)
 # Explicit first: it keeps the type of Elekta's private scale factor.
 _SYNTAXES: list[str] = [
     uid.ExplicitVRLittleEndian,
     uid.ImplicitVRLittleEndian,
     uid.ExplicitVRBigEndian,
+    uid.DeflatedExplicitVRLittleEndian,
     uid.RLELossless,
     uid.JPEGLosslessSV1,
     uid.JPEGLossless,
@@ -71,6 +80,8 @@ def receiving(
     store: Store, host: str, port: int, senders: Sequence[Sender], tls: ssl.SSLContext | None = None
 ) -> Iterator[int]:
     """Listen while the block runs, and yield the port."""
+    # pynetdicom accepts a class that it does not know, and aborts the association when a file of it comes.
+    register_uid(HALCYON_PLAN_CLASS, "HalcyonRTPlanStorage", StorageServiceClass)
     entity = AE(TITLE)
     entity.require_called_aet = True
     entity.maximum_pdu_size = 2**20

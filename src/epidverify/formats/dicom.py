@@ -2,8 +2,9 @@
 
 import hashlib
 import warnings
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from typing import Any, Literal
 
@@ -12,8 +13,8 @@ from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import RawDataElement
-from pydicom.dataset import Dataset
-from pydicom.filereader import dcmread, read_partial
+from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.multival import MultiValue
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.tag import BaseTag, Tag
@@ -27,10 +28,15 @@ from epidverify.formats.files import HEAD_BYTES, InputFile
 
 Kind = Literal["plan", "image", "dose", "unknown"]
 
+# Varian's class for plans with two layers of leaves, which the classic devices cannot describe.
+HALCYON_PLAN_CLASS = "1.2.246.352.70.1.70"
+ENHANCED_IMAGE_CLASSES = (uid.EnhancedRTImageStorage, uid.EnhancedContinuousRTImageStorage)
 _KIND_OF_CLASS: dict[str, Kind] = {
     uid.RTPlanStorage: "plan",
     uid.RTIonPlanStorage: "plan",
+    HALCYON_PLAN_CLASS: "plan",
     uid.RTImageStorage: "image",
+    **dict.fromkeys(ENHANCED_IMAGE_CLASSES, "image"),
     uid.RTDoseStorage: "dose",
 }
 _KIND_OF_MODALITY: dict[str, Kind] = {"RTPLAN": "plan", "RTIMAGE": "image", "RTDOSE": "dose"}
@@ -40,6 +46,7 @@ _JPEG = (uid.JPEGLossless, uid.JPEGLosslessSV1)
 _CT_CLASS = b"\x02\x00\x02\x00UI\x1a\x00" + uid.CTImageStorage.encode() + b"\x00"
 _RT_MARKS = (b".1.481.", *(modality.encode() for modality in _KIND_OF_MODALITY))
 _MODALITY = 0x00080060
+_INFLATED_HEAD_BYTES = 8 * HEAD_BYTES
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 EXPORT_AGAIN = "export it again"
 
@@ -73,20 +80,53 @@ def kind_of(head: bytes) -> Kind | None:
     # Slices come by the thousand, and parsing each would take most of a search's time.
     if head.find(_CT_CLASS, 0, 512) >= 0 and not any(mark in head for mark in _RT_MARKS):
         return None
-    # pydicom inflates such a file whole, with no bound on memory.
-    if uid.DeflatedExplicitVRLittleEndian.encode() in head[:1024]:
-        raise Unusable("the deflated transfer syntax is not read: export it uncompressed")
-    dataset = read_partial(BytesIO(head), lambda tag, vr, length: tag > _MODALITY, force=True)
-    classes = [text(dataset, "SOPClassUID"), text(dataset.file_meta, "MediaStorageSOPClassUID")]
+    meta, _ = _file_meta(head)
+    classes = [text(meta, "MediaStorageSOPClassUID")]
+    if classes == [uid.MediaStorageDirectoryStorage]:
+        return None
+    modality = ""
+    # A sequence can run on past the first bytes. The file meta alone then says what the file is.
+    with suppress(Exception):
+        dataset = parsed(head, _INFLATED_HEAD_BYTES, _MODALITY + 1)
+        classes.insert(0, text(dataset, "SOPClassUID"))
+        modality = text(dataset, "Modality")
     for sop_class in classes:
         if sop_class in _KIND_OF_CLASS:
             return _KIND_OF_CLASS[sop_class]
-    # Halcyon's plans have a private class.
-    modality = text(dataset, "Modality")
+    # Other makers have private classes too.
     if modality in _KIND_OF_MODALITY:
         return _KIND_OF_MODALITY[modality]
     known = any(uid.UID(sop_class).type == "SOP Class" for sop_class in classes)
     return None if (known and len(head) > 512) or (modality and any(classes)) else "unknown"
+
+
+def _file_meta(content: bytes) -> tuple[FileMetaDataset, int]:
+    """The file meta, which is empty if there is none, and the position at which the data set starts."""
+    stream = BytesIO(content)
+    read_preamble(stream, force=True)
+    meta = read_dataset(stream, False, True, stop_when=lambda tag, vr, length: tag.group != 2)
+    return FileMetaDataset(meta), stream.tell()
+
+
+def parsed(content: bytes, limit_bytes: int, before_tag: int = 2**32, whole: bool = False) -> Dataset:
+    """A file's elements up to a tag. Deflated ones are read up to `limit_bytes`; `whole` refuses more."""
+
+    def is_reached(tag: BaseTag, vr: str | None, length: int) -> bool:
+        return int(tag) >= before_tag
+
+    meta, start = _file_meta(content)
+    if text(meta, "TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
+        return read_partial(BytesIO(content), is_reached, force=True)
+    # pydicom would inflate it with no bound on memory.
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    inflated = inflater.decompress(content[start:], limit_bytes + 1)
+    if whole and len(inflated) > limit_bytes:
+        raise Unusable(f"it inflates past the limit of {limit_bytes / limits.MIB:.0f} MiB for such a file")
+    if whole and not inflater.eof:
+        raise Unusable(f"the file is cut short: {EXPORT_AGAIN}")
+    dataset = read_dataset(BytesIO(inflated), False, True, stop_when=is_reached)
+    dataset.file_meta = meta
+    return dataset
 
 
 def open_dataset(file: InputFile, kind: Kind) -> tuple[Dataset, SourceFile]:
@@ -97,7 +137,7 @@ def open_dataset(file: InputFile, kind: Kind) -> tuple[Dataset, SourceFile]:
         raise Unusable(f"this is not a DICOM file: {_TITLES[kind]} is needed")
     if (found := kind_of(head)) != kind:
         raise Unusable(f"this is {_TITLES.get(found or '', 'another kind of file')}, not {_TITLES[kind]}")
-    dataset = dcmread(BytesIO(content), force=True)
+    dataset = parsed(content, limits.FILE_BYTES[kind], whole=True)
     if short := cut_short(dataset):
         raise Unusable(f"the file is cut short or damaged at {short[0]}: {EXPORT_AGAIN}")
     return dataset, SourceFile(file.name, hashlib.sha256(content).hexdigest())

@@ -1,19 +1,17 @@
-"""Searching files, folders and zip archives by content for plans, images and doses."""
+"""Searching files, folders and archives by content for plans, images and doses."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field, replace
 from datetime import datetime
-from functools import partial
-from io import BytesIO
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 from pydicom.dataset import Dataset
-from pydicom.filereader import read_partial
 
 from epidverify.core.errors import InputError
 from epidverify.core.image import StoredImage
@@ -21,6 +19,7 @@ from epidverify.core.plan import Plan
 from epidverify.core.progress import Progress, silent
 from epidverify.formats import limits
 from epidverify.formats.acquisition import other_than_delivery, taken_at
+from epidverify.formats.archives import SUFFIXES, packing_of
 from epidverify.formats.dicom import (
     EXPORT_AGAIN,
     Kind,
@@ -29,6 +28,7 @@ from epidverify.formats.dicom import (
     integer,
     kind_of,
     looks_like_dicom,
+    parsed,
     reading,
     referenced_plan_uid,
     text,
@@ -43,6 +43,10 @@ from epidverify.formats.text_doses.kinds import text_kind_of
 __all__ = ["Inventory", "Problem", "ReadOptions", "discover"]
 
 T = TypeVar("T")
+_NOT_DICOM = f"it is damaged, cut short or not DICOM: {EXPORT_AGAIN}, or remove it"
+# macOS keeps a file's attributes in `._NAME` beside it, on other systems' disks and in archives.
+_APPLE_DOUBLE = b"\x00\x05\x16\x07"
+_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 
 
 @dataclass(frozen=True)
@@ -128,19 +132,25 @@ class _Search:
         try:
             if isinstance(head, InputError):
                 raise head
-            if not looks_like_dicom(head) and not _is_failed_export(file, head):
-                self.ignored.append(file.name)
-                self.strays.append(file)
-                if text_kind_of(head):
-                    self.text_doses.append(file)
+            if not looks_like_dicom(head):
+                self._add_stray(file, head)
                 return
             with reading(file.name):
-                kind = kind_of(head) if looks_like_dicom(head) else "unknown"
+                kind = kind_of(head)
                 if kind == "unknown":
-                    raise Unusable(f"it is damaged, cut short or not DICOM: {EXPORT_AGAIN}, or remove it")
+                    raise Unusable(_NOT_DICOM)
             self._read(file, kind)
         except InputError as error:
             self.problems.append(_problem(file, kind or "unknown", error))
+
+    def _add_stray(self, file: InputFile, head: bytes) -> None:
+        if text_kind_of(head):
+            self.text_doses.append(file)
+        elif problem := failed_export(file.unpacked_name(), head):
+            self.problems.append(replace(problem, name=file.name))
+            return
+        self.ignored.append(file.name)
+        self.strays.append(file)
 
     def _read(self, file: InputFile, kind: Kind | None) -> None:
         if kind == "plan":
@@ -163,9 +173,24 @@ class _Search:
             found.append(item)
 
 
-def _is_failed_export(file: InputFile, head: bytes) -> bool:
-    """An export that failed can leave a file with no content to know it by."""
-    return file.name.lower().endswith(".dcm") and not any(head[:128])
+def failed_export(name: str, head: bytes) -> Problem | None:
+    """What is wrong with a file that is not DICOM, if it was meant to be an export.
+
+    An export that failed can leave a file with nothing but its name to know it by. An empty archive and a
+    text are whole, so they hide no delivery.
+    """
+    if head.startswith(_APPLE_DOUBLE):
+        return None
+    if packing_of(head):
+        return Problem(name, "the archive holds no files: make it again", "unknown", may_be_delivery=False)
+    if name.lower().endswith(SUFFIXES):
+        reason = "the archive is damaged, or of a kind that is not read: unpack it yourself, or remove it"
+        return Problem(name, reason, "unknown")
+    if not name.lower().endswith(".dcm"):
+        return None
+    if head and not _CONTROL_BYTE.search(head):
+        return Problem(name, f"it holds text, not DICOM: {EXPORT_AGAIN}", "unknown", may_be_delivery=False)
+    return Problem(name, _NOT_DICOM, "unknown")
 
 
 def _digest(plan: Plan) -> bytes:
@@ -214,15 +239,11 @@ def _salvaged(file: InputFile, kind: Kind) -> Dataset | None:
         # Up to the pixels or, failing that, up to the end of the patient's group.
         for end in (0x7FE00000, 0x00110000):
             with suppress(InputError), reading(file.name):
-                dataset = read_partial(BytesIO(content), partial(_reached, end), force=True)
+                dataset = parsed(content, limits.FILE_BYTES[kind], end)
                 for tag in cut_short(dataset):
                     del dataset[tag]
                 return dataset
     return None
-
-
-def _reached(end: int, tag: int, vr: str | None, length: int) -> bool:
-    return tag >= end
 
 
 def _check_scale_table(images: list[StoredImage], options: ReadOptions) -> None:

@@ -1,90 +1,182 @@
-"""Files on disk and inside zip archives, behind one handle."""
+"""Files on disk and inside archives, behind one handle."""
 
+import mmap
 import os
-import zipfile
-import zlib
+import re
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 from epidverify.core.errors import InputError
 from epidverify.formats import limits
+from epidverify.formats.archives import (
+    READ_ERRORS,
+    Member,
+    UnsupportedPacking,
+    members_of,
+    open_member,
+    packing_of,
+    ranged_stream,
+)
 
 HEAD_BYTES = 8192
-# zipfile raises RuntimeError for a password, and ValueError for a damaged offset or name.
-_READ_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
+_UNREADABLE = (*READ_ERRORS, UnsupportedPacking)
+# Each archive may be compressed as a whole too, as a tar.gz is.
+_MOST_LAYERS = 2 * limits.ZIP_DEPTH
 
 
 @dataclass(frozen=True)
 class InputFile:
-    """`members` leads through nested archives: each member's position in its archive, and its name."""
+    """A file that can be read. `members` leads from the file at `path` through nested archives."""
 
     path: Path
-    members: tuple[tuple[int, str], ...] = ()
+    members: tuple[Member, ...] = ()
 
     @property
     def name(self) -> str:
-        return "/".join([str(self.path), *(name for _, name in self.members)])
+        return "/".join([str(self.path), *(member.name for member in self.members if member.name)])
+
+    def unpacked_name(self, name_on_disk: str | None = None) -> str:
+        """The name without folders that unpacking would give it: `RI.dcm` for what `RI.dcm.gz` holds."""
+        name = self.path.name if name_on_disk is None else name_on_disk
+        for member in self.members:
+            name = re.sub(r"(?i)\.tgz$", ".tar.gz", name)
+            name = PurePosixPath(member.name).name if member.name else PurePosixPath(name).stem
+        return name
 
     def read(self, limit_bytes: int) -> bytes:
         try:
-            with ExitStack() as stack:
-                if self.path.exists() and not self.path.is_file():
-                    raise InputError(f"{self.name}: this is not a file: name one file")
-                size = self.path.stat().st_size
-                stream: IO[bytes] = stack.enter_context(self.path.open("rb"))
-                for index, _ in self.members:
-                    archive = stack.enter_context(zipfile.ZipFile(stream))
-                    member = archive.infolist()[index]
-                    size, stream = member.file_size, stack.enter_context(archive.open(member))
-                if size > limit_bytes:
-                    raise InputError(
-                        f"{self.name}: {size / limits.MIB:.0f} MiB is past the limit of "
-                        f"{limit_bytes / limits.MIB:.0f} MiB for such a file"
-                    )
-                return stream.read(size)
-        except (*_READ_ERRORS, IndexError) as error:
-            raise InputError(_unreadable(self, error)) from error
+            if self.path.exists() and not self.path.is_file():
+                raise InputError(f"{self.name}: this is not a file: name one file")
+            size = self.members[-1].size if self.members else self.path.stat().st_size
+            if size is None or size <= limit_bytes:
+                with _opened(self) as stream:
+                    content = stream.read((limit_bytes if size is None else size) + 1)
+                if len(content) <= limit_bytes:
+                    return content
+        except _UNREADABLE as error:
+            raise _unreadable(self, error) from error
+        amount = "it" if size is None else f"{size / limits.MIB:.0f} MiB"
+        raise InputError(
+            f"{self.name}: {amount} is past the limit of {limit_bytes / limits.MIB:.0f} MiB for such a file"
+        )
 
 
-def _unreadable(file: InputFile, error: Exception) -> str:
+@contextmanager
+def _opened(file: InputFile) -> Iterator[IO[bytes]]:
+    if not file.members:
+        with file.path.open("rb") as stream:
+            yield stream
+        return
+    with (
+        _opened_archive(InputFile(file.path, file.members[:-1])) as archive,
+        open_member(archive, file.members[-1]) as stream,
+    ):
+        yield stream
+
+
+def _opened_archive(file: InputFile) -> IO[bytes]:
+    """The archive as a stream in which any member can be reached without unpacking those before it."""
+    if not file.members:
+        return file.path.open("rb")
+    status = file.path.stat()
+    copy = _unpacked_copy(file, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return ranged_stream(lambda start, stop: copy[start:stop], len(copy))
+
+
+@lru_cache(maxsize=_MOST_LAYERS)
+def _unpacked_copy(file: InputFile, stamp: object) -> mmap.mmap:
+    """An inner archive, in a temporary file that the system removes however the process ends."""
+    with _opened(file) as stream, tempfile.TemporaryFile() as copy:
+        while block := stream.read(limits.MIB):
+            copy.write(block)
+            if copy.tell() > limits.ZIP_BYTES:
+                raise _too_large(file)
+        copy.flush()
+        return mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def drop_unpacked_copies() -> None:
+    """Free the disk space that inner archives take. A process that runs for months calls this."""
+    _unpacked_copy.cache_clear()
+
+
+def _check_stray_member(file: InputFile, stream: IO[bytes]) -> None:
+    """A damaged image unpacks to what looks like a stray file. Only the checksum at its end tells."""
+    if file.members and file.members[-1].packing != "tar":
+        largest = limits.FILE_BYTES["image"]
+        if (file.members[-1].size or 0) <= largest:
+            for _ in range(largest // limits.MIB):
+                if not stream.read(limits.MIB):
+                    return
+
+
+def _unreadable(file: InputFile, error: Exception) -> InputError:
+    if isinstance(error, UnsupportedPacking):
+        return InputError(f"{file.name}: {error}: unpack it yourself")
     if isinstance(error, OSError) and error.strerror:
-        return f"{file.name}: cannot be read: {error.strerror}"
-    return f"{file.name}: the archive is damaged or has a password: unpack it yourself, or make it again"
+        return InputError(f"{file.name}: cannot be read: {error.strerror}")
+    return InputError(f"{file.name}: the archive is damaged or cut short: make it again, or remove it")
 
 
 def _too_many_files(path: Path) -> InputError:
     return InputError(f"{path}: past the limit of {limits.FILES:,} files: name a smaller folder or archive")
 
 
+def _too_large(file: InputFile) -> InputError:
+    return InputError(
+        f"{file.name}: unpacks to more than the limit of {limits.ZIP_BYTES // limits.MIB:,} MiB: "
+        "pack only the plans and images"
+    )
+
+
 def list_files(paths: Sequence[Path]) -> list[Path]:
     """Every regular file under the paths. Links are followed, each folder once."""
     files: list[Path] = []
-    visited: set[Path] = set()
-
-    def refuse(error: OSError) -> None:
-        # A folder that cannot be listed may hold the latest delivery.
-        raise InputError(f"{error.filename}: cannot be searched: {error.strerror}") from error
-
+    visited: set[str] = set()
     for path in paths:
         if not os.path.exists(path):  # noqa: PTH110  (Path.exists raises on a forbidden or overlong path)
             raise InputError(f"{path}: there is no such file or folder")
-        if not path.is_dir():
-            files.append(path)
-            continue
-        for folder, subfolders, names in os.walk(path, onerror=refuse, followlinks=True):
-            subfolders.sort()
-            if (real := Path(folder).resolve()) in visited:
-                subfolders.clear()
-                continue
-            visited.add(real)
-            files += (Path(folder, name) for name in sorted(names))
+        for file in _files_under(path, visited) if path.is_dir() else [path]:
+            files.append(file)
             if len(files) > limits.FILES:
                 raise _too_many_files(path)
     # Opening a pipe or a device would hang. A broken link stays, to be reported.
     return [file for file in dict.fromkeys(files) if os.path.isfile(file) or not os.path.exists(file)]  # noqa: PTH110, PTH113
+
+
+def _files_under(top: Path, visited: set[str]) -> Iterator[Path]:
+    """Depth first and in order of name. os.walk recurses in Python 3.11, and fails 1,000 folders deep."""
+    waiting = [(str(top), os.path.realpath(top))]
+    while waiting:
+        folder, real = waiting.pop()
+        if real in visited:
+            continue
+        visited.add(real)
+        try:
+            with os.scandir(folder) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+            subfolders = {entry.path: _real_path(entry, real) for entry in entries if _is_folder(entry)}
+        except OSError as error:
+            # A folder that cannot be listed may hold the latest delivery.
+            raise InputError(f"{folder}: cannot be searched: {error.strerror}") from error
+        yield from (Path(entry.path) for entry in entries if entry.path not in subfolders)
+        waiting += reversed(subfolders.items())
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """`is_dir` raises for a link that loops, which is to be reported as a file."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
+
+
+def _real_path(entry: os.DirEntry[str], real_parent: str) -> str:
+    """Resolving a path takes a look at each of its folders, so only links and junctions are resolved."""
+    is_link = entry.is_symlink() or getattr(entry.stat(follow_symlinks=False), "st_reparse_tag", 0)
+    return os.path.realpath(entry) if is_link else os.path.join(real_parent, entry.name)  # noqa: PTH118
 
 
 class Opener:
@@ -95,43 +187,41 @@ class Opener:
         self._unpacked_bytes = 0
 
     def heads(self, path: Path) -> Iterator[tuple[InputFile, bytes | InputError]]:
-        file = InputFile(path)
+        """Each file's first bytes, or why it cannot be read. An empty archive comes back as a file."""
+        return self._heads(InputFile(path))
+
+    def _heads(self, file: InputFile) -> Iterator[tuple[InputFile, bytes | InputError]]:
         try:
-            with path.open("rb") as stream:
-                yield from self._heads(file, stream)
-        except _READ_ERRORS as error:
-            yield file, InputError(_unreadable(file, error))
-
-    def _heads(self, file: InputFile, stream: IO[bytes]) -> Iterator[tuple[InputFile, bytes | InputError]]:
-        head = stream.read(HEAD_BYTES)
-        if not head.startswith(b"PK\x03\x04") or head[128:132] == b"DICM":
-            yield file, head
+            with _opened(file) as stream:
+                head = stream.read(HEAD_BYTES)
+                packing = packing_of(head)
+                members = self._counted(file, members_of(stream, packing)) if packing else []
+                if not packing and head[128:132] != b"DICM":
+                    _check_stray_member(file, stream)
+            if members:
+                # A failure to unpack is the archive's, and is not to be met again by each member.
+                _opened_archive(file).close()
+        except _UNREADABLE as error:
+            yield file, _unreadable(file, error)
             return
-        if len(file.members) >= limits.ZIP_DEPTH:
-            raise InputError(f"{file.name}: past the limit of {limits.ZIP_DEPTH} nested archives: unpack it")
-        with zipfile.ZipFile(stream) as archive:
-            self._count(file, archive.infolist())
-            for index, member in enumerate(archive.infolist()):
-                if member.is_dir():
-                    continue
-                inner = InputFile(file.path, (*file.members, (index, member.filename)))
-                # zipfile unpacks the other methods with no bound on memory.
-                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                    yield inner, InputError(f"{inner.name}: not packed with deflate: unpack it yourself")
-                    continue
-                try:
-                    with archive.open(member) as inner_stream:
-                        yield from self._heads(inner, inner_stream)
-                except _READ_ERRORS as error:
-                    yield inner, InputError(_unreadable(inner, error))
+        if not members:
+            yield file, head
+        for member in members:
+            yield from self._heads(InputFile(file.path, (*file.members, member)))
 
-    def _count(self, file: InputFile, members: list[zipfile.ZipInfo]) -> None:
-        self._members += len(members)
-        self._unpacked_bytes += sum(member.file_size for member in members)
-        if self._members > limits.FILES:
-            raise _too_many_files(file.path)
-        if self._unpacked_bytes > limits.ZIP_BYTES:
-            raise InputError(
-                f"{file.name}: unpacks to more than the limit of {limits.ZIP_BYTES // limits.MIB:,} MiB: "
-                "pack only the plans and images"
-            )
+    def _counted(self, file: InputFile, members: Iterator[Member]) -> list[Member]:
+        counted = []
+        depth = sum(bool(member.name) for member in file.members)
+        for member in members:
+            if depth + bool(member.name) > limits.ZIP_DEPTH or len(file.members) > _MOST_LAYERS:
+                raise InputError(
+                    f"{file.name}: past the limit of {limits.ZIP_DEPTH} nested archives: unpack it"
+                )
+            counted.append(member)
+            self._members += 1
+            self._unpacked_bytes += member.size or 0
+            if self._members > limits.FILES:
+                raise _too_many_files(file.path)
+            if self._unpacked_bytes > limits.ZIP_BYTES:
+                raise _too_large(file)
+        return counted

@@ -14,6 +14,7 @@ from epidverify.core.source import SourceFile
 from epidverify.formats import limits
 from epidverify.formats.acquisition import acquisition_of, image_type, other_than_delivery
 from epidverify.formats.dicom import (
+    ENHANCED_IMAGE_CLASSES,
     Unusable,
     check_pixels,
     integer,
@@ -21,6 +22,7 @@ from epidverify.formats.dicom import (
     open_dataset,
     reading,
     stored_pixels,
+    text,
 )
 from epidverify.formats.files import InputFile
 from epidverify.formats.image_geometry import distances_mm, placement_of
@@ -55,6 +57,10 @@ def stored_image_from(file: InputFile, options: ReadOptions) -> tuple[StoredImag
 def _header(dataset: Dataset, source: SourceFile, options: ReadOptions) -> _Header:
     if other := other_than_delivery(dataset):
         raise Unusable(f"this is {other}, not a measurement of the beam: export the acquired portal image")
+    if {text(dataset, "SOPClassUID"), text(dataset.file_meta, "MediaStorageSOPClassUID")} & {
+        *ENHANCED_IMAGE_CLASSES
+    }:
+        raise Unusable("its class is Enhanced RT Image, which is not supported: export it as an RT Image")
     if len(image_type(dataset)) < 3:
         raise missing("ImageType", "whether it was measured or predicted")
     if (frames := integer(dataset, "NumberOfFrames") or 1) != 1:

@@ -18,14 +18,12 @@ from epidverify.core.plan import Beam, Patient, Plan
 from epidverify.core.quality import BeamQuality
 from epidverify.core.source import SourceFile
 from epidverify.formats.control_points import JAWS
-from epidverify.formats.dicom import integer, items, number, open_dataset, reading, text
+from epidverify.formats.dicom import HALCYON_PLAN_CLASS, integer, items, number, open_dataset, reading, text
 from epidverify.formats.files import InputFile
 from epidverify.formats.plan import read_plan
 from epidverify.formats.plan_writer import decimals, item, plan_dataset
 
 QA_PATIENT = Patient("EPIDQA", "EPID^Commissioning")
-# Varian's class for plans with two layers of leaves, which the standard one cannot describe.
-_HALCYON_PLAN_CLASS = "1.2.246.352.70.1.70"
 _LINAC_KEYWORDS = ("Manufacturer", "ManufacturerModelName", "DeviceSerialNumber")
 
 
@@ -67,7 +65,7 @@ def read_template(path: Path, quality: BeamQuality | None = None) -> Template:
                 for device in items(entry, "BeamLimitingDeviceSequence")
             },
             linac={keyword: value for keyword in _LINAC_KEYWORDS if (value := text(entry, keyword))},
-            halcyon_class=text(dataset, "SOPClassUID") == _HALCYON_PLAN_CLASS,
+            halcyon_class=text(dataset, "SOPClassUID") == HALCYON_PLAN_CLASS,
         )
 
 
@@ -97,7 +95,7 @@ def write_from_template(path: Path, template: Template, beams: Sequence[Beam], l
     )
     dataset, now = plan_dataset(plan), datetime.now()
     if template.halcyon_class:
-        dataset.SOPClassUID = _HALCYON_PLAN_CLASS
+        dataset.SOPClassUID = HALCYON_PLAN_CLASS
     dataset.RTPlanDate = dataset.StudyDate = f"{now:%Y%m%d}"
     dataset.RTPlanTime = dataset.StudyTime = f"{now:%H%M%S}"
     dataset.StudyID = QA_PATIENT.id
