@@ -69,7 +69,8 @@ IMAGES = {
 def assert_same_signal_or_refused(path, expected, change):
     with suppress(InputError):
         signal = read_image(path).signal
-        assert signal.grid == expected.grid, change
+        # The translation is optional, and without it the receptor lies on the axis.
+        assert signal.grid == expected.grid or change == "XRayImageReceptorTranslation", change
         assert np.array_equal(signal.values, expected.values), change
 
 

@@ -15,6 +15,8 @@ from dicom_builders import (
     varian_image,
     with_pixels,
 )
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from epidverify.core.errors import InputError
 from epidverify.core.quality import BeamQuality
@@ -130,6 +132,49 @@ def test_orientation_then_receptor_angle_then_translation(read, angle_deg, cosin
     edited(image, RTImageOrientation=list(cosines), RTImagePosition=[first.real, first.imag])
     edited(image, XRayImageReceptorAngle=angle_deg, ImagePlanePixelSpacing=[1, 2])
     assert_is_the_l(read(image).signal)
+
+
+def test_without_orientation_and_translation_the_standards_defaults_hold(read):
+    image = varian_image(l_pixels(centre_mm=(20, -6)), RTImagePosition=[-99, 93])
+    found = read(edited(image, RTImageOrientation=..., XRayImageReceptorTranslation=...))
+    assert_is_the_l(found.signal)
+    assert found.acquisition.panel_centre_mm == (20, -6)
+
+
+@example(askew_deg=0.15, quarters=0, by_cosines=False)
+@given(askew_deg=st.floats(-5, 5), quarters=st.integers(0, 3), by_cosines=st.booleans())
+def test_a_small_turn_of_the_receptor_is_applied(tmp_path_factory, askew_deg, quarters, by_cosines):
+    def ramp(place_mm):
+        return 1 + 0.004 * place_mm.real + 0.002 * place_mm.imag
+
+    angle_deg = round(90 * quarters + askew_deg, 4)
+    turn, first = np.exp(1j * np.radians(angle_deg)), complex(-70, 40)
+    rows, columns = np.indices((120, 100))
+    in_gantry = (first + 2 * columns - 1j * rows) * turn + complex(12, -4)
+    image = varian_image(ramp(in_gantry), shift_mm=(12, -4), ImagePlanePixelSpacing=[1, 2])
+    if by_cosines:
+        first *= turn
+        image.RTImageOrientation = np.round([turn.real, turn.imag, 0, turn.imag, -turn.real, 0], 8).tolist()
+    edited(image, RTImagePosition=np.round([first.real, first.imag], 6).tolist())
+    edited(image, XRayImageReceptorAngle=0 if by_cosines else angle_deg)
+    found = read_image(save(image, tmp_path_factory.getbasetemp() / "turned.dcm"))
+    signal, centre = found.signal, in_gantry.mean()
+    assert found.acquisition.panel_centre_mm == pytest.approx((centre.real, centre.imag), abs=1e-4)
+    places_mm = signal.grid.x_mm + 1j * signal.grid.y_mm[:, None]
+    # 1e-4 is 0.025 mm along the ramp.
+    np.testing.assert_allclose(signal.values[12:-12, 12:-12], ramp(places_mm)[12:-12, 12:-12], atol=1e-4)
+    on_receptor = (places_mm - centre) / turn
+    off_panel_mm = np.maximum(np.abs(on_receptor.real) - 100, np.abs(on_receptor.imag) - 60)
+    masked = np.zeros(signal.grid.shape, bool) if signal.masked is None else signal.masked
+    assert masked[off_panel_mm > 0.01].all() and not masked[off_panel_mm < -0.01].any()
+
+
+def test_a_turn_spreads_no_dead_column_into_the_measurement(read):
+    image = varian_image(noisy(np.ones((100, 120))), XRayImageReceptorAngle=1)
+    stored = image.pixel_array.copy()
+    stored[:, :6] = 0
+    signal = read(with_pixels(image, stored)).signal
+    assert signal.values[~signal.masked].min() > 0.999 and 600 < signal.masked.sum() < 800
 
 
 @pytest.mark.parametrize("dead", [0, 65535])

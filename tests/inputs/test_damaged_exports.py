@@ -78,6 +78,10 @@ def test_without_any_one_tag_the_dose_is_the_same_or_not_evaluated(case, name):
     try:
         for tag in removals(dataset):
             save(dataset, folder / name)
+            if tag == "XRayImageReceptorTranslation":
+                # The panel is then taken as centred, and it was moved by more than the shift tolerance.
+                assert case[0].verify(folder).verdict != "pass"
+                continue
             outcomes.add(doses := doses_to_judge(*case))
             assert doses in (None, expected), tag
     finally:

@@ -25,7 +25,7 @@ from epidverify.formats.dicom import (
     text,
 )
 from epidverify.formats.files import InputFile
-from epidverify.formats.image_geometry import distances_mm, placement_of
+from epidverify.formats.image_geometry import distances_mm, placement_of, straightened
 from epidverify.formats.image_pixels import blank_border, check_saturation, check_sign
 from epidverify.formats.image_scale import Origin, Scale, origin_of, scale_of
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
@@ -91,4 +91,5 @@ def _load(file: InputFile, options: ReadOptions, expected: SourceFile | None = N
         if masked is not None:
             values[masked] = 0.0
         check_sign(values)
-        return PortalImage(header.acquisition, Signal(header.placement.grid, values, masked))
+        signal = Signal(header.placement.grid, values, masked)
+        return PortalImage(header.acquisition, straightened(signal, header.placement.askew_deg))

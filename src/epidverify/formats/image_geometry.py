@@ -1,16 +1,25 @@
 """Where an RT Image's pixels lie in the gantry frame, scaled to the isocentre."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 from pydicom.dataset import Dataset
 
 from epidverify.core.arrays import Floats
+from epidverify.core.planes import Signal
 from epidverify.formats.dicom import EXPORT_AGAIN, Unusable, missing, named, number, numbers, text, within
 from epidverify.formats.image_scale import Origin
 from epidverify.formats.options import ReadOptions
-from epidverify.formats.placement import Placement, axis_of, place
+from epidverify.formats.placement import Placement, place
 
 _PLACE = "the panel's position"
 _OFF_AXIS_MM = 500.0
+# The image keeps its grid, so a turn costs its corners: 4 % of a square panel at this angle.
+_MOST_ASKEW_DEG = 5.0
+# This moves the edge of a panel by 0.02 mm, which is not worth the blur of interpolation.
+_STRAIGHT_DEG = 0.005
+_ROUNDED_COSINE = 3.5e-3
 
 
 def distances_mm(dataset: Dataset) -> tuple[float, float]:
@@ -23,59 +32,95 @@ def placement_of(dataset: Dataset, origin: Origin, shape: tuple[int, int], optio
     if text(dataset, "RTImagePlane") == "NON_NORMAL":
         raise Unusable("the panel was not at right angles to the beam, which is not supported")
     if origin == "rescaled":
-        # Such panels move, and their exports always have these tags: an absent one was taken out.
+        # Such panels move, and DICOM requires these tags, if only empty: an absent one was taken out.
         for keyword in ("RTImagePosition", "XRayImageReceptorAngle"):
             if keyword not in dataset:
                 raise missing(keyword, _PLACE)
     sid_mm, sad_mm = distances_mm(dataset)
     row_pitch, column_pitch = within(dataset, "ImagePlanePixelSpacing", "the pixels' size", 0.05, 10, 2)
     first_pixel = numbers(dataset, "RTImagePosition", 2)
-    along_row, along_column = _directions(dataset)
-    steps = np.array([along_row * column_pitch, along_column * row_pitch])
-    middle = (np.array(shape[::-1]) - 1) / 2
-    turn = _receptor_turn(dataset)
+    pitches = np.array([[column_pitch], [row_pitch]])
+    directions, middle = _directions(dataset), (np.array(shape[::-1]) - 1) / 2
+    steps = directions * pitches
+    turn = _turn(number(dataset, "XRayImageReceptorAngle") or 0.0)
     if origin == "unity":
         centre = turn @ ((middle - _unity_centre(options, shape)) @ steps)
     else:
         centre = np.zeros(2) if first_pixel is None else first_pixel + middle @ steps
-        # The usual orientation is assumed only where the first pixel's position bears it out.
-        if not text(dataset, "RTImageOrientation") and np.abs(centre).max() > 1.5 * np.abs(steps).max():
-            raise missing("RTImageOrientation", "the direction of the rows")
-        centre = turn @ centre + _translation(dataset, origin, sad_mm - sid_mm)
+        if first_pixel is not None and not text(dataset, "RTImageOrientation"):
+            _check_default_orientation(first_pixel, middle * pitches[:, 0], float(pitches.max()))
+        centre = turn @ centre + _translation(dataset, sad_mm - sid_mm)
     if np.abs(centre).max() > _OFF_AXIS_MM:
         raise Unusable(f"its tags put the panel {np.abs(centre).max():.0f} mm off the axis: {EXPORT_AGAIN}")
+    along_row = turn @ directions[0]
+    askew_deg = float((np.degrees(np.arctan2(along_row[1], along_row[0])) + 45) % 90 - 45)
+    if abs(askew_deg) > _MOST_ASKEW_DEG + _STRAIGHT_DEG:
+        raise Unusable(
+            f"{named('XRayImageReceptorAngle')} and {named('RTImageOrientation')} turn it by {askew_deg:g}° "
+            f"from the gantry's axes: the limit is {_MOST_ASKEW_DEG:g}° from multiples of 90°"
+        )
     scale = sad_mm / sid_mm
-    return place(centre * scale, turn @ steps[0] * scale, turn @ steps[1] * scale, shape)
+    to_next_column, to_next_row = np.round(directions @ turn.T) * pitches * scale
+    placement = place(centre * scale, to_next_column, to_next_row, shape)
+    return replace(placement, askew_deg=askew_deg) if abs(askew_deg) > _STRAIGHT_DEG else placement
 
 
-def _directions(dataset: Dataset) -> tuple[Floats, Floats]:
-    """Unit vectors along a row and down a column, in the receptor's frame."""
+def straightened(signal: Signal, askew_deg: float) -> Signal:
+    """A turned panel's signal on the gantry's axes, by linear interpolation.
+
+    The pixels really lie `askew_deg` counter-clockwise about the centre of their grid. A new pixel is
+    masked if it lies off the panel, or draws on a masked one.
+    """
+    if not askew_deg:
+        return signal
+    # Few images need it, and it takes longer to load than the rest of the readers.
+    from scipy import ndimage
+
+    grid = signal.grid
+    pitches, middle = np.array([grid.dy_mm, grid.dx_mm]), (np.array(grid.shape) - 1) / 2
+    # In (row, column) order the same matrix turns the other way: from a new pixel back to the stored ones.
+    matrix = _turn(askew_deg) * pitches / pitches[:, None]
+    sample = partial(ndimage.affine_transform, matrix=matrix, offset=middle - matrix @ middle)
+    masked = sample(np.zeros(grid.shape, np.uint8), order=0, mode="grid-constant", cval=1) > 0
+    if signal.masked is not None:
+        masked |= sample(signal.masked.astype(np.float32), order=1, mode="nearest") > 0
+    values = np.where(masked, 0, sample(signal.values, order=1, mode="nearest"))
+    return Signal(grid, values, masked if masked.any() else None)
+
+
+def _turn(angle_deg: float) -> Floats:
+    """Turns (x, y) counter-clockwise, seen from the source. Right angles come out exact."""
+    cos, sin = np.round([np.cos(np.radians(angle_deg)), np.sin(np.radians(angle_deg))], 15)
+    return np.array([[cos, -sin], [sin, cos]])
+
+
+def _directions(dataset: Dataset) -> Floats:
+    """Unit vectors along a row and down a column, in the receptor's frame (DICOM PS3.3 C.8.8.2.7)."""
     cosines = numbers(dataset, "RTImageOrientation", 6)
     if cosines is None:
-        return np.array([1.0, 0.0]), np.array([0.0, -1.0])
-    if {axis_of(cosines[:3]), axis_of(cosines[3:])} != {0, 1}:
+        return np.array([[1.0, 0.0], [0.0, -1.0]])
+    directions = cosines.reshape(2, 3)
+    is_square = np.abs(directions @ directions.T - np.eye(2)).max() <= _ROUNDED_COSINE
+    if not is_square or np.abs(directions[:, 2]).max() > _ROUNDED_COSINE:
         raise Unusable(
             f"{named('RTImageOrientation')} is oblique, which is not supported: export the original"
         )
-    return np.round(cosines[:2]), np.round(cosines[3:5])
+    return np.asarray(directions[:, :2] / np.linalg.norm(directions[:, :2], axis=1, keepdims=True))
 
 
-def _receptor_turn(dataset: Dataset) -> Floats:
-    """The receptor's angle turns it counter-clockwise, seen from the source."""
-    angle_deg = number(dataset, "XRayImageReceptorAngle") or 0.0
-    cos, sin = np.cos(np.radians(angle_deg)), np.sin(np.radians(angle_deg))
-    if axis_of(np.array([cos, sin])) is None:
-        raise Unusable(
-            f"{named('XRayImageReceptorAngle')} is {angle_deg:g}°: only multiples of 90° are supported"
-        )
-    return np.round([[cos, -sin], [sin, cos]])
+def _check_default_orientation(first_pixel_mm: Floats, half_mm: Floats, pitch_mm: float) -> None:
+    """A first pixel at another corner of a centred panel shows that a mirrored image has lost its tag."""
+    if np.abs(first_pixel_mm - half_mm * [-1, 1]).max() <= 1.5 * pitch_mm:
+        return
+    if any(
+        np.abs(np.abs(first_pixel_mm) - corner_mm).max() <= pitch_mm for corner_mm in (half_mm, half_mm[::-1])
+    ):
+        raise missing("RTImageOrientation", "the direction of the rows")
 
 
-def _translation(dataset: Dataset, origin: Origin, expected_z_mm: float) -> Floats:
+def _translation(dataset: Dataset, expected_z_mm: float) -> Floats:
     translation = numbers(dataset, "XRayImageReceptorTranslation", 3)
     if translation is None:
-        if origin == "rescaled":
-            raise missing("XRayImageReceptorTranslation", _PLACE)
         return np.zeros(2)
     # Some writers leave the height at 0.
     if abs(translation[2]) > 1 and abs(translation[2] - expected_z_mm) > 5:

@@ -15,10 +15,13 @@ _ASKEW = 1.75e-3
 
 @dataclass(frozen=True)
 class Placement:
+    """Where stored pixels go. They really lie `askew_deg` counter-clockwise about the grid's centre."""
+
     grid: Grid
     transposed: bool
     x_step: int
     y_step: int
+    askew_deg: float = 0.0
 
     def arranged(self, stored: NDArray[Any]) -> NDArray[Any]:
         return (stored.T if self.transposed else stored)[:: self.y_step, :: self.x_step]
