@@ -54,6 +54,29 @@ def test_the_direction_of_a_scan(find, text, direction):
     assert (scan.direction, scan.position_mm.tolist()) == (direction, POSITIONS)
 
 
+@pytest.mark.parametrize(
+    ("curve", "axes", "sign"),
+    [
+        ("CROSSPLANE", {"CROSSPLANE_AXIS_DIR": "RIGHT_LEFT"}, -1),
+        ("CROSSPLANE", {"CROSSPLANE_AXIS_DIR": "LEFT_RIGHT", "INPLANE_AXIS_DIR": "GUN_TARGET"}, 1),
+        ("INPLANE", {"INPLANE_AXIS_DIR": "GUN_TARGET"}, -1),
+        ("INPLANE", {"INPLANE_AXIS_DIR": "TARGET_GUN", "DEPTH_AXIS_DIR": "DOWN_UP", "SCAN_DEPTH": -100}, 1),
+    ],
+)
+def test_a_reversed_axis_gives_the_same_profile(find, curve, axes, sign):
+    points = [(sign * mm, value) for mm, value in PROFILE]
+    (scan,) = find(mcc(points, SCAN_CURVETYPE=f"{curve}_PROFILE", **axes)).every(Profile)
+    assert (scan.position_mm.tolist(), scan.values.tolist(), scan.depth_mm) == (POSITIONS, VALUES, 100)
+
+
+def test_a_reversed_depth_axis_gives_the_same_depth_dose_and_an_unknown_one_is_refused(find):
+    upward = [(-mm, value) for mm, value in DEPTH_DOSE]
+    (scan,) = find(mcc(upward, SCAN_CURVETYPE="PDD", DEPTH_AXIS_DIR="DOWN_UP")).every(DepthDose)
+    assert list(zip(scan.depth_mm, scan.values, strict=True)) == DEPTH_DOSE
+    with pytest.raises(InputError, match="CROSSPLANE_AXIS_DIR is 'A_B'"):
+        find(mcc(CROSSPLANE_AXIS_DIR="A_B"))
+
+
 def test_a_diagonal_in_two_coordinates_is_measured_along_itself(find):
     (scan,) = find(w2cad([(mm, -mm, 50, v) for mm, v in PROFILE], TYPE="DPR", FLSZ="100*100")).every(Profile)
     assert scan.position_mm == pytest.approx(np.sqrt(2) * np.array(POSITIONS), abs=1e-3)

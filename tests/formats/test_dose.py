@@ -7,6 +7,8 @@ import pydicom
 import pytest
 from builders import make_beam
 from dicom_builders import PLAN_UID, edited, instance, l_shape, plan_dataset, save, with_pixels
+from hypothesis import example, given
+from hypothesis import strategies as st
 from pydicom import uid
 
 from epidverify.core.errors import ComparisonError, InputError
@@ -160,6 +162,28 @@ def test_real_markers_are_masked(real_data):
     dose = read_dose(real_data / "doses/eclipse-plane-with-markers.dcm")
     assert dose.masked.sum() == 6
     assert 1 < dose.gy.max() < 10
+
+
+@example(steps_mm=[2.5, 2.5, 5.0], sign=1)
+@given(steps_mm=st.lists(st.floats(0.5, 8), min_size=2, max_size=6), sign=st.sampled_from([1, -1]))
+def test_frames_at_uneven_steps_keep_their_places(tmp_path_factory, steps_mm, sign):
+    offsets = sign * np.cumsum([0, *steps_mm]).round(4)
+    path = save(ramp_dataset(ORIENTATIONS[0], offsets), tmp_path_factory.getbasetemp() / "uneven.dcm")
+    for cut in (Cut("x", 6), Cut("y", 0)):
+        dose = read_dose(path, cut)
+        assert dose.grid.y_mm[[0, -1]] == pytest.approx(np.sort(1 + offsets[[0, -1]]))
+        across, z = dose.grid.x_mm, dose.grid.y_mm[:, None]
+        # Frames within 0.05 mm of even steps are taken as even.
+        np.testing.assert_allclose(
+            dose.gy, ramp(6, across, z) if cut.axis == "x" else ramp(across, 0, z), atol=2.1e-3
+        )
+
+
+def test_uneven_frames_are_all_kept_and_two_in_one_place_are_refused(tmp_path):
+    dose = read_dose(save(ramp_dataset(ORIENTATIONS[0], (0, 2, 5, 8)), tmp_path / "RD"), Cut("y", 0))
+    assert dose.grid.y_mm.tolist() == list(range(1, 10))
+    with pytest.raises(InputError, match="two frames in one place"):
+        read_dose(save(ramp_dataset(ORIENTATIONS[0], (0, 2, 2, 4)), tmp_path / "RD"), Cut("y", 0))
 
 
 def test_real_volumes(real_data):

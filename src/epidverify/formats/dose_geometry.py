@@ -8,6 +8,7 @@ from pydicom.dataset import Dataset
 
 from epidverify.core.arrays import Floats, Mask
 from epidverify.core.planes import Dose
+from epidverify.formats import limits
 from epidverify.formats.dicom import (
     EXPORT_AGAIN,
     Unusable,
@@ -21,6 +22,7 @@ from epidverify.formats.placement import axis_of, place
 Axis = Literal["x", "y", "z"]
 _AXES: tuple[Axis, ...] = ("x", "y", "z")
 _SAME_PLANE_MM = 0.01
+_ROUNDING_MM = 0.05
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ def plane_of(dataset: Dataset, frames: int, cut: Cut | None) -> tuple[Dose, Cut]
     (row_axis, rows_mm), (column_axis, columns_mm) = (
         (axes[index], positions[index]) for index in range(3) if index != across
     )
+    if across != 0:
+        values, rows_mm = _at_even_steps(values, rows_mm)
     to_next_row, to_next_column = np.eye(2)[::-1] if column_axis < row_axis else np.eye(2)
     placement = place(
         to_next_row * rows_mm.mean() + to_next_column * columns_mm.mean(),
@@ -103,13 +107,32 @@ def _interpolated(slices: Floats, positions_mm: Floats, cut: Cut) -> Floats:
     return plane
 
 
-def _pitch_mm(positions_mm: Floats) -> float:
+def _at_even_steps(rows: Floats, positions_mm: Floats) -> tuple[Floats, Floats]:
+    """Rows that come from a volume's frames, interpolated linearly if those are unevenly spaced.
+
+    The new step is the largest that keeps every frame, or else a tenth of the smallest.
+    """
     if len(positions_mm) < 2:
         raise Unusable("it is a single plane, and cannot be cut along another axis")
-    even, pitch = np.linspace(positions_mm[0], positions_mm[-1], len(positions_mm), retstep=True)
-    if pitch == 0 or np.abs(positions_mm - even).max() > 0.05:
-        raise Unusable("its frames are unevenly spaced: export it on an even grid, or export the plane")
-    return float(pitch)
+    order = np.argsort(positions_mm)
+    rows, positions_mm = rows[order], positions_mm[order]
+    smallest_mm, span_mm = np.diff(positions_mm).min(), np.ptp(positions_mm)
+    if smallest_mm < _SAME_PLANE_MM:
+        raise Unusable(f"{named('GridFrameOffsetVector')} puts two frames in one place: {EXPORT_AGAIN}")
+    even_mm = np.linspace(positions_mm[0], positions_mm[-1], len(positions_mm))
+    if np.abs(positions_mm - even_mm).max() <= _ROUNDING_MM:
+        return rows, even_mm
+    for parts in range(1, 11):
+        steps = min(round(parts * span_mm / smallest_mm), limits.DOSE_SIDE - 1)
+        places = (positions_mm - positions_mm[0]) * steps / span_mm
+        if np.abs(places - places.round()).max() * span_mm / steps <= _ROUNDING_MM:
+            break
+    even_mm = np.linspace(positions_mm[0], positions_mm[-1], steps + 1)
+    return np.column_stack([np.interp(even_mm, positions_mm, column) for column in rows.T]), even_mm
+
+
+def _pitch_mm(even_mm: Floats) -> float:
+    return float(even_mm[-1] - even_mm[0]) / (len(even_mm) - 1)
 
 
 def _corner_markers(values: Floats) -> Mask | None:

@@ -4,6 +4,7 @@ from epidverify.core.quality import BeamQuality
 from epidverify.core.source import SourceFile
 from epidverify.formats.beam_data.measurements import (
     BeamData,
+    BrokenError,
     DepthDose,
     Direction,
     LeftOutError,
@@ -16,6 +17,17 @@ from epidverify.formats.beam_data.scans import Block, ascending, cut_short, read
 from epidverify.formats.text_doses.kinds import is_array_scan
 
 _DIRECTIONS: dict[str, Direction] = {"CROSSPLANE_PROFILE": "x", "INPLANE_PROFILE": "y"}
+# Each name runs from the negative end of its axis to the positive one.
+_AXIS_SIGNS = {
+    "CROSSPLANE_AXIS_DIR": {"LEFT_RIGHT": 1, "RIGHT_LEFT": -1},
+    "INPLANE_AXIS_DIR": {"TARGET_GUN": 1, "GUN_TARGET": -1},
+    "DEPTH_AXIS_DIR": {"UP_DOWN": 1, "DOWN_UP": -1},
+}
+_AXIS_OF_CURVE = {
+    "CROSSPLANE_PROFILE": "CROSSPLANE_AXIS_DIR",
+    "INPLANE_PROFILE": "INPLANE_AXIS_DIR",
+    "PDD": "DEPTH_AXIS_DIR",
+}
 _MUST_BE_ZERO = {
     "WEDGE_ANGLE": "it has a wedge",
     "COLL_OFFSET_INPLANE": "its field is off centre",
@@ -54,6 +66,20 @@ def mcc_blocks(source: SourceFile, content: bytes) -> list[Block]:
     return blocks
 
 
+def axis_sign(block: Block, key: str) -> int:
+    """1 if a scan's axis runs toward +x, toward the gantry or down into the water, and −1 if reversed."""
+    if (stated := block.header.get(key, "")) not in _AXIS_SIGNS[key]:
+        raise BrokenError(
+            f"{key} is {stated[:30]!r}, not {' or '.join(_AXIS_SIGNS[key])}, so its axes are unknown"
+        )
+    return _AXIS_SIGNS[key][stated]
+
+
+def _sign(block: Block, key: str) -> int:
+    """Scripts that write tank scans often leave the direction out."""
+    return axis_sign(block, key) if block.header.get(key) else 1
+
+
 def _scan(source: SourceFile, block: Block) -> Measurement:
     _check_is_open_field(block)
     curve = block.header.get("SCAN_CURVETYPE", "")
@@ -63,7 +89,8 @@ def _scan(source: SourceFile, block: Block) -> Measurement:
     collimator_deg = block.number("COLL_ANGLE", 0) % 180
     if collimator_deg and (collimator_deg != 90 or field.x_mm != field.y_mm):
         raise LeftOutError("the collimator was turned")
-    position_mm, values = ascending(*block.columns(2))
+    written_mm, readings = block.columns(2)
+    position_mm, values = ascending(_sign(block, _AXIS_OF_CURVE[curve]) * written_mm, readings)
     if curve == "PDD":
         return DepthDose(source, _quality(block), block.number("SSD"), field, position_mm, values)
     direction = _DIRECTIONS[curve]
@@ -74,6 +101,8 @@ def _scan(source: SourceFile, block: Block) -> Measurement:
     elif collimator_deg:
         direction = "y" if direction == "x" else "x"
     ssd_mm, depth_mm = block.number("SSD"), block.number("SCAN_DEPTH")
+    if _sign(block, "DEPTH_AXIS_DIR") < 0:
+        depth_mm = abs(depth_mm)
     return Profile(
         source, _quality(block), ssd_mm, field, depth_mm, direction, position_mm, values, _radius_mm(block)
     )

@@ -4,19 +4,15 @@ import numpy as np
 
 from epidverify.core.arrays import Floats
 from epidverify.core.source import SourceFile
-from epidverify.formats.beam_data.mcc import mcc_blocks
+from epidverify.formats.beam_data.mcc import axis_sign, mcc_blocks
 from epidverify.formats.beam_data.measurements import BrokenError
 from epidverify.formats.beam_data.scans import Block
 from epidverify.formats.text_doses.dose import AGAIN, TextDose, at_detectors, numbers_of, scale_of
 
 # The side of a chamber in mm, by what the detector's name holds.
 _CHAMBERS_MM = {"729": 5.0, "1000": 2.3, "1500": 4.4}
-# Each name runs from the negative end of its axis to the positive one.
-_SIGNS = {
-    "CROSSPLANE_AXIS_DIR": {"LEFT_RIGHT": 1, "RIGHT_LEFT": -1},
-    "INPLANE_AXIS_DIR": {"TARGET_GUN": 1, "GUN_TARGET": -1},
-}
-_SHARED = ("DETECTOR", "MEAS_UNIT", *_SIGNS)
+_AXES = ("CROSSPLANE_AXIS_DIR", "INPLANE_AXIS_DIR")
+_SHARED = ("DETECTOR", "MEAS_UNIT", *_AXES)
 _DIAGONALS = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]]) / np.sqrt(2)
 
 _Points = dict[tuple[float, float], float]
@@ -30,7 +26,7 @@ def read_ptw(source: SourceFile, content: bytes) -> TextDose:
     first = rows[0]
     for key in _SHARED:
         # One of the 1000's diagonals states the opposite inplane direction.
-        if len({block.header.get(key) for block in (rows if key in _SIGNS else blocks)}) > 1:
+        if len({block.header.get(key) for block in (rows if key in _AXES else blocks)}) > 1:
             raise BrokenError(f"its scans differ in {key}: export one measurement in each file")
     model = _model(first.header.get("DETECTOR", ""))
     points: _Points = {}
@@ -43,7 +39,7 @@ def read_ptw(source: SourceFile, content: bytes) -> TextDose:
         if not _is_row(block):
             points |= _across_rows(block, points)
     factor, unit = scale_of(first.header.get("MEAS_UNIT", ""))
-    x_mm, y_mm = (np.array(list(points)) * [_sign(first, key) for key in _SIGNS]).T
+    x_mm, y_mm = (np.array(list(points)) * [axis_sign(first, key) for key in _AXES]).T
     return TextDose(
         source,
         f"PTW Octavius {model}",
@@ -77,14 +73,6 @@ def _model(detector: str) -> str:
         f"DETECTOR is {detector[:40]!r}, whose chambers' size is unknown: "
         f"measure with an Octavius {', '.join(_CHAMBERS_MM)}"
     )
-
-
-def _sign(block: Block, key: str) -> int:
-    if (stated := block.header.get(key, "")) not in _SIGNS[key]:
-        raise BrokenError(
-            f"{key} is {stated[:30]!r}, not {' or '.join(_SIGNS[key])}, so its axes are unknown: {AGAIN}"
-        )
-    return _SIGNS[key][stated]
 
 
 def _placed(block: Block, direction: Floats, origin_mm: Floats) -> _Points:
