@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from epidverify.core.quality import BeamQuality
 
@@ -36,11 +37,12 @@ NO_OPTIONS = ReadOptions()
 
 def entry_for(name: str, entries: Iterable[str]) -> str | None:
     """The table entry for a file: the longest that ends its path, in any case and with either slash."""
+    path = _tail(name)
+    return max((entry for entry in entries if path.endswith(_tail(entry))), key=len, default=None)
 
-    def tail(path: str) -> str:
-        # A Mac stores accents apart from their letters, and pasted names bring non-breaking spaces.
-        path = unicodedata.normalize("NFKC", path)
-        return "/" + path.strip().replace("\\", "/").removeprefix("./").lstrip("/").casefold()
 
-    path = tail(name)
-    return max((entry for entry in entries if path.endswith(tail(entry))), key=len, default=None)
+@lru_cache(maxsize=2**14)
+def _tail(path: str) -> str:
+    # A Mac stores accents apart from their letters, and pasted names bring non-breaking spaces.
+    path = unicodedata.normalize("NFKC", path)
+    return "/" + path.strip().replace("\\", "/").removeprefix("./").lstrip("/").casefold()
