@@ -247,3 +247,43 @@ def as_lossless_jpeg(image):
     image.add_new("PixelData", "OB", encapsulate([b"\xff\xd8" + frame + codes + start + scan + b"\xff\xd9"]))
     image.file_meta.TransferSyntaxUID = uid.JPEGLosslessSV1
     return image
+
+
+def with_enhanced_devices(plan, offset_mm=(0.0, 0.0)):
+    """The plan with enhanced devices, in reverse order. `offset_mm` moves each MLC's frame."""
+
+    def code(value):
+        return [dataset(CodeValue=value, CodingSchemeDesignator="DCM")]
+
+    for beam in plan.BeamSequence:
+        beam.EnhancedRTBeamLimitingDeviceDefinitionFlag = "YES"
+        beam.EnhancedRTBeamLimitingDeviceSequence, indices = [], {}
+        for index, classic in enumerate(reversed(beam.BeamLimitingDeviceSequence), 1):
+            kind = classic.RTBeamLimitingDeviceType
+            indices[kind], along_y, has_leaves = index, "Y" in kind.removeprefix("ASYM"), "MLC" in kind
+            device = dataset(DeviceIndex=index, BeamModifierOrientationAngle=90.0 * along_y)
+            device.DeviceTypeCodeSequence = code("130331" if has_leaves else "130330")
+            if has_leaves:
+                delimiters = dataset(
+                    NumberOfParallelRTBeamDelimiters=int(classic.NumberOfLeafJawPairs),
+                    ParallelRTBeamDelimiterDeviceOrientationLabelCodeSequence=code(f"13033{4 + along_y}"),
+                    ParallelRTBeamDelimiterOpeningMode="VARIABLE",
+                    ParallelRTBeamDelimiterBoundaries=[
+                        mm - offset_mm[1] for mm in classic.LeafPositionBoundaries
+                    ],
+                )
+                device.ParallelRTBeamDelimiterDeviceSequence = [delimiters]
+            beam.EnhancedRTBeamLimitingDeviceSequence.append(device)
+        del beam.BeamLimitingDeviceSequence
+        for point in beam.ControlPointSequence:
+            point.EnhancedRTBeamLimitingOpeningSequence = []
+            for classic in point.get("BeamLimitingDevicePositionSequence", ()):
+                moved_mm = offset_mm if "MLC" in classic.RTBeamLimitingDeviceType else (0.0, 0.0)
+                opening = dataset(
+                    ReferencedDeviceIndex=indices[classic.RTBeamLimitingDeviceType],
+                    RTBeamLimitingDeviceOffset=list(moved_mm) if point.ControlPointIndex == 0 else ...,
+                    ParallelRTBeamDelimiterPositions=[mm - moved_mm[0] for mm in classic.LeafJawPositions],
+                )
+                point.EnhancedRTBeamLimitingOpeningSequence.append(opening)
+            edited(point, BeamLimitingDevicePositionSequence=...)
+    return plan

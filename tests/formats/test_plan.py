@@ -99,6 +99,36 @@ def test_a_full_circle_in_two_control_points(read):
     assert read(plan_dataset(make_beam(gantry=[180, 540]))).beams[0].gantry_deg.tolist() == [180, 540]
 
 
+@pytest.mark.parametrize("angles", [[10, 370], [10, -350], [0, 360, 360, 0], [0, 90, 450]])
+def test_equal_collimator_angles_with_a_direction_are_a_full_turn(read, angles):
+    assert (
+        read(plan_dataset(sweep(len(angles), collimator=angles))).beams[0].collimator_deg.tolist() == angles
+    )
+
+
+def test_a_full_circle_of_the_gantry_among_other_control_points(read):
+    angles = [180, 180, -180]
+    assert read(plan_dataset(sweep(3, gantry=angles))).beams[0].gantry_deg.tolist() == angles
+
+
+def test_a_pause_in_a_turn_of_many_steps_is_no_full_turn(read):
+    angles = [0, 2, 4, 4, 4, 6, 8, 10, 12, 14]
+    plan = plan_dataset(sweep(10, gantry=angles, collimator=angles))
+    for point in points_of(plan)[1:]:
+        edited(point, GantryRotationDirection=..., BeamLimitingDeviceRotationDirection=...)
+    (beam,) = read(plan).beams
+    assert beam.gantry_deg.tolist() == beam.collimator_deg.tolist() == angles
+
+
+@pytest.mark.parametrize(("points", "angle"), [(2, ...), (20, 0)])
+def test_a_direction_that_the_collimators_angles_do_not_bear_out_excludes_the_beam(read, points, angle):
+    plan = plan_dataset(sweep(points))
+    points_of(plan)[0].BeamLimitingDeviceRotationDirection = "CW"
+    for point in points_of(plan)[1:]:
+        edited(point, BeamLimitingDeviceAngle=angle, BeamLimitingDeviceRotationDirection=...)
+    assert "says that the collimator turns" in read(plan).excluded[0].reason
+
+
 def test_devices_are_read_from_the_file(read):
     def layer(axis, boundaries):
         return LeafLayer(axis, boundaries, np.full((2, 2), -9.999), np.full((2, 2), 10.0))

@@ -14,15 +14,21 @@ from epidverify.core.arrays import Floats, read_only
 from epidverify.core.quality import BeamQuality
 from epidverify.core.source import SourceFile
 
+Maker = Literal["Elekta", "Varian"]
+
 
 @dataclass(frozen=True, eq=False)
 class LeafLayer:
-    """One layer of an MLC. Leaves travel along `axis`; pair 1 is column 0, at the most negative boundary."""
+    """One layer of an MLC. Leaves travel along `axis`; pair 1 is column 0, at the most negative boundary.
+
+    `maker` is the linac's. It is given where the plan shows it and the boundaries alone do not.
+    """
 
     axis: Literal["x", "y"]
     boundaries_mm: Floats
     bank1_mm: Floats
     bank2_mm: Floats
+    maker: Maker | None = None
 
     def __post_init__(self) -> None:
         for name in ("boundaries_mm", "bank1_mm", "bank2_mm"):

@@ -1,11 +1,12 @@
 """A beam's control points: metersets, angles, jaws and leaves."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from pydicom.dataset import Dataset
 
-from epidverify.core.arrays import Floats
+from epidverify.core.arrays import Floats, Mask
 from epidverify.core.plan import LeafLayer
 from epidverify.formats import limits
 from epidverify.formats.dicom import (
@@ -28,6 +29,7 @@ _CROSSING_MM = 1.0
 _REACH_MM = 1000.0
 _FEW_POINTS = 8
 _SHORT_TURN_DEG = 30.0
+_SAME_DEG = 1e-3
 
 
 def control_points(beam: Dataset) -> list[Dataset]:
@@ -81,33 +83,68 @@ def _carried_forward(stated: list[Floats | None], shares: Floats, what: str, lea
     return track
 
 
-def _unwrapped(points: list[Dataset], shares: Floats, angle: str, direction: str, rising: str) -> Floats:
-    angles = _carried_forward([numbers(point, angle, 1) for point in points], shares, named(angle))[:, 0]
+@dataclass(frozen=True, eq=False)
+class _Rotation:
+    """An angle's course, with a value for each step from one control point to the next.
+
+    DICOM PS3.3 C.8.8.14.8 makes a full turn of equal angles with a direction. `full_turns_deg` holds
+    that turn for such steps, and 0 for the others. `is_restated` says whether a step's end states the angle.
+    """
+
+    first_deg: float
+    turns_deg: Floats
+    full_turns_deg: Floats
+    is_restated: Mask
+
+    @property
+    def moves(self) -> bool:
+        return bool((np.abs(self.turns_deg) > _SAME_DEG).any())
+
+    def angles_deg(self, with_full_turns: bool) -> Floats:
+        turns_deg = self.turns_deg + with_full_turns * self.full_turns_deg
+        return np.asarray(self.first_deg + np.concatenate([[0.0], np.cumsum(turns_deg)]))
+
+
+def _rotation(points: list[Dataset], shares: Floats, angle: str, direction: str, rising: str) -> _Rotation:
+    stated = [numbers(point, angle, 1) for point in points]
+    angles = _carried_forward(stated, shares, named(angle))[:, 0]
     turns = (np.diff(angles) + 180) % 360 - 180
-    sense = ""
+    full_turns, sense = np.zeros_like(turns), ""
     for index, turn in enumerate(turns):
         sense = text(points[index], direction) or sense
         if not sense and abs(turn) > _SHORT_TURN_DEG:
             raise missing(direction, "the way round")
+        if sense not in ("CW", "CC"):
+            continue
         # Nearly a full turn between two of many control points is a stale direction, not a motion.
-        if sense in ("CW", "CC") and abs(turn) > (1e-3 if len(points) == 2 else _SHORT_TURN_DEG):
+        if abs(turn) > (_SAME_DEG if len(points) == 2 else _SHORT_TURN_DEG):
             turns[index] = turn % 360 if sense == rising else -(-turn % 360)
-    unwrapped: Floats = angles[0] % 360 + np.concatenate([[0.0], np.cumsum(turns)])
-    return unwrapped
+        elif abs(turn) <= _SAME_DEG and shares[index + 1] > shares[index]:
+            full_turns[index] = 360 if sense == rising else -360
+    return _Rotation(angles[0] % 360, turns, full_turns, np.array([row is not None for row in stated[1:]]))
 
 
 def gantry_angles(beam: Dataset, points: list[Dataset], shares: Floats) -> Floats:
-    angles = _unwrapped(points, shares, "GantryAngle", "GantryRotationDirection", rising="CW")
-    full_turn = {"CW": 360, "CC": -360}.get(text(points[0], "GantryRotationDirection"), 0)
-    if len(points) == 2 and angles[0] == angles[1] and "GantryAngle" in points[1]:
-        angles[1] += full_turn if text(beam, "BeamType") == "DYNAMIC" else 0
-    return angles
+    """The gantry's unwrapped angles. It can make one full turn at most, so any other such step is a pause."""
+    rotation = _rotation(points, shares, "GantryAngle", "GantryRotationDirection", rising="CW")
+    restated = rotation.is_restated[rotation.full_turns_deg != 0]
+    is_dynamic = text(beam, "BeamType") == "DYNAMIC"
+    return rotation.angles_deg(is_dynamic and not rotation.moves and restated.tolist() == [True])
 
 
 def collimator_angles(points: list[Dataset], shares: Floats) -> Floats:
-    return _unwrapped(
-        points, shares, "BeamLimitingDeviceAngle", "BeamLimitingDeviceRotationDirection", rising="CC"
-    )
+    """The collimator's unwrapped angles. In a beam that turns it step by step, equal angles are a pause."""
+    direction = "BeamLimitingDeviceRotationDirection"
+    rotation = _rotation(points, shares, "BeamLimitingDeviceAngle", direction, rising="CC")
+    restated = rotation.is_restated[rotation.full_turns_deg != 0]
+    if rotation.moves:
+        return rotation.angles_deg(len(points) <= _FEW_POINTS and bool(restated.all()))
+    if not restated.all() or len(restated) > _FEW_POINTS:
+        raise Unusable(
+            f"{named(direction)} says that the collimator turns, but its angles do not say how far: "
+            f"{EXPORT_AGAIN}, with the direction NONE if it stands still"
+        )
+    return rotation.angles_deg(with_full_turns=True)
 
 
 def _by_device(dataset: Dataset, sequence: str) -> dict[str, Dataset]:

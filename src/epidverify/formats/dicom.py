@@ -159,7 +159,7 @@ def named(keyword: str) -> str:
 def text(dataset: Dataset, keyword: str) -> str:
     """The value as written, or "" where there is none."""
     value = dataset.get(keyword)
-    if isinstance(value, MultiValue):
+    if isinstance(value, MultiValue | list):
         return "\\".join(str(part).strip() for part in value)
     return "" if value is None else str(value).strip(" \0")
 

@@ -175,7 +175,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def _real_path(entry: os.DirEntry[str], real_parent: str) -> str:
     """Resolving a path takes a look at each of its folders, so only links and junctions are resolved."""
-    is_link = entry.is_symlink() or getattr(entry.stat(follow_symlinks=False), "st_reparse_tag", 0)
+    is_link = entry.is_symlink() or getattr(entry.stat(follow_symlinks=False), "st_reparse_tag", False)
     return os.path.realpath(entry) if is_link else os.path.join(real_parent, entry.name)  # noqa: PTH118
 
 

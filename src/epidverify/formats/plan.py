@@ -26,8 +26,10 @@ from epidverify.formats.dicom import (
     text,
     within,
 )
+from epidverify.formats.enhanced_devices import enhanced_pairs, restate_as_classic
 from epidverify.formats.files import InputFile
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
+from epidverify.formats.treatment_head import with_maker, without_absent_jaws
 
 _IMAGING_TYPES = {"SETUP", "IMAGE_BEAM", "OPEN_PORTFILM", "TRMT_PORTFILM"}
 # A setup beam's image takes no more than this.
@@ -37,7 +39,6 @@ _ACCESSORIES = {
     "a compensator": ("NumberOfCompensators", "CompensatorSequence"),
     "an applicator or cone": (None, "ApplicatorSequence"),
 }
-_ENHANCED_DEVICES_FLAG, _ENHANCED_DEVICES = 0x300800A3, 0x300800A1
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,9 @@ def _all_beams(dataset: Dataset, options: ReadOptions) -> list[Beam | ExcludedBe
         if beam_number in beams:
             raise Unusable(f"two beams have the number {beam_number}: renumber them and {EXPORT_AGAIN}")
         try:
-            beams[beam_number] = _beam(item, beam_number, prescriptions.get(beam_number, []), options)
+            beams[beam_number] = _beam(
+                dataset, item, beam_number, prescriptions.get(beam_number, []), options
+            )
         except (Unusable, ValueError) as error:
             beams[beam_number] = ExcludedBeam(beam_number, text(item, "BeamName"), str(error), skipped=False)
     sources = [
@@ -120,6 +123,7 @@ def _check_size(beams: list[Dataset]) -> None:
     for beam in beams:
         devices = items(beam, "BeamLimitingDeviceSequence")
         pairs = sum(abs(integer(device, "NumberOfLeafJawPairs") or 0) for device in devices)
+        pairs += enhanced_pairs(beam)
         positions += 2 * pairs * min(abs(integer(beam, "NumberOfControlPoints") or 0), limits.CONTROL_POINTS)
     if positions > limits.LEAF_POSITIONS:
         raise Unusable(f"{positions:,} leaf positions are past the limit of {limits.LEAF_POSITIONS:,}")
@@ -144,7 +148,7 @@ def _prescriptions(dataset: Dataset, beams_described: int) -> dict[int, list[_Pr
 
 
 def _beam(
-    item: Dataset, beam_number: int, prescriptions: list[_Prescription], options: ReadOptions
+    plan: Dataset, item: Dataset, beam_number: int, prescriptions: list[_Prescription], options: ReadOptions
 ) -> Beam | ExcludedBeam:
     name = text(item, "BeamName")
     metersets = [number(entry.reference, "BeamMeterset") or 0.0 for entry in prescriptions]
@@ -158,6 +162,7 @@ def _beam(
     _check_radiation(item)
     points = tracks.control_points(item)
     _check_accessories(item, points)
+    restate_as_classic(item, points)
     devices = tracks.declared_devices(item)
     if mu <= 0:
         raise Unusable(
@@ -181,22 +186,20 @@ def _beam(
         collimator_deg=tracks.collimator_angles(points, shares),
         jaws_x_mm=jaws.get("X"),
         jaws_y_mm=jaws.get("Y"),
-        layers=layers,
+        layers=tuple(with_maker(layer, item, plan) for layer in layers),
         sad_mm=float(within(item, "SourceAxisDistance", "the SAD", 500, 2000)[0]) if stated_sad else 1000.0,
         fraction_group=prescriptions[0].group,
         fractions=prescriptions[0].fractions if len(prescriptions) == 1 else None,
     )
     if text(item, "BeamType") == "DYNAMIC" and _lost_its_motion(beam, points):
         raise Unusable(f"it is typed DYNAMIC, but its last control point lacks what moves: {EXPORT_AGAIN}")
-    return beam
+    return without_absent_jaws(beam)
 
 
 def _lost_its_motion(beam: Beam, points: list[Dataset]) -> bool:
     """A sweep of two control points looks like a static field once the second loses its positions."""
     if len(points) > 2:
         return False
-    if text(points[0], "BeamLimitingDeviceRotationDirection") in ("CW", "CC"):
-        return number(points[1], "BeamLimitingDeviceAngle") is None
     first, last = (items(point, "BeamLimitingDevicePositionSequence") for point in points)
     banks = [bank for layer in beam.layers for bank in (layer.bank1_mm, layer.bank2_mm)]
     parts = [beam.gantry_deg, beam.collimator_deg, beam.jaws_x_mm, beam.jaws_y_mm, *banks]
@@ -214,9 +217,6 @@ def _check_radiation(item: Dataset) -> None:
     unit = text(item, "PrimaryDosimeterUnit").upper()
     if unit not in ("MU", ""):
         raise Unusable(f"its meterset is in {unit}, not MU: helical and cobalt units are not supported")
-    flag = item.get(_ENHANCED_DEVICES_FLAG)
-    if _ENHANCED_DEVICES in item or (flag is not None and "YES" in str(flag.value)):
-        raise Unusable("enhanced RT beam limiting devices are not supported: export it with classic ones")
 
 
 def _check_accessories(item: Dataset, points: list[Dataset]) -> None:

@@ -140,6 +140,8 @@ def beam_dataset(beam: Beam, dose_rate_mu_per_min: float | None = None) -> Datas
         NumberOfControlPoints=len(points),
         ControlPointSequence=[_control_point(beam, index, dose_rate_mu_per_min) for index in points],
     )
+    if beam.layers and beam.layers[0].maker:
+        dataset.Manufacturer = beam.layers[0].maker
     if beam.quality.fff is not None:
         mode = {"FluenceMode": "NON_STANDARD", "FluenceModeID": "FFF"} if beam.quality.fff else {}
         dataset.PrimaryFluenceModeSequence = [item(**{"FluenceMode": "STANDARD"} | mode)]

@@ -19,6 +19,7 @@ from epidverify.core.quality import BeamQuality
 from epidverify.core.source import SourceFile
 from epidverify.formats.control_points import JAWS
 from epidverify.formats.dicom import HALCYON_PLAN_CLASS, integer, items, number, open_dataset, reading, text
+from epidverify.formats.enhanced_devices import enhanced_pairs, restate_as_classic
 from epidverify.formats.files import InputFile
 from epidverify.formats.plan import read_plan
 from epidverify.formats.plan_writer import decimals, item, plan_dataset
@@ -53,19 +54,26 @@ def read_template(path: Path, quality: BeamQuality | None = None) -> Template:
         rates = {b: number(described[b.number].ControlPointSequence[0], "DoseRateSet") for b in beams}
         beam = max(beams, key=lambda beam: rates[beam] or 0)
         entry, rate = described[beam.number], rates[beam]
+        was_enhanced = enhanced_pairs(entry) > 0
+        restate_as_classic(entry, items(entry, "ControlPointSequence"))
+        devices = {
+            text(device, "RTBeamLimitingDeviceType").upper(): number(
+                device, "SourceToBeamLimitingDeviceDistance"
+            )
+            for device in items(entry, "BeamLimitingDeviceSequence")
+        }
+        if beam.jaws_x_mm is None and "X" in map(JAWS.get, devices):
+            # The linac lacks them, but the planning system that listed them expects them back.
+            beam = replace(beam, jaws_x_mm=np.tile([-200.0, 200.0], (len(beam.cumulative_mu), 1)))
         if rate is not None and (rate < 0 or (quality and not quality.admits(beam.quality))):
             rate = None
         return Template(
             beam=replace(beam, quality=quality or beam.quality),
             dose_rate_mu_per_min=rate,
-            devices={
-                text(device, "RTBeamLimitingDeviceType").upper(): number(
-                    device, "SourceToBeamLimitingDeviceDistance"
-                )
-                for device in items(entry, "BeamLimitingDeviceSequence")
-            },
+            devices=devices,
             linac={keyword: value for keyword in _LINAC_KEYWORDS if (value := text(entry, keyword))},
-            halcyon_class=text(dataset, "SOPClassUID") == HALCYON_PLAN_CLASS,
+            halcyon_class=text(dataset, "SOPClassUID") == HALCYON_PLAN_CLASS
+            or (was_enhanced and len(beam.layers) > 1),
         )
 
 

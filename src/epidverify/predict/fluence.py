@@ -48,6 +48,7 @@ def scattered_fluence(beam: Beam, model: BeamModel, grid: Grid) -> Fluence:
 
 def field_box(beam: Beam) -> Box:
     """A box in the gantry frame around all that the jaws leave open."""
+    beam = _in_small_turns(beam)
     x_mm, y_mm = (
         np.tile([-200.0, 200.0], (len(beam.cumulative_mu), 1)) if jaws is None else jaws
         for jaws in (beam.jaws_x_mm, beam.jaws_y_mm)
@@ -82,12 +83,18 @@ def _with_monitor_backscatter(aperture: Aperture, model: BeamModel) -> Aperture:
     return replace(aperture, step_mu=aperture.step_mu * (1 - lost))
 
 
-def _steady_collimator_parts(beam: Beam, model: BeamModel) -> Iterator[tuple[Aperture, "_Frame"]]:
+def _in_small_turns(beam: Beam) -> Beam:
+    """The beam with a control point at each degree that the collimator turns while the beam is on."""
     turns_deg = np.abs(np.diff(beam.collimator_deg))
-    if turns_deg.any():
-        pieces = np.where(beam.step_mu > 0, np.ceil(turns_deg / _COLLIMATOR_STEP_DEG), 1).clip(1).astype(int)
-        moments = [step + piece / count for step, count in enumerate(pieces) for piece in range(count)]
-        beam = at_moments(beam, np.array([*moments, len(pieces)]))
+    if not turns_deg.any():
+        return beam
+    pieces = np.where(beam.step_mu > 0, np.ceil(turns_deg / _COLLIMATOR_STEP_DEG), 1).clip(1).astype(int)
+    moments = [step + piece / count for step, count in enumerate(pieces) for piece in range(count)]
+    return at_moments(beam, np.array([*moments, len(pieces)]))
+
+
+def _steady_collimator_parts(beam: Beam, model: BeamModel) -> Iterator[tuple[Aperture, "_Frame"]]:
+    beam = _in_small_turns(beam)
     aperture = _with_monitor_backscatter(Aperture.of(beam, model), model)
     angles_deg = (beam.collimator_deg[:-1] + beam.collimator_deg[1:]) / 2
     turned = np.floor(np.abs(angles_deg - beam.collimator_deg[0]) / _COLLIMATOR_STEP_DEG)

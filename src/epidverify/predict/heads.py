@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from epidverify.core.delivery import open_field
-from epidverify.core.plan import Beam, LeafLayer
+from epidverify.core.plan import Beam, LeafLayer, Maker
 from epidverify.core.quality import BeamQuality
 from epidverify.machine.beam import JawModel, LeafModel
 
@@ -17,7 +17,7 @@ class Head:
     """`leaves_set` names the sides of an open field that leaves shape, because no jaw does."""
 
     name: str
-    maker: Literal["Elekta", "Varian"]
+    maker: Maker
     jaws_x: JawModel
     jaws_y: JawModel
     leaves: LeafModel
@@ -39,10 +39,11 @@ def _leaves(
 _VARIAN_JAWS = (_jaw(406, 0.6), _jaw(319, 0.8))
 MILLENNIUM = Head("Millennium", "Varian", *_VARIAN_JAWS, _leaves(510, 0.6, 1.4, 0.013, interleaf_mm=0.008))
 HD120 = Head("HD120", "Varian", *_VARIAN_JAWS, _leaves(510, -0.07, 1.2, 0.009, beside_transmission=1.0))
+VARIAN_40 = replace(MILLENNIUM, name="40-pair Varian")
 UNKNOWN = Head("unrecognised MLC", "Varian", *_VARIAN_JAWS, _leaves(510, 0.0, 1.2, 0.013))
 NO_MLC = Head("no MLC", "Varian", *_VARIAN_JAWS, UNKNOWN.leaves)
 M3 = Head("m3", "Varian", *_VARIAN_JAWS, _leaves(560, 0.0, 0.8, 0.015, interleaf_mm=0.01))
-# An Agility has no X jaws, and a Halcyon has no jaws at all: those that plans list stand in for the leaves.
+# An Agility has no X jaws, and a Halcyon has no jaws at all: any that a beam has stand in for the leaves.
 AGILITY = Head(
     "Agility",
     "Elekta",
@@ -65,13 +66,14 @@ ELEKTA_40 = Head(
 
 
 def head_of(layers: Sequence[LeafLayer]) -> Head:
+    """The head that an MLC belongs to. One of 40 pairs is taken for Elekta's unless its maker is known."""
     if len(layers) != 1:
         return {(): NO_MLC, (28, 29): HALCYON}.get(tuple(sorted(layer.pairs for layer in layers)), UNKNOWN)
     by_pairs_and_span = {
         (80, 400): AGILITY,
         (60, 400): MILLENNIUM,
         (60, 220): HD120,
-        (40, 400): ELEKTA_40,
+        (40, 400): VARIAN_40 if layers[0].maker == "Varian" else ELEKTA_40,
         (26, 102): M3,
     }
     return by_pairs_and_span.get((layers[0].pairs, round(np.ptp(layers[0].boundaries_mm))), UNKNOWN)
@@ -88,8 +90,8 @@ def shaped_open_field(quality: BeamQuality, x_mm: float, y_mm: float, layers: Se
         # Where a jaw sets the other side, the leaves behind it stay open.
         reach_mm = y_mm / 2 - 0.01 if head.leaves_set == "xy" else np.inf
         is_open = (layer.boundaries_mm[1:] > -reach_mm) & (layer.boundaries_mm[:-1] < reach_mm)
-        banks = (np.where(is_open, side * x_mm / 2, -400.0) for side in (-1, 1))
-        shaped.append(LeafLayer("x", layer.boundaries_mm, *(np.tile(bank, (2, 1)) for bank in banks)))
+        bank1_mm, bank2_mm = (np.tile(np.where(is_open, side * x_mm / 2, -400.0), (2, 1)) for side in (-1, 1))
+        shaped.append(replace(layer, bank1_mm=bank1_mm, bank2_mm=bank2_mm))
     if head is HALCYON:
         beam = open_field(quality, (-140, 140), (-140, 140), mu=1)
     return replace(beam, layers=tuple(shaped), jaws_x_mm=None if head is AGILITY else beam.jaws_x_mm)
