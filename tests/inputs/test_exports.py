@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -225,3 +226,16 @@ def test_a_zip_of_two_patients_with_slices_strays_and_jpeg(clinic, tmp_path):
     found = {result.plan.patient_id: (result.verdict, result.beams[0].dose_ratio) for result in results}
     assert found["P1"] == ("pass", pytest.approx(1, abs=0.005))
     assert found["P2"] == ("fail", pytest.approx(1.1, abs=0.005))
+
+
+@pytest.mark.parametrize(("ending", "verdict"), [(".tar.gz", "fail"), (".7z", "not_evaluated")])
+def test_a_later_delivery_in_an_archive_is_never_passed_over(tmp_path, ending, verdict):
+    clinic, beam = Clinic(tmp_path / "linac"), make_beam()
+    plan = clinic.case(tmp_path / "export", [beam])
+    later = clinic.deliver(tmp_path / "later/1.dcm", plan, beam, lambda values, grid: 1.15 * values)
+    archive = Path(shutil.make_archive(tmp_path / "export/later", "gztar", later.parent))
+    if ending == ".7z":
+        archive.write_bytes(b"7z\xbc\xaf\x27\x1c" + archive.read_bytes())
+    (tmp_path / "export/note.dcm").write_text("export failed")
+    result = clinic.verify(tmp_path / "export")
+    assert result.verdict == verdict and "holds text" in result.unused_files[-1].reason
