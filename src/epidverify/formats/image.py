@@ -14,6 +14,7 @@ from epidverify.core.source import SourceFile
 from epidverify.formats import limits
 from epidverify.formats.acquisition import acquisition_of, image_type, other_than_delivery
 from epidverify.formats.dicom import (
+    ENHANCED_IMAGE_CLASSES,
     Unusable,
     check_pixels,
     integer,
@@ -21,9 +22,10 @@ from epidverify.formats.dicom import (
     open_dataset,
     reading,
     stored_pixels,
+    text,
 )
 from epidverify.formats.files import InputFile
-from epidverify.formats.image_geometry import distances_mm, placement_of
+from epidverify.formats.image_geometry import distances_mm, placement_of, straightened
 from epidverify.formats.image_pixels import blank_border, check_saturation, check_sign
 from epidverify.formats.image_scale import Origin, Scale, origin_of, scale_of
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
@@ -55,6 +57,10 @@ def stored_image_from(file: InputFile, options: ReadOptions) -> tuple[StoredImag
 def _header(dataset: Dataset, source: SourceFile, options: ReadOptions) -> _Header:
     if other := other_than_delivery(dataset):
         raise Unusable(f"this is {other}, not a measurement of the beam: export the acquired portal image")
+    if {text(dataset, "SOPClassUID"), text(dataset.file_meta, "MediaStorageSOPClassUID")} & {
+        *ENHANCED_IMAGE_CLASSES
+    }:
+        raise Unusable("its class is Enhanced RT Image, which is not supported: export it as an RT Image")
     if len(image_type(dataset)) < 3:
         raise missing("ImageType", "whether it was measured or predicted")
     if (frames := integer(dataset, "NumberOfFrames") or 1) != 1:
@@ -85,4 +91,5 @@ def _load(file: InputFile, options: ReadOptions, expected: SourceFile | None = N
         if masked is not None:
             values[masked] = 0.0
         check_sign(values)
-        return PortalImage(header.acquisition, Signal(header.placement.grid, values, masked))
+        signal = Signal(header.placement.grid, values, masked)
+        return PortalImage(header.acquisition, straightened(signal, header.placement.askew_deg))

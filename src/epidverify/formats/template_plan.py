@@ -18,14 +18,13 @@ from epidverify.core.plan import Beam, Patient, Plan
 from epidverify.core.quality import BeamQuality
 from epidverify.core.source import SourceFile
 from epidverify.formats.control_points import JAWS
-from epidverify.formats.dicom import integer, items, number, open_dataset, reading, text
+from epidverify.formats.dicom import HALCYON_PLAN_CLASS, integer, items, number, open_dataset, reading, text
+from epidverify.formats.enhanced_devices import enhanced_pairs, restate_as_classic
 from epidverify.formats.files import InputFile
 from epidverify.formats.plan import read_plan
 from epidverify.formats.plan_writer import decimals, item, plan_dataset
 
 QA_PATIENT = Patient("EPIDQA", "EPID^Commissioning")
-# Varian's class for plans with two layers of leaves, which the standard one cannot describe.
-_HALCYON_PLAN_CLASS = "1.2.246.352.70.1.70"
 _LINAC_KEYWORDS = ("Manufacturer", "ManufacturerModelName", "DeviceSerialNumber")
 
 
@@ -55,19 +54,26 @@ def read_template(path: Path, quality: BeamQuality | None = None) -> Template:
         rates = {b: number(described[b.number].ControlPointSequence[0], "DoseRateSet") for b in beams}
         beam = max(beams, key=lambda beam: rates[beam] or 0)
         entry, rate = described[beam.number], rates[beam]
+        was_enhanced = enhanced_pairs(entry) > 0
+        restate_as_classic(entry, items(entry, "ControlPointSequence"))
+        devices = {
+            text(device, "RTBeamLimitingDeviceType").upper(): number(
+                device, "SourceToBeamLimitingDeviceDistance"
+            )
+            for device in items(entry, "BeamLimitingDeviceSequence")
+        }
+        if beam.jaws_x_mm is None and "X" in map(JAWS.get, devices):
+            # The linac lacks them, but the planning system that listed them expects them back.
+            beam = replace(beam, jaws_x_mm=np.tile([-200.0, 200.0], (len(beam.cumulative_mu), 1)))
         if rate is not None and (rate < 0 or (quality and not quality.admits(beam.quality))):
             rate = None
         return Template(
             beam=replace(beam, quality=quality or beam.quality),
             dose_rate_mu_per_min=rate,
-            devices={
-                text(device, "RTBeamLimitingDeviceType").upper(): number(
-                    device, "SourceToBeamLimitingDeviceDistance"
-                )
-                for device in items(entry, "BeamLimitingDeviceSequence")
-            },
+            devices=devices,
             linac={keyword: value for keyword in _LINAC_KEYWORDS if (value := text(entry, keyword))},
-            halcyon_class=text(dataset, "SOPClassUID") == _HALCYON_PLAN_CLASS,
+            halcyon_class=text(dataset, "SOPClassUID") == HALCYON_PLAN_CLASS
+            or (was_enhanced and len(beam.layers) > 1),
         )
 
 
@@ -97,7 +103,7 @@ def write_from_template(path: Path, template: Template, beams: Sequence[Beam], l
     )
     dataset, now = plan_dataset(plan), datetime.now()
     if template.halcyon_class:
-        dataset.SOPClassUID = _HALCYON_PLAN_CLASS
+        dataset.SOPClassUID = HALCYON_PLAN_CLASS
     dataset.RTPlanDate = dataset.StudyDate = f"{now:%Y%m%d}"
     dataset.RTPlanTime = dataset.StudyTime = f"{now:%H%M%S}"
     dataset.StudyID = QA_PATIENT.id
