@@ -1,5 +1,6 @@
 """Commissioning from images that a known model made, so that the right answers are known."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +14,7 @@ from epidverify.commission.images.solver import _Unknowns
 from epidverify.core.grid import Grid
 from epidverify.machine.folder import load_machine
 from epidverify.predict.dose import Phantom, reference_gy_per_mu
+from epidverify.predict.generic import generic_model
 
 PIXELS = Grid(-74.5, -74.5, 1, 1, 150, 150)
 
@@ -129,3 +131,13 @@ def test_a_twin_linac_does_not_overwrite_the_machine(clinic, tmp_path):
     twin = clinic.deliver(tmp_path / "twin.dcm", None, square(80), machine_name="Twin")
     result = run("commission", twin, "--out", clinic.folder)
     assert result.exit_code == 3 and "--same-linac" in result.stderr
+
+
+@pytest.mark.parametrize(("maker", "transmission"), [("Elekta", 0.11), ("Varian", 0.002)])
+def test_a_head_of_40_pairs_keeps_its_makers_x_jaws(tmp_path, maker, transmission):
+    beam = square(60, banks=(-60, 60), boundaries=np.arange(-200.0, 201, 10))
+    beam = replace(beam, layers=(replace(beam.layers[0], maker=maker),))
+    truth = Clinic(tmp_path / "truth", beam_model=generic_model(beam.quality, beam.layers), pixels=PIXELS)
+    truth.case(tmp_path / "in", [beam])
+    run("commission", tmp_path / "in", "--out", tmp_path / "linac")
+    assert model_in(tmp_path / "linac").beam.jaws_x.transmission == pytest.approx(transmission, rel=0.2)

@@ -4,6 +4,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+from builders import make_beam
+from clinic import Clinic
 from dicom_builders import elekta_image, l_pixels, save
 
 from epidverify.api.inputs import find_further_inputs, find_inputs
@@ -50,3 +52,11 @@ def test_the_users_table_may_also_name_the_reference_images(folder, tmp_path):
     assert levels(find_further_inputs([reference], options)) == [400]
     with pytest.raises(InputError, match=r"open.dcm names no image"):
         find_inputs([folder], options)
+
+
+def test_verify_takes_one_table_for_deliveries_and_references(tmp_path):
+    clinic, beam = Clinic(tmp_path / "linac"), make_beam()
+    clinic.case(tmp_path / "export", [beam])
+    reference = clinic.deliver(tmp_path / "daily/open.dcm", None, beam)
+    read = ReadOptions(scale_factors={"1.dcm": 1, "open.dcm": 1})
+    assert clinic.verify(tmp_path / "export", read=read, reference_images=[reference]).verdict == "pass"

@@ -112,7 +112,7 @@ def test_recommissioning_retires_a_model(clinic, case):
     ("file", "content", "cause"),
     [
         ("network.onnx", b"other", "not the file that was tested"),
-        ("model.toml", b"format_version = 2", "from a later epidverify"),
+        ("model.toml", b"format_version = 3", "from a later epidverify"),
         ("model.toml", b"\xff", "not as `train` wrote it"),
     ],
 )

@@ -39,10 +39,11 @@ def gather_examples(
     read: ReadOptions = NO_OPTIONS,
     pairings: Mapping[str, int] | None = None,
     progress: Progress = silent,
+    sharing_table: Sequence[Path] = (),
 ) -> Gathered:
     """Every whole delivery of a planned beam, and every open field that its header describes."""
     bench = Bench(load_machine(machine).machine, read.quality)
-    inventory, _ = find_inputs(paths, read, progress)
+    inventory, _ = find_inputs(paths, read, progress, sharing_table)
     if len(inventory.images) > MOST_IMAGES:
         raise InputError(f"{len(inventory.images)} images: training takes at most {MOST_IMAGES}")
     progress("Matching images with beams", 0, 1)

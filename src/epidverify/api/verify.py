@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from epidverify.api.inputs import find_inputs, no_plan_error
+from epidverify.api.inputs import find_further_inputs, find_inputs, no_plan_error
 from epidverify.convert.choice import Converters
 from epidverify.core.criteria import Criteria
 from epidverify.core.image import StoredImage
@@ -30,8 +30,8 @@ class VerifyOptions:
 
     `only_plan` is the UID of the one plan to judge, whose beams `pairings` then name; the other plans
     still claim their own images. `on_maps` receives each evaluated beam with its maps. With
-    `reference`, gamma is taken against the planning system's doses. `collapsed_gantry_deg` is the one angle at
-    which the beams were delivered, and `other_names` are further names of the machine's linac.
+    `reference`, gamma is taken against the planning system's doses. `collapsed_gantry_deg` is the one
+    angle at which the beams were delivered, and `other_names` are further names of the linac.
     """
 
     read: ReadOptions = NO_OPTIONS
@@ -142,7 +142,7 @@ def start(
     folder, inventory = ReportFolder(out) if out else None, None
     try:
         stored = load_machine(machine)
-        inventory, read = find_inputs(paths, options.read, progress)
+        inventory, read = find_inputs(paths, options.read, progress, options.reference_images)
         unreadable = [problem for problem in inventory.problems if problem.kind == "plan"]
         if not inventory.plans and not unreadable:
             raise no_plan_error(paths, inventory)
@@ -196,7 +196,7 @@ def _judge(bench: Bench, options: VerifyOptions) -> Judge:
         changes["collapsed_gantry_deg"] = options.collapsed_gantry_deg % 360
     references = None
     if options.reference_images:
-        references = References(find_inputs(options.reference_images, options.read)[0], bench)
+        references = References(find_further_inputs(options.reference_images, options.read)[0], bench)
     return Judge(bench, Criteria.model_validate(own.model_dump() | changes), references)
 
 

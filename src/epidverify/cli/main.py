@@ -17,6 +17,7 @@ from epidverify.cli.demo import demo
 from epidverify.cli.doses import convert, predict
 from epidverify.cli.gamma import gamma
 from epidverify.cli.inspect import inspect
+from epidverify.cli.restore_machine import restore_machine
 from epidverify.cli.serve import serve
 from epidverify.cli.simulate import simulate
 from epidverify.cli.study import study
@@ -56,6 +57,7 @@ def main(
 
 app.command()(demo)
 app.command()(commission)
+app.command()(restore_machine)
 app.command()(verify)
 app.command()(train)
 app.command()(inspect)

@@ -42,7 +42,7 @@ def print_json(record: BaseModel) -> None:
 def print_error_as_json(message: str) -> None:
     from epidverify.verify.result import PlanResult
 
-    print_json(PlanResult.without_plan(message))
+    print_json(PlanResult.unverified("unusable_input", message))
 
 
 @contextmanager

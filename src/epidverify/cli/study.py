@@ -17,32 +17,43 @@ study = typer.Typer(no_args_is_help=True, help="Experiments, by default on the v
 Out = Annotated[
     Path, typer.Option(help="A folder for the work and its summary. A stopped run resumes there.")
 ]
-Beams = Annotated[int, typer.Option(min=1, max=999, help="Beams on each of the three linacs.")]
+Beams = Annotated[
+    int | None,
+    typer.Option(min=1, max=999, help="Beams on each of the three linacs, or from each of --plans."),
+]
+Plans = Annotated[
+    Path | None, typer.Option(help="A folder of RT Plans to deliver, in place of plans that are made up.")
+]
 Seed = Annotated[int, typer.Option(min=0, help="Chooses the sister machines and their plans.")]
 
 
 @study.command()
 def accuracy(
-    out: Out, beams: Beams = 18, seed: Seed = 5, workers: Workers = None, scheduler: Scheduler = None
+    out: Out,
+    plans: Plans = None,
+    beams: Beams = None,
+    seed: Seed = 5,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
-    """Score faultless deliveries: measured against predicted dose, and both against the true dose."""
-    from epidverify.studies.accuracy import Agreement, accuracy_table, agreement_of
-    from epidverify.studies.running import run_on_beams
+    """Score faultless deliveries: their verdicts, and their measured, predicted and true doses."""
+    from epidverify.studies.accuracy import Agreement, accuracy_tables, agreement_of
+    from epidverify.studies.running import Study
 
     with clear_errors(), shown_progress() as progress:
-        table = accuracy_table(
-            run_on_beams(agreement_of, Agreement, out, beams, seed, progress, workers, scheduler)
-        )
-        _publish(out, "accuracy", table)
+        run = Study(out, seed, progress, plans, workers, scheduler)
+        agreements = run.run(agreement_of, Agreement, beams or (999 if plans else 18), "faultless")
+        _publish(out, "accuracy", accuracy_tables(agreements), run.left_out())
 
 
 @study.command()
 def sensitivity(
     out: Out,
-    beams: Beams = 34,
+    plans: Plans = None,
+    beams: Beams = None,
     further_beams: Annotated[
         int | None,
-        typer.Option(min=0, max=999, help="Fewer beams on each linac for all but the four main errors."),
+        typer.Option(min=0, max=999, help="Fewer beams for all but the four main errors."),
     ] = None,
     converter: Annotated[
         list[str] | None, typer.Option(help="Also train this converter, and score gamma with it. Repeatable.")
@@ -53,23 +64,30 @@ def sensitivity(
 ) -> None:
     """Make each kind and size of error, and count how often gamma and the fit catch it."""
     from epidverify.report.page import png_of
+    from epidverify.studies.running import Study
     from epidverify.studies.sensitivity import roc_figure, sensitivity_tables
-    from epidverify.studies.sensitivity_run import SensitivityRun, model_names
+    from epidverify.studies.sensitivity_run import learned_trials, model_names, trials
 
     with clear_errors(), shown_progress() as progress:
-        names, run = model_names(converter or ()), SensitivityRun(out, seed, progress, workers, scheduler)
-        trials = run.headline(beams) + run.further(beams if further_beams is None else further_beams)
-        learned = run.learned(beams, names)
-        figure = png_of(roc_figure(trials, learned), dpi=100)
-        _publish(out, "sensitivity", sensitivity_tables(trials, learned), figure)
+        names, run = model_names(converter or ()), Study(out, seed, progress, plans, workers, scheduler)
+        if names and plans:
+            raise typer.BadParameter(
+                "converters are trained on made-up plans: leave out --plans", param_hint="--converter"
+            )
+        beams = beams or (2 if plans else 34)
+        made = trials(run, beams, beams if further_beams is None else further_beams)
+        learned = learned_trials(run, beams, names)
+        figure = png_of(roc_figure(made, learned), dpi=100)
+        _publish(out, "sensitivity", sensitivity_tables(made, learned), run.left_out(), figure)
 
 
 study.command()(mlp)
 study.command()(unet)
 
 
-def _publish(out: Path, name: str, tables: str, figure: bytes | None = None) -> None:
+def _publish(out: Path, name: str, tables: str, left_out: list[str], figure: bytes | None = None) -> None:
     text = f"Simulated images, not clinical accuracy. The converter is analytic unless named.\n\n{tables}"
+    text += "".join(f"\nLeft out: {line}\n" for line in left_out)
     with staged_folder(out) as stage:
         (stage / f"{name}.md").write_text(text, encoding="utf-8")
         if figure:

@@ -63,7 +63,9 @@ def back_up(data: Path, archive: Path) -> Contents:
 def _files_under(folder: Path) -> Iterator[Path]:
     """rglob would pass over a linked folder, and one that it may not read, without a word."""
     for path in sorted(folder.iterdir()) if folder.exists() else ():
-        yield from _files_under(path) if path.is_dir() else [path]
+        # A machine's lock files hold nothing, and Windows cannot read one that is in use.
+        if path.suffix != ".lock":
+            yield from _files_under(path) if path.is_dir() else [path]
 
 
 def restore(archive: Path, data: Path) -> Contents:

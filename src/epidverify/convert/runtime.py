@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from epidverify.core.arrays import Floats
+from epidverify.core.threads import thread_count
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,5 +31,5 @@ class Network:
 
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", "0"))
+        options.intra_op_num_threads = thread_count(os.environ.get("OMP_NUM_THREADS", "")) or 0
         return onnxruntime.InferenceSession(self.onnx, options, providers=["CPUExecutionProvider"])

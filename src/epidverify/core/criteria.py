@@ -44,7 +44,7 @@ class Tolerances(Record):
     meterset_mu: float = Field(default=1.0, gt=0)
     segment_percent: float = Field(default=30.0, gt=0)
     segment_mu: float = Field(default=2.0, gt=0)
-    unexplained_percent: float = Field(default=2.0, gt=0)
+    unexplained_percent: float = Field(default=1.5, gt=0)
     unexplained_peak_percent: float = Field(default=6.0, gt=0)
 
 

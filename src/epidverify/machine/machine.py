@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from epidverify.core.criteria import Criteria, Record
 from epidverify.core.errors import MachineError
 from epidverify.core.image import Acquisition, PanelType
-from epidverify.core.plan import Beam, LeafLayer
+from epidverify.core.plan import Beam, LeafLayer, Maker
 from epidverify.core.quality import BeamQuality
 from epidverify.machine.beam import BeamModel
 from epidverify.machine.offset import PanelOffset
@@ -24,17 +24,20 @@ DISTANCE_TOLERANCE_MM = 20.0
 class Mlc(Record):
     axis: Literal["x", "y"]
     boundaries_mm: tuple[tuple[float, ...], ...]
+    # Known only where the boundaries do not tell the head, and left out otherwise.
+    maker: Maker | None = Field(default=None, exclude_if=lambda maker: maker is None)
 
     @classmethod
     def of(cls, beam: Beam) -> "Mlc | None":
         if not beam.layers:
             return None
         boundaries = tuple(tuple(layer.boundaries_mm.tolist()) for layer in beam.layers)
-        return cls(axis=beam.layers[0].axis, boundaries_mm=boundaries)
+        return cls(axis=beam.layers[0].axis, boundaries_mm=boundaries, maker=beam.layers[0].maker)
 
     def closed_layers(self) -> tuple[LeafLayer, ...]:
         return tuple(
-            LeafLayer(self.axis, np.array(mm), *np.zeros((2, 2, len(mm) - 1))) for mm in self.boundaries_mm
+            LeafLayer(self.axis, np.array(mm), closed := np.zeros((2, len(mm) - 1)), closed, self.maker)
+            for mm in self.boundaries_mm
         )
 
     def is_like(self, other: "Mlc") -> bool:
@@ -132,7 +135,8 @@ class Machine(Record):
             raise MachineError(f"the files do not say whether the beam is {choices}: give --quality")
         asked = " and ".join(dict.fromkeys(map(str, claims)))
         raise MachineError(
-            f"the beam is stated as {asked}, but the machine is commissioned for {', '.join(self.qualities)}"
+            f"the beam is stated as {asked}, but the machine is commissioned for "
+            f"{', '.join(self.qualities)}: commission that quality too"
         )
 
     def calibration(self, quality: BeamQuality, acquisition: Acquisition) -> Calibration:
@@ -141,7 +145,8 @@ class Machine(Record):
             raise MachineError(f"{name}: {quality} has no panel calibration: commission it with images")
         if acquisition.panel != self.panel:
             raise MachineError(
-                f"{name}: its panel ({acquisition.panel}) is not the commissioned one ({self.panel})"
+                f"{name}: its panel ({acquisition.panel}) is not the commissioned one ({self.panel}): "
+                "use that panel's machine"
             )
         if min(abs(acquisition.sid_mm - mm) for mm in calibration.distances_mm) > DISTANCE_TOLERANCE_MM:
             known = ", ".join(f"{mm:.0f}" for mm in calibration.distances_mm)
@@ -150,5 +155,8 @@ class Machine(Record):
                 f"at {known} mm: commission again, with the earlier images and one at this distance"
             )
         if calibration.simulated and not acquisition.simulated:
-            raise MachineError(f"{name}: a real image, but {quality} was commissioned on simulated ones")
+            raise MachineError(
+                f"{name}: a real image, but {quality} was commissioned on simulated ones: "
+                "commission it on real ones"
+            )
         return calibration

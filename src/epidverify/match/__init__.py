@@ -3,12 +3,12 @@
 from epidverify.match.content import ContentSimilarity
 from epidverify.match.join import combine, dose_of
 from epidverify.match.matching import match_images
-from epidverify.match.result import Delivery, BeamMatch, Matching, PlanMatch, Unmatched
+from epidverify.match.result import BeamMatch, Delivery, Matching, PlanMatch, Unmatched
 
 __all__ = [
-    "Delivery",
     "BeamMatch",
     "ContentSimilarity",
+    "Delivery",
     "Matching",
     "PlanMatch",
     "Unmatched",

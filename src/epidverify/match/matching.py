@@ -15,7 +15,7 @@ from epidverify.match.by_header import match_by_header
 from epidverify.match.content import ContentSimilarity
 from epidverify.match.deliveries import Parts, into_deliveries, order_is_unknown, with_positions_joined
 from epidverify.match.ledger import Ledger, Slot, Suspect, name_of, same_patient, slots_of
-from epidverify.match.result import Delivery, BeamMatch, Matching, PlanMatch
+from epidverify.match.result import BeamMatch, Delivery, Matching, PlanMatch
 
 NO_IMAGE = "no_image"
 _MATCH, _EARLIER_FILES = Question("match"), Question("earlier_files")

@@ -14,5 +14,7 @@ def model_for(machine: Machine, quality: BeamQuality, beam: Beam) -> BeamModel:
     if machine.mlc is None:
         return with_typical_leaves(model, quality, beam.layers)
     if mlc and not mlc.is_like(machine.mlc):
-        raise MachineError(f"the plan's MLC ({mlc}) is not the commissioned one ({machine.mlc})")
+        raise MachineError(
+            f"the plan's MLC ({mlc}) is not the commissioned one ({machine.mlc}): use that linac's machine"
+        )
     return model

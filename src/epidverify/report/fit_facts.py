@@ -30,7 +30,10 @@ def of_beam(beam: BeamResult) -> list[Fact]:
     facts = [Fact("Delivered minus planned", _estimates(beam.fit))] if beam.fit else []
     if beam.explained_percent is not None:
         facts.append(
-            Fact("The findings explain", f"{beam.explained_percent:.0f} % of the squared difference")
+            Fact(
+                "The findings explain",
+                f"{beam.explained_percent:.0f} % of the squared difference where they act",
+            )
         )
     for name, way in (("Gamma would catch", "gamma"), ("The fit would catch", "fit")):
         if beam.detectable:

@@ -1,8 +1,8 @@
 """What a result rests on, as rows of a table."""
 
 from epidverify.report.content import Fact
-from epidverify.verify.result import BeamResult, ImageFile, PlanResult, ReferenceUsed
 from epidverify.verify.checks.dose import rate_text
+from epidverify.verify.result import BeamResult, ImageFile, PlanResult, ReferenceUsed
 
 _METHODS = {"header": "by the image's header", "content": "by content", "user": "by hand"}
 

@@ -4,15 +4,19 @@ from collections.abc import Iterator, Sequence
 from statistics import mean
 
 from epidverify.compare.statistics import GammaStatistics, compare
-from epidverify.core.criteria import GammaCriteria, Record
+from epidverify.core.criteria import GammaCriteria, Record, Verdict
+from epidverify.predict.heads import head_of
 from epidverify.studies.bench import CommissionedLinac, StudyBeam
 from epidverify.studies.tables import markdown_table
+from epidverify.studies.trials import BeamOutcome
 
 
 class Agreement(Record):
     """`usual` is at 3 %/2 mm, and the others at 2 %/2 mm."""
 
     linac: str
+    beam: str
+    outcome: BeamOutcome
     usual: GammaStatistics
     measured_to_predicted: GammaStatistics
     predicted_to_true: GammaStatistics
@@ -20,12 +24,17 @@ class Agreement(Record):
 
 
 def agreement_of(linac: CommissionedLinac, case: StudyBeam) -> list[Agreement]:
-    delivery, predicted, measured = linac.doses(case)
-    tight = GammaCriteria(dose_percent=2)
+    delivery = linac.deliver(case)
+    judged = linac.judged(case, delivery, delivery.image.acquisition)
+    predicted, measured, tight = judged.doses.predicted, judged.doses.measured, GammaCriteria(dose_percent=2)
     return [
         Agreement(
-            linac=f"{linac.linac.model} {case.quality}",
-            usual=compare(predicted, measured, GammaCriteria()).statistics,
+            linac=f"{linac.linac.model} {case.quality}"
+            if not case.name
+            else f"{linac.linac.model}, {head_of(case.beam.layers).name}",
+            beam=case.name,
+            outcome=BeamOutcome.of(judged.result),
+            usual=GammaStatistics(**judged.result.model_dump(include=set(GammaStatistics.model_fields))),
             measured_to_predicted=compare(predicted, measured, tight).statistics,
             predicted_to_true=compare(delivery.dose, predicted, tight).statistics,
             measured_to_true=compare(delivery.dose, measured, tight).statistics,
@@ -33,7 +42,23 @@ def agreement_of(linac: CommissionedLinac, case: StudyBeam) -> list[Agreement]:
     ]
 
 
-def accuracy_table(agreements: Sequence[Agreement]) -> str:
+def accuracy_tables(agreements: Sequence[Agreement]) -> str:
+    heads = ("Faultless beams", "Beams", "Do not pass", "Have a finding")
+    groups = {
+        "On the panel": [each.outcome for each in agreements if each.outcome.is_covered],
+        "Run off the panel": [each.outcome for each in agreements if not each.outcome.is_covered],
+    }
+    counts = (
+        (name, len(own), sum(o.verdict != Verdict.PASS for o in own), sum(bool(o.findings) for o in own))
+        for name, own in groups.items()
+        if own
+    )
+    return (
+        markdown_table(heads, (list(map(str, row)) for row in counts)) + "\n" + _agreement_table(agreements)
+    )
+
+
+def _agreement_table(agreements: Sequence[Agreement]) -> str:
     heads = (
         "Virtual linac",
         "Beams",

@@ -2,28 +2,30 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
 from epidverify.api.commission import commission
 from epidverify.api.commissioning_plan import CommissioningPlan, write_commissioning_plan
 from epidverify.api.simulate import simulate
+from epidverify.compare.diagnosis.predictions import Predictions
 from epidverify.convert.remembering import RememberingConverter
 from epidverify.core.errors import MachineError
-from epidverify.core.image import StoredImage
+from epidverify.core.image import Acquisition, StoredImage
 from epidverify.core.plan import Beam
-from epidverify.core.planes import Dose
 from epidverify.core.progress import Progress
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.plan_writer import write_plan
 from epidverify.machine.folder import MACHINE_FILE, load_machine
+from epidverify.match import Delivery
 from epidverify.simulate.anatomy import SITES
 from epidverify.simulate.catalogue import virtual_linac
 from epidverify.simulate.faults import Fault
 from epidverify.simulate.linac import SimulatedDelivery, VirtualLinac
 from epidverify.simulate.plans import TECHNIQUES, make_plan, plan_of
 from epidverify.verify.bench import Bench
+from epidverify.verify.delivery import Judge, JudgedDelivery, judge_delivery
 
 PANELS = {"agility": "iViewGT", "clinac": "aS1000", "truebeam": "aS1200"}
 
@@ -59,20 +61,20 @@ class CommissionedLinac:
         plan = make_plan(self.linac, site, TECHNIQUES[technique], seed, quality=quality)
         return StudyBeam(TECHNIQUES[technique], quality, plan.beams[turn % len(plan.beams)], seed)
 
-    def doses(
-        self, case: StudyBeam, faults: Sequence[Fault] = (), seed: int = 0
-    ) -> tuple[SimulatedDelivery, Dose, Dose]:
-        """The delivery, and its predicted and measured dose as `verify` makes them."""
-        delivery = self.deliver(case, faults, seed)
-        measured = self.measured(case, delivery)
-        return delivery, self.bench.predict(case.beam, case.quality, measured.grid), measured
-
     def deliver(self, case: StudyBeam, faults: Sequence[Fault] = (), seed: int = 0) -> SimulatedDelivery:
         return self.linac.deliver(case.beam, faults, 100 * case.seed + seed + 1)
 
-    def measured(self, case: StudyBeam, delivery: SimulatedDelivery) -> Dose:
-        image = StoredImage(delivery.image.acquisition, lambda: delivery.image)
-        return self.bench.measure(image, case.quality, case.beam).dose
+    def judged(
+        self,
+        case: StudyBeam,
+        delivery: SimulatedDelivery,
+        header: Acquisition,
+        kept: Predictions | None = None,
+    ) -> JudgedDelivery:
+        """As `verify` judges the image with this header."""
+        image = StoredImage(header, lambda: replace(delivery.image, acquisition=header))
+        judge = Judge(self.bench, self.bench.machine.criteria, detectable=False)
+        return judge_delivery(case.beam, Delivery(((image,),)), judge, kept)
 
 
 def commissioning_plan_of(linac: VirtualLinac, quality: BeamQuality, folder: Path) -> CommissioningPlan:

@@ -8,7 +8,13 @@ from epidverify.compare.diagnosis.visibility import visible_share
 from epidverify.core.plan import Beam
 from epidverify.core.resample import rotation_matrix
 from epidverify.simulate.faults import Fault
+from epidverify.simulate.panel import pixel_grid
+from epidverify.simulate.parts import Panel
+from epidverify.studies.bench import StudyBeam
 from epidverify.verify.result import Finding
+
+# The fit keeps 10 mm from the edge of a panel that may lie 2 mm off centre.
+_PANEL_RIM_MM = 12.0
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,9 @@ UNMODELLED = tuple(
 )
 
 
-def faults_for(condition: Condition, beam: Beam, technique: str, random: np.random.Generator) -> list[Fault]:
+def faults_for(
+    condition: Condition, case: StudyBeam, panel: Panel, random: np.random.Generator
+) -> list[Fault]:
     """Errors of random sign and place. There are none where this beam cannot have that kind."""
     if condition.kind == "output and gap":
         # Each is within its tolerance, but together they may not be.
@@ -75,12 +83,13 @@ def faults_for(condition: Condition, beam: Beam, technique: str, random: np.rand
             Fault(kind="leaf_gap", value=sign * random.uniform(0.2, 0.5)),
         ]
     make = _unmodelled if condition in UNMODELLED else _modelled
-    return [fault] if (fault := make(condition, beam, technique, random)) else []
+    return [fault] if (fault := make(condition, case, panel, random)) else []
 
 
 def _unmodelled(
-    condition: Condition, beam: Beam, technique: str, random: np.random.Generator
+    condition: Condition, case: StudyBeam, panel: Panel, random: np.random.Generator
 ) -> Fault | None:
+    beam, technique = case.beam, case.technique
     sign, side, length = float(random.choice([-1, 1])), int(random.integers(2)), random.uniform(10, 35)
     start = random.uniform(0, 100 - length)
     spell = {"start": start, "end": start + length}
@@ -99,7 +108,7 @@ def _unmodelled(
             fields = {"kind": "frozen_leaves", "value": random.uniform(50, 90)}
         case "lag of one bank" if technique == "arc":
             fields = {"kind": "leaf_lag", "value": random.uniform(1, 4), "side": f"X{side + 1}"}
-        case "leaf for a spell" if len(pairs := _exposed_pairs(beam, side, moving=False)):
+        case "leaf for a spell" if len(pairs := _exposed_pairs(beam, panel, side, moving=False)):
             where = {"side": f"X{side + 1}", "pair": int(random.choice(pairs)) + 1}
             fields = {"kind": "leaf", "value": sign * random.uniform(5, 20), **where, **spell}
         case "gap for a spell":
@@ -118,12 +127,15 @@ def _unmodelled(
     return Fault.model_validate(fields)
 
 
-def _modelled(condition: Condition, beam: Beam, technique: str, random: np.random.Generator) -> Fault | None:
+def _modelled(
+    condition: Condition, case: StudyBeam, panel: Panel, random: np.random.Generator
+) -> Fault | None:
+    beam, technique = case.beam, case.technique
     kind, value = condition.kind, condition.size * float(random.choice([-1, 1]))
     side = int(random.integers(2))
     match kind:
         case "leaf" | "stuck_leaf":
-            pairs = _exposed_pairs(beam, side, moving=kind == "stuck_leaf")
+            pairs = _exposed_pairs(beam, panel, side, moving=kind == "stuck_leaf")
             if not len(pairs):
                 return None
             where = {"pair": int(random.choice(pairs)) + 1, "side": f"X{side + 1}"}
@@ -152,15 +164,27 @@ def _modelled(condition: Condition, beam: Beam, technique: str, random: np.rando
     return Fault(kind=kind, value=value)
 
 
-def _exposed_pairs(beam: Beam, side: int, moving: bool) -> np.ndarray:
-    """Pairs that are open by 3 mm, with this leaf's tip between the jaws, for half of the MU or more."""
-    layer = beam.layers[0]
-    gap_mm = layer.bank2_mm - layer.bank1_mm
-    open_share = beam.step_mu @ ((gap_mm[:-1] + gap_mm[1:]) / 2 > 3) / beam.meterset_mu
-    travel_mm = np.ptp((layer.bank1_mm, layer.bank2_mm)[side], axis=0)
-    return np.flatnonzero((open_share + visible_share(beam)[side] >= 1.5) & (travel_mm >= 10 * moving))
+def _exposed_pairs(beam: Beam, panel: Panel, side: int, moving: bool) -> np.ndarray:
+    """Pairs that are open by 3 mm, with this leaf's tip in sight and on the panel, for half of the MU."""
+    layer, box = beam.layers[0], pixel_grid(panel).box.grown(-_PANEL_RIM_MM)
+    tips_mm, centres_mm = (
+        (layer.bank1_mm, layer.bank2_mm)[side],
+        np.convolve(layer.boundaries_mm, [0.5] * 2, "valid"),
+    )
+    place = (tips_mm + 1j * centres_mm) * np.exp(1j * np.radians(beam.collimator_deg))[:, None]
+    shows = (
+        (layer.bank2_mm - layer.bank1_mm > 3)
+        & (abs(place.real) < box.x_max_mm)
+        & (abs(place.imag) < box.y_max_mm)
+    )
+    open_share = beam.step_mu @ (shows[:-1] & shows[1:]) / beam.meterset_mu
+    return np.flatnonzero(
+        (open_share + visible_share(beam)[side] >= 1.5) & (np.ptp(tips_mm, axis=0) >= 10 * moving)
+    )
 
 
 def names_the_fault(finding: Finding, fault: Fault) -> bool:
-    """The same kind, and the same leaf, bank or jaw."""
+    """The same kind, and the same leaf, bank or jaw. A bank that is off also makes the gap wrong."""
+    if (finding.kind, fault.kind) == ("leaf_gap", "bank"):
+        return True
     return (finding.kind, finding.leaf_pair, finding.bank) == (fault.kind, fault.pair, fault.side)

@@ -87,18 +87,18 @@ class PlanBeams:
 
 
 def beams_in(folder: Path, seed: int, most_of_a_plan: int | None = None) -> PlanBeams:
-    """The treatment beams of the plans in a folder, without its subfolders."""
+    """The treatment beams of the plans in a folder, without its subfolders. The linacs serve them all."""
     if not folder.is_dir():
         raise InputError(f"{folder}: this is not a folder: give --plans a folder of RT Plans")
     plans = discover(sorted(file for file in folder.iterdir() if file.is_file())).plans
-    cases: dict[tuple[str, str], list[StudyBeam]] = defaultdict(list)
+    cases: dict[tuple[str, str], dict[StudyBeam, bool]] = defaultdict(dict)
     left_out = []
     for place, plan in enumerate(plans):
         name = Path(plan.source.name).stem
         left_out += [f"{name}, beam {b.number}: {b.reason}" for b in plan.excluded if not b.skipped]
         count = min(len(plan.beams), most_of_a_plan or len(plan.beams))
-        for index in np.unique(np.linspace(0, len(plan.beams) - 1, count).round().astype(int)):
-            beam = plan.beams[index]
+        chosen = np.linspace(0, len(plan.beams) - 1, count).round()
+        for index, beam in enumerate(plan.beams):
             # A plan that does not say is delivered flattened.
             beam = replace(beam, quality=BeamQuality(beam.quality.energy_mv, bool(beam.quality.fff)))
             try:
@@ -106,14 +106,20 @@ def beams_in(folder: Path, seed: int, most_of_a_plan: int | None = None) -> Plan
             except InputError:
                 left_out.append(f"{name}, beam {beam.number}: no commissioning plan is written for its MLC")
                 continue
-            beam_seed = 1_000_000 * seed + 1000 * place + int(index)
-            case = StudyBeam(_technique(beam), beam.quality, beam, beam_seed, f"{name}-{beam.number}")
-            cases[_model_for(mlc.name, mlc.panels, beam.quality), mlc.name].append(case)
+            beam_seed = 1_000_000 * seed + 1000 * place + index
+            case = StudyBeam(
+                _technique(beam),
+                beam.quality,
+                beam,
+                beam_seed,
+                f"{name}-{plan.source.sha256[:6]}-{beam.number}",
+            )
+            cases[_model_for(mlc.name, mlc.panels, beam.quality), mlc.name][case] = index in chosen
     beams = []
     for (model, mlc_name), own in cases.items():
         qualities = tuple(sorted({case.quality for case in own}, key=lambda q: (q.energy_mv, q.fff)))
-        installation = Installation(model, seed, mlc_name, qualities, own[0].beam)
-        beams += [(installation, case) for case in own]
+        installation = Installation(model, seed, mlc_name, qualities, next(iter(own)).beam)
+        beams += [(installation, case) for case, is_chosen in own.items() if is_chosen]
     if not beams:
         raise InputError(f"{folder}: it holds no plan that a virtual linac can deliver")
     return PlanBeams(beams, left_out)

@@ -9,12 +9,20 @@ from matplotlib.figure import Figure
 from epidverify.convert.choice import ANALYTIC
 from epidverify.core.arrays import Floats
 from epidverify.core.criteria import Criteria, Verdict
-from epidverify.studies.errors import CONDITIONS, NO_ERROR
+from epidverify.studies.errors import CONDITIONS, NO_ERROR, UNMODELLED
 from epidverify.studies.tables import markdown_table
 from epidverify.studies.trials import GammaTrial, Trial
 
 _GAMMA_NAMES = ("3 %/2 mm", "2 %/2 mm")
 _NONE = str(NO_ERROR)
+_UNKNOWN_HEADS = (
+    "Unknown fault",
+    "Deliveries",
+    "Dose moved by 3 %",
+    "Of those, pass",
+    "Any cause named",
+    "Wrong cause named",
+)
 
 
 @dataclass(frozen=True)
@@ -42,11 +50,14 @@ def area_under_curve(faultless: Floats, faulty: Floats) -> float:
 
 
 def sensitivity_tables(trials: Sequence[Trial], learned: Sequence[GammaTrial] = ()) -> str:
-    tests = [*_gamma_tests(trials), _fit_test(trials)]
+    """Fields that run off the panel never pass, so the shares of verdicts leave them out."""
+    tests, covered = [*_gamma_tests(trials), _fit_test(trials)], [t for t in trials if t.outcome.is_covered]
     heads = ("Error", "Beams", *_test_heads(tests), "Right cause first, %", "Verdict not `pass`, %")
     tables = [
         markdown_table(heads, _detection_rows(trials, tests)),
         markdown_table(("Value", "Readings", "Within two sigma of the truth, %"), _coverage_rows(trials)),
+        markdown_table(("True dose off by over", "Deliveries", "Pass"), _dose_rows(covered)),
+        markdown_table(_UNKNOWN_HEADS, _unknown_rows(covered)),
     ]
     if learned:
         heads = ("Converter", "Error", "Beams", *_test_heads(_gamma_tests(learned)))
@@ -55,13 +66,13 @@ def sensitivity_tables(trials: Sequence[Trial], learned: Sequence[GammaTrial] = 
 
 
 def roc_figure(trials: Sequence[Trial], learned: Sequence[GammaTrial] = ()) -> Figure:
-    figure, fit = Figure(figsize=(11, 6.8), layout="constrained"), _fit_test(trials)
+    figure, fit = Figure(figsize=(13, 6.8), layout="constrained"), _fit_test(trials)
     curves = [(fit, "fit", "black", "-")]
     for place, (converter, own) in enumerate({ANALYTIC: trials, **_by_converter(learned)}.items()):
         for test, style in zip(_gamma_tests(own), ("-", "--"), strict=True):
             curves.append((test, f"{test.name}, {converter}", f"C{place}", style))
     for place, condition in enumerate((name for name in fit.scores if name != _NONE), start=1):
-        axes = figure.add_subplot(3, 5, place, title=condition, xlim=(-0.03, 1), ylim=(0, 1.03))
+        axes = figure.add_subplot(3, 6, place, title=condition, xlim=(-0.03, 1), ylim=(0, 1.03))
         for test, label, colour, style in curves:
             if condition in test.scores:
                 faultless, faulty = test.scores[_NONE], test.scores[condition]
@@ -101,7 +112,7 @@ def _fit_test(trials: Sequence[Trial]) -> _Test:
 
 
 def _percent(outcomes: Iterable[bool]) -> str:
-    return f"{100 * np.mean(list(outcomes)):.0f}"
+    return f"{100 * np.mean(each):.0f}" if (each := list(outcomes)) else ""
 
 
 def _test_heads(tests: Sequence[_Test]) -> list[str]:
@@ -117,7 +128,30 @@ def _detection_rows(trials: Sequence[Trial], tests: Sequence[_Test]) -> Iterator
     for condition in tests[0].scores:
         own = [trial for trial in trials if trial.condition == condition]
         right = "" if condition == _NONE else _percent(trial.right_cause_first for trial in own)
-        yield *_test_cells(tests, condition), right, _percent(t.verdict != Verdict.PASS for t in own)
+        yield (
+            *_test_cells(tests, condition),
+            right,
+            _percent(t.outcome.verdict != Verdict.PASS for t in own if t.outcome.is_covered),
+        )
+
+
+def _passes(trials: Iterable[Trial]) -> str:
+    return str(sum(trial.outcome.verdict == Verdict.PASS for trial in trials))
+
+
+def _dose_rows(trials: Sequence[Trial]) -> Iterator[Sequence[str]]:
+    for percent in (3.5, 5):
+        off = [trial for trial in trials if trial.dose_change_percent > percent]
+        yield f"{percent:g} %", str(len(off)), _passes(off)
+
+
+def _unknown_rows(trials: Sequence[Trial]) -> Iterator[Sequence[str]]:
+    groups = {str(kind): [t for t in trials if t.condition == str(kind)] for kind in UNMODELLED}
+    for name, own in (groups | {"all": [trial for kind in groups.values() for trial in kind]}).items():
+        moved = [t for t in own if max(t.dose_change_percent, t.point_change_percent) >= 3]
+        named, wrong = sum(bool(t.outcome.causes) for t in own), sum(t.has_wrong_cause for t in own)
+        if own:
+            yield name, str(len(own)), str(len(moved)), _passes(moved), str(named), str(wrong)
 
 
 def _converter_rows(learned: Sequence[GammaTrial]) -> Iterator[Sequence[str]]:

@@ -1,14 +1,13 @@
 """Delivering one beam with each error, and recording what gamma and the fit made of it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from epidverify.compare.diagnosis.causes import COLLIMATOR, GAP, OUTPUT, Cause
 from epidverify.compare.diagnosis.predictions import Predictions
-from epidverify.compare.diagnosis.search import explain
 from epidverify.compare.diagnosis.selection import Explanation
 from epidverify.compare.statistics import Comparison, compare
 from epidverify.convert.choice import ANALYTIC
@@ -17,18 +16,34 @@ from epidverify.core.planes import Dose
 from epidverify.simulate.faults import Fault
 from epidverify.simulate.linac import SimulatedDelivery
 from epidverify.studies.bench import CommissionedLinac, StudyBeam
-from epidverify.studies.errors import CONDITIONS, NO_ERROR, Condition, fault_for, names_the_fault
-from epidverify.verify.findings import findings_of
-from epidverify.verify.rules import (
-    decide,
-    finding_objections,
-    gamma_objections,
-    patch_objections,
-    unplanned_findings,
-)
+from epidverify.studies.errors import CONDITIONS, NO_ERROR, UNMODELLED, Condition, faults_for, names_the_fault
+from epidverify.verify.checks.dose import COVERAGE
+from epidverify.verify.delivery import JudgedDelivery
+from epidverify.verify.result import BeamResult, Finding
 
 _CRITERIA, _TIGHT = Criteria(), GammaCriteria(dose_percent=2)
 _EVENTS = ("stuck_leaf", "incomplete", "dropped_segment", "segment_mu")
+_NO_CAUSE = ("unexplained", "unplanned_dose")
+
+
+class BeamOutcome(Record):
+    """What `verify` made of a beam. One that is not covered runs off the panel, and so can never pass."""
+
+    verdict: Verdict
+    reasons: tuple[str, ...]
+    findings: tuple[Finding, ...]
+    is_covered: bool
+
+    @classmethod
+    def of(cls, result: BeamResult) -> Self:
+        is_covered = not any(check.objects for check in result.checks if check.name == COVERAGE.name)
+        return cls(
+            verdict=result.verdict, reasons=result.reasons, findings=result.findings, is_covered=is_covered
+        )
+
+    @property
+    def causes(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.kind not in _NO_CAUSE]
 
 
 class GammaTrial(Record):
@@ -45,20 +60,25 @@ class GammaTrial(Record):
 class Trial(GammaTrial):
     """`fit_score` is the strongest cause over its threshold, whatever the error was.
 
-    `misses` holds (fitted − true) / sigma, by kind.
+    `misses` holds (fitted − true) / sigma, by kind. Where the true dose exceeds half its maximum, the error
+    moved it by `dose_change_percent`, the larger of the median and the mean, and each point by
+    `point_change_percent` on average.
     """
 
+    outcome: BeamOutcome
+    faults: tuple[Fault, ...]
     fit_score: float
-    findings: tuple[str, ...]
     right_cause_first: bool
-    verdict: Verdict
+    has_wrong_cause: bool
+    dose_change_percent: float
+    point_change_percent: float
     misses: dict[str, float]
 
 
 @dataclass(frozen=True, eq=False)
 class Delivered:
     condition: Condition
-    fault: Fault | None
+    faults: list[Fault]
     delivery: SimulatedDelivery
 
 
@@ -67,23 +87,22 @@ def deliveries(
 ) -> Iterator[Delivered]:
     """The beam under each condition that it can have. Each comes out the same, whichever others are made."""
     for condition in conditions:
-        number, fault = CONDITIONS.index(condition), None
+        number, faults = (*CONDITIONS, *UNMODELLED).index(condition), []
         if condition != NO_ERROR:
             random = np.random.default_rng([case.seed, number])
-            if (fault := fault_for(condition, case.beam, case.technique, random)) is None:
+            if not (faults := faults_for(condition, case, linac.linac.panel, random)):
                 continue
-        yield Delivered(condition, fault, linac.deliver(case, [fault] if fault else [], number))
+        yield Delivered(condition, faults, linac.deliver(case, faults, number))
 
 
 def trials_of(conditions: Sequence[Condition], linac: CommissionedLinac, case: StudyBeam) -> list[Trial]:
-    bench, trials, kept = linac.bench, [], Predictions()
-    predict = cache(partial(bench.predict, case.beam, case.quality))
+    trials, kept, perfect = [], Predictions(), linac.linac.dose(case.beam)
     for each in deliveries(linac, case, conditions):
-        measured = linac.measured(case, each.delivery)
-        predicted = predict(measured.grid)
-        scene = bench.scene(case.beam, case.quality, predicted, measured, kept)
-        found = explain(scene, bench.spread(case.quality))
-        trials.append(_trial(linac, case, each, comparisons(predicted, measured), found))
+        header = each.delivery.image.acquisition
+        if each.condition not in UNMODELLED:
+            # It would give away some errors without the image.
+            header = replace(header, meterset_mu=None, collimator_deg=None, jaws_x_mm=None, jaws_y_mm=None)
+        trials.append(_trial(linac, case, each, linac.judged(case, each.delivery, header, kept), perfect))
     return trials
 
 
@@ -93,38 +112,33 @@ def comparisons(predicted: Dose, measured: Dose) -> tuple[Comparison, Comparison
 
 
 def _trial(
-    linac: CommissionedLinac,
-    case: StudyBeam,
-    made: Delivered,
-    compared: tuple[Comparison, Comparison],
-    found: Explanation,
+    linac: CommissionedLinac, case: StudyBeam, made: Delivered, judged: JudgedDelivery, perfect: Dose
 ) -> Trial:
-    (usual, tight), fault = compared, made.fault
-    findings = findings_of(found, case.beam, _CRITERIA.tolerances) + unplanned_findings(usual.unplanned)
-    # The header is left out: it would give away some errors without the image.
-    verdict, _ = decide(
-        [
-            *gamma_objections(usual.statistics, _CRITERIA),
-            *finding_objections(findings),
-            *patch_objections(usual.gamma),
-        ]
-    )
-    score = max(
-        reading.sigmas_from_zero / found.threshold(cause) for cause, reading in found.readings.items()
-    )
+    outcome, found, faults = BeamOutcome.of(judged.result), judged.diagnosis.found, made.faults
+    scores = [reading.sigmas_from_zero / found.threshold(cause) for cause, reading in found.readings.items()]
     # An event is listed whatever its sigma.
-    has_event = any(finding.kind in _EVENTS for finding in findings)
+    scores += [2.0 for finding in outcome.findings if finding.kind in _EVENTS]
+    is_right = [any(names_the_fault(finding, fault) for fault in faults) for finding in outcome.causes]
+    high = perfect.gy > perfect.gy.max() / 2
+    true_gy, ratios = made.delivery.dose.gy[high], made.delivery.dose.gy[high] / perfect.gy[high]
+    tight = compare(judged.doses.predicted, judged.doses.measured, _TIGHT).statistics
     return Trial(
         linac=linac.linac.model,
         technique=case.technique,
         beam_seed=case.seed,
         condition=str(made.condition),
-        pass_rates_percent=(usual.statistics.pass_rate_percent, tight.statistics.pass_rate_percent),
-        fit_score=max(score, 2.0) if has_event else score,
-        findings=tuple(finding.text for finding in findings),
-        right_cause_first=bool(fault and findings and names_the_fault(findings[0], fault)),
-        verdict=verdict,
-        misses=_misses(found, made.delivery, fault),
+        pass_rates_percent=(judged.result.pass_rate_percent or 0, tight.pass_rate_percent),
+        outcome=outcome,
+        faults=tuple(faults),
+        fit_score=max(scores, default=0.0),
+        right_cause_first=is_right[:1] == [True],
+        has_wrong_cause=not all(is_right),
+        dose_change_percent=100
+        * max(abs(np.median(ratios) - 1), abs(true_gy.sum() / perfect.gy[high].sum() - 1)),
+        point_change_percent=100 * np.abs(ratios - 1).mean(),
+        misses=_misses(found, made.delivery, faults[0] if faults else None)
+        if made.condition not in UNMODELLED and len(faults) < 2
+        else {},
     )
 
 
@@ -139,4 +153,5 @@ def _misses(found: Explanation, delivery: SimulatedDelivery, fault: Fault | None
     return {
         cause.kind: (found.readings[cause].value - true) / found.readings[cause].sigma
         for cause, true in truth.items()
+        if cause in found.readings
     }

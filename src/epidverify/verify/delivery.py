@@ -64,7 +64,7 @@ class JudgedDelivery:
 def judge_delivery(
     planned: Beam, delivery: Delivery, judge: Judge, predictions: Predictions | None = None
 ) -> JudgedDelivery:
-    """Raises an EpidVerifyError for images that give no dose. Deliveries of a beam may share `predictions`."""
+    """Raises an EpidVerifyError if the images give no dose. A beam's deliveries may share `predictions`."""
     bench, criteria = judge.bench, judge.criteria
     beam = as_delivered(planned, delivery, criteria)
     doses = _doses(beam, delivery, judge)

@@ -13,8 +13,8 @@ from epidverify.core.quality import BeamQuality
 from epidverify.formats.discovery import Inventory
 from epidverify.match.header_check import check_headers
 from epidverify.verify.bench import Bench, beams_by_image, image_file
-from epidverify.verify.result import Drift
 from epidverify.verify.checks.dose import rate_text
+from epidverify.verify.result import Drift
 
 MOST_DRIFT_PERCENT = 3.0
 MOST_AGE = timedelta(hours=24)

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from epidverify.compare.diagnosis.causes import GAP, OFFSET, Cause
+from epidverify.compare.diagnosis.causes import GAP, LAG, OFFSET, Cause, tolerance
 from epidverify.compare.diagnosis.inference import Reading
+from epidverify.compare.diagnosis.motion import lag_distance_mm
 from epidverify.compare.diagnosis.selection import SIGMAS, Explanation
 from epidverify.core.arrays import Floats
 from epidverify.core.criteria import Tolerances
@@ -26,8 +27,7 @@ def findings_of(found: Explanation, beam: Beam, tolerances: Tolerances) -> list[
     others: dict[tuple[object, ...], Finding] = {}
     for cause in found.released:
         reading = found.readings[cause]
-        is_event = cause.kind == "dropped_segment" or (cause.kind == "incomplete" and reading.value < 0)
-        if cause not in found.stuck_mm and (is_event or reading.sigmas_from_zero > found.threshold(cause)):
+        if cause not in found.stuck_mm:
             for each in _of_cause(cause, reading, found, beam, tolerances):
                 others.setdefault(
                     (each.kind, each.leaf_pair, each.bank, cause.axis * (each.kind == "shift"), cause.layer),
@@ -36,24 +36,13 @@ def findings_of(found: Explanation, beam: Beam, tolerances: Tolerances) -> list[
     return [*stuck, *others.values()]
 
 
-def tolerance(cause: Cause, tolerances: Tolerances) -> float:
-    return {
-        "output": tolerances.output_percent,
-        "leaf_gap": tolerances.leaf_gap_mm,
-        "jaw": tolerances.jaw_mm,
-        "collimator": tolerances.collimator_deg,
-        "shift": tolerances.shift_mm,
-        "incomplete": 0.0,
-        "dropped_segment": 0.0,
-    }.get(cause.kind, tolerances.leaf_mm)
-
-
 def _of_cause(
     cause: Cause, reading: Reading, found: Explanation, beam: Beam, tolerances: Tolerances
 ) -> Iterator[Finding]:
     rivals = dict(sorted(found.rivals.get(cause, {}).items(), key=lambda item: -item[1].sigmas_from_zero))
     # Where the beam cannot tell causes apart, the one with the tightest tolerance decides.
-    rival_is_past = any(abs(each.value) > tolerance(rival, tolerances) for rival, each in rivals.items())
+    is_past = cause == LAG and lag_distance_mm(beam, reading.value) > tolerances.leaf_mm
+    is_past |= any(abs(each.value) > tolerance(rival, tolerances) for rival, each in rivals.items())
     others = " or that ".join(wording(*rival, beam) for rival in list(rivals.items())[:_MOST_RIVALS])
     doubt = f". This beam cannot tell that from a finding that {others}" if rivals else ""
 
@@ -65,7 +54,7 @@ def _of_cause(
             sigma=size.sigma,
             unit="deg" if kind == "collimator" else UNITS.get(of.kind, "mm"),
             text=text + doubt,
-            past_tolerance=rival_is_past or abs(size.value) > tolerance(of, tolerances),
+            past_tolerance=is_past or (of != LAG and abs(size.value) > tolerance(of, tolerances)),
             leaf_pair=of.index + 1 if kind == "leaf" else None,
             bank=side_name(of) if has_side else None,
             place_mm=_place_mm(of, beam),

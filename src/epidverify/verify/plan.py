@@ -16,7 +16,7 @@ from epidverify.match.ledger import same_patient
 from epidverify.verify.beam import judge_beam
 from epidverify.verify.delivery import Judge
 from epidverify.verify.maps import BeamMaps
-from epidverify.verify.pooling import pooled_fits, pooled_checks
+from epidverify.verify.pooling import pooled_checks, pooled_fits
 from epidverify.verify.result import BeamResult, PlanFile, PlanResult, SkippedBeam, UnusedFile
 from epidverify.verify.verdict import verdict_of
 

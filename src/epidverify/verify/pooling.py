@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from epidverify.compare.diagnosis.causes import COLLIMATOR, GAP, OUTPUT
+from epidverify.compare.diagnosis.causes import COLLIMATOR, GAP, OUTPUT, tolerance
 from epidverify.compare.diagnosis.inference import Reading
 from epidverify.compare.diagnosis.selection import SIGMAS, usual
 from epidverify.core.checks import Check, Question
@@ -13,7 +13,6 @@ from epidverify.core.criteria import Tolerances
 from epidverify.machine.machine import Machine
 from epidverify.verify.checks.findings import NEXT_STEPS
 from epidverify.verify.diagnosis import fit_key
-from epidverify.verify.findings import tolerance
 from epidverify.verify.result import BeamResult, Estimate, PooledFit
 from epidverify.verify.wording import wording
 
@@ -25,6 +24,7 @@ def pooled_fits(beams: Sequence[BeamResult], machine: Machine) -> Iterator[Poole
     """One for each beam quality with several fitted beams."""
     for quality, model in machine.qualities.items():
         own = [beam for beam in beams if beam.fit and beam.model and beam.model.quality == quality]
+        own = [beam for beam in own if all(finding.kind != "unexplained" for finding in beam.findings)]
         if len(own) < 2 or model.calibration is None:
             continue
         fit = {}

@@ -147,7 +147,7 @@ class Judged(Record):
     def of(cls, checks: Iterable[Check], /, **fields: Any) -> Self:
         checks = tuple(checks)
         verdict, reasons = decide(checks)
-        return cls(**fields | {"verdict": verdict, "reasons": reasons, "checks": checks})
+        return cls.model_validate(fields | {"verdict": verdict, "reasons": reasons, "checks": checks})
 
 
 class Angles(Record):
@@ -250,7 +250,3 @@ class PlanResult(Judged):
     def unverified(cls, code: str, reason: str, **fields: Any) -> Self:
         """For a plan that could not be read or judged at all."""
         return cls.of([PLAN.not_checked(code, reason)], **fields)
-
-    @classmethod
-    def without_plan(cls, reason: str) -> Self:
-        return cls.unverified("unreadable_input", reason)

@@ -4,9 +4,17 @@ import numpy as np
 
 from epidverify.compare.diagnosis.causes import DROPPED_SHARE, Cause
 from epidverify.compare.diagnosis.inference import Reading
+from epidverify.compare.diagnosis.motion import lag_distance_mm
 from epidverify.core.plan import Beam
 
-UNITS = {"output": "%", "collimator": "°", "incomplete": "MU", "dropped_segment": "MU"}
+UNITS = {
+    "output": "%",
+    "collimator": "°",
+    "incomplete": "MU",
+    "dropped_segment": "MU",
+    "leaf_lag": "control points",
+    "jaw_tracking": "",
+}
 
 
 def wording(cause: Cause, reading: Reading, beam: Beam | None = None) -> str:
@@ -28,6 +36,12 @@ def wording(cause: Cause, reading: Reading, beam: Beam | None = None) -> str:
             return f"both leaves of pair {pair_name(cause, beam)} are {size} toward bank {2 if more else 1}"
         case "leaf":
             return f"{side_name(cause)} leaf {pair_name(cause, beam)} is {too_far(cause, reading)}"
+        case "leaf_lag":
+            distance = f", which is {lag_distance_mm(beam, reading.value):.1f} mm (RMS)" if beam else ""
+            return f"the leaves {'lag' if more else 'lead'} the plan by {size}{distance}"
+        case "jaw_tracking":
+            place = "where they began" if cause.index else "at their widest"
+            return f"the jaws did not track the leaves, and stood {place}"
         case "incomplete":
             return f"the beam stopped {size} early"
         case "dropped_segment":

@@ -11,7 +11,7 @@ from epidverify.clinic.concerns import UNPLACED
 from epidverify.clinic.documents import local_time
 from epidverify.clinic.tables import Case, File
 from epidverify.report import content, fit_facts, provenance
-from epidverify.report.page import DISCLAIMER
+from epidverify.report.page import DISCLAIMER, isolated
 from epidverify.report.text import printable
 from epidverify.verify.checks.dose import rate_text
 
@@ -28,6 +28,7 @@ _environment.globals.update(
 )
 _environment.filters.update(
     time=local_time,
+    isolated=isolated,
     rate=lambda percent: "–" if percent is None else rate_text(percent),
     person=lambda name: " ".join(name.replace("^", " ").split()),
     sentence=lambda text: text[:1].upper() + text[1:],

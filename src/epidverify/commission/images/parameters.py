@@ -135,10 +135,13 @@ def _head(beam: BeamModel) -> list[Parameter]:
 
     found = [head("Source blur", "mm", ("source_sigma_mm",), 0.15, 0.2, 3)]
     for name, jaws in (("X", "jaws_x"), ("Y", "jaws_y")):
+        # Elekta's backup jaws are thin, and pass a tenth.
+        typical = getattr(beam, jaws).transmission
+        sigma, most = (0.02, 0.2) if typical > 0.03 else (0.002, 0.03)
         found += [
             head(f"{name} jaws, offset outward", "mm", (jaws, "offset_mm"), 0.3, -1.5, 1.5),
             head(f"{name} jaws, extra blur", "mm", (jaws, "blur_mm"), 0.3, 0.2, 3),
-            head(f"{name} jaws, transmission", "", (jaws, "transmission"), 0.002, 0, 0.03),
+            head(f"{name} jaws, transmission", "", (jaws, "transmission"), sigma, 0, most),
         ]
     found.append(head("Head scatter, fall-off", "", ("head_scatter", "falloff"), 0.2, 0, 3))
     found.append(

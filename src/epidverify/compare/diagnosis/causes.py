@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from epidverify.core.arrays import Floats
+from epidverify.core.criteria import Tolerances
 from epidverify.core.delivery import at_moments, between_mu
 from epidverify.core.plan import Beam
 
@@ -60,6 +61,20 @@ JAWS = (Cause("jaw", "x", 0), Cause("jaw", "x", 1), Cause("jaw", "y", 0), Cause(
 Values = Mapping[Cause, float]
 # A segment that lacks this share of its MU counts as dropped.
 DROPPED_SHARE = 0.7
+
+
+def tolerance(cause: Cause, tolerances: Tolerances) -> float:
+    """An event has none. That of leaf lag is on the distance that it makes, and not on its control points."""
+    return {
+        "output": tolerances.output_percent,
+        "leaf_gap": tolerances.leaf_gap_mm,
+        "leaf_offset": tolerances.leaf_mm,
+        "leaf": tolerances.leaf_mm,
+        "pair": tolerances.leaf_mm,
+        "jaw": tolerances.jaw_mm,
+        "collimator": tolerances.collimator_deg,
+        "shift": tolerances.shift_mm,
+    }.get(cause.kind, 0.0)
 
 
 def delivered(beam: Beam, values: Values, stuck: Values | None = None) -> Beam:

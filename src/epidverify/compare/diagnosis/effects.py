@@ -21,8 +21,9 @@ from epidverify.compare.diagnosis.causes import (
 )
 from epidverify.compare.diagnosis.sag import slope
 from epidverify.compare.diagnosis.scene import SPACING_MM, Scene
-from epidverify.compare.diagnosis.visibility import visible_share
+from epidverify.compare.diagnosis.visibility import judged_leaves, level_with_jaw
 from epidverify.core.arrays import Floats, Mask
+from epidverify.core.openings import CLOSED_GAP_MM
 from epidverify.core.plan import Beam
 from epidverify.machine.beam import BeamModel
 from epidverify.predict.leaf_map import (
@@ -35,9 +36,15 @@ from epidverify.predict.leaf_map import (
 
 _STEP_MM = 0.4
 # Small, because closed pairs stay closed over part of a larger step.
-_GAP_STEP_MM = 0.1
+GAP_STEP_MM = 0.1
 _ALIKE = 0.98
 _SCATTER_DOUBT = 0.02
+# On the virtual linacs, a parked pair leaks as if its gap were up to 0.4 mm from the model's.
+_CLOSED_DOUBT_MM = 0.2
+# Enough to open a pair that the model has wholly shut.
+_OPENED_MM = 1.5
+# A weighted change under this is a fifth of a percent of the dose, or less.
+_FAINT = 0.002
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,19 +60,19 @@ def effects(scene: Scene, beam: Beam) -> Effects:
     gy = scene.dose(beam)
     rows = {cause: scene.weighted(image) for cause, image in rigid_effects(scene, gy).items()}
     # The plan says which leaves are judged, so that a pair which a fault has shut is still among them.
-    visible = [visible_share(scene.beam, index) > 0 for index in range(len(beam.layers))]
+    visible = [judged_leaves(scene, index) for index in range(len(beam.layers))]
     steps = list(_steps(beam, visible))
     changes = scene.primary_changes([(delivered(beam, step), scene.model) for step in steps], beam)
     for step, change in zip(steps, changes, strict=True):
         first = next(iter(step))
-        per_mm = change / step[first]
         if first.kind == "leaf":
             owner = nearest_pair(beam, np.array([leaf.index for leaf in step]), *scene.places_mm, first.layer)
-            rows |= {leaf: per_mm * (owner == leaf.index) for leaf in step}
+            rows |= {leaf: change / mm * (owner == leaf.index) for leaf, mm in step.items()}
         else:
+            per_mm = change / step[first]
             rows[first] = _offset_row(per_mm, rows) if first == OFFSET else per_mm
     if OFFSET in rows:
-        rows[GAP] = scene.weighted(scene.dose(delivered(beam, {GAP: _GAP_STEP_MM})) - gy) / _GAP_STEP_MM
+        rows[GAP] = scene.weighted(scene.dose(delivered(beam, {GAP: GAP_STEP_MM})) - gy) / GAP_STEP_MM
     leaves = [cause for cause in rows if cause.kind == "leaf"]
     for leaf in leaves:
         if leaf.side == 0 and (opposite := replace(leaf, side=1)) in rows:
@@ -79,6 +86,7 @@ def effects(scene: Scene, beam: Beam) -> Effects:
         rows,
         [
             *errors,
+            *_leaks_of_closed_pairs(scene, beam),
             *_wandering_jaws(scene, beam, rows),
             *_uneven_gaps(beam, {leaf: rows[leaf] for leaf in leaves}),
         ],
@@ -91,12 +99,15 @@ def _steps(beam: Beam, visible: list[Mask]) -> Iterator[Values]:
             # Inward, since a jaw that opens further often stays hidden behind the leaves.
             yield {jaw: _STEP_MM * (1 - 2 * jaw.side)}
     for index, layer in enumerate(beam.layers):
+        # A narrow pair can only open. But a jaw or another layer at a tip hides that, so the leaf closes.
+        outward = np.where(level_with_jaw(beam, index) | (len(beam.layers) > 1), -1, 1)
         for tooth, side in product(range(COMB_PITCH), (0, 1)):
             pairs = np.intersect1d(comb(layer.pairs, tooth), np.flatnonzero(visible[index][side]))
             if len(pairs):
-                # A closed pair can only open. But one layer hides the opening of the other, so two close.
-                step_mm = _STEP_MM * (2 * side - 1) * (1 if len(beam.layers) == 1 else -1)
-                yield {Cause("leaf", layer.axis, side, int(pair), index): step_mm for pair in pairs}
+                steps_mm = _STEP_MM * (2 * side - 1) * outward[side]
+                yield {
+                    Cause("leaf", layer.axis, side, int(pair), index): float(steps_mm[pair]) for pair in pairs
+                }
     if any(leaves.any() for leaves in visible):
         yield {OFFSET: _STEP_MM / 8}
 
@@ -106,6 +117,23 @@ def _offset_row(row: Floats, rows: dict[Cause, Floats]) -> Floats:
     shifts = np.column_stack([rows[SHIFT_X], rows[SHIFT_Y]])
     as_shift: Floats = shifts @ np.linalg.lstsq(shifts, row)[0]
     return as_shift if np.linalg.norm(as_shift) > _ALIKE * np.linalg.norm(row) else row
+
+
+def _leaks_of_closed_pairs(scene: Scene, beam: Beam) -> Iterator[Floats]:
+    """What passes between two tips that nearly touch is not modelled well, and is no fault of either leaf."""
+    for index, layer in enumerate(beam.layers):
+        closed = layer.bank2_mm - layer.bank1_mm <= CLOSED_GAP_MM
+        if not closed.any():
+            continue
+        half_mm = closed * _OPENED_MM / 2
+        wider = replace(layer, bank1_mm=layer.bank1_mm - half_mm, bank2_mm=layer.bank2_mm + half_mm)
+        layers = (*beam.layers[:index], wider, *beam.layers[index + 1 :])
+        (change,) = scene.primary_changes([(replace(beam, layers=layers), scene.model)], beam)
+        change = change * _CLOSED_DOUBT_MM / _OPENED_MM
+        owner = nearest_pair(beam, np.flatnonzero(closed.any(axis=0)), *scene.places_mm, index)
+        yield change
+        for pair in np.unique(owner[np.abs(change) > _FAINT]):
+            yield change * (owner == pair)
 
 
 def _wandering_jaws(scene: Scene, beam: Beam, rows: dict[Cause, Floats]) -> Iterator[Floats]:

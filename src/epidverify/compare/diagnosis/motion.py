@@ -8,7 +8,7 @@ from epidverify.compare.diagnosis.causes import LAG, UNTRACKED, Cause, delivered
 from epidverify.compare.diagnosis.event_choice import EVENT_GAIN
 from epidverify.compare.diagnosis.events import Event
 from epidverify.compare.diagnosis.scene import Scene
-from epidverify.compare.diagnosis.selection import Evidence
+from epidverify.compare.diagnosis.selection import Evidence, Explanation
 from epidverify.compare.diagnosis.trial import Trial
 from epidverify.compare.diagnosis.visibility import visible_share
 from epidverify.core.arrays import Floats
@@ -20,15 +20,17 @@ _FIRST_LAG, _MOST_LAG_SHARE = 0.5, 0.25
 _TRACKING_MM = 2.0
 
 
-def motion_events(trial: Trial, evidence: Evidence) -> Iterator[Event]:
+def motion_events(trial: Trial, evidence: Evidence, found: Explanation) -> Iterator[Event]:
     """Those that the measurement calls for, beyond what all settings together can mimic."""
     scene, beam = trial.scene, trial.beam
     if any(
         np.ptp(mm, axis=0).max() > _TRACKING_MM for mm in (beam.jaws_x_mm, beam.jaws_y_mm) if mm is not None
     ):
+        # Where a cause was found, it may be what mimics the jaws.
+        least_gain = 0 if found.released else EVENT_GAIN
         for cause in UNTRACKED:
             effect = _effect(scene, beam, cause, 1.0)
-            if (gain := evidence.gain(effect, (), evidence.noise)) > EVENT_GAIN:
+            if (gain := evidence.gain(effect, (), evidence.noise)) > least_gain:
                 yield Event(cause, 1.0, gain, effect)
     if beam.layers and not is_step_and_shoot(beam) and (lag := _likeliest_lag(trial, evidence)):
         yield lag

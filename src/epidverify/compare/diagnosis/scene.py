@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from epidverify.compare.diagnosis.predictions import BLUR_MM, Predictions
 from epidverify.compare.diagnosis.sag import Smear, smear_of
-from epidverify.core.arrays import Floats
+from epidverify.core.arrays import Floats, Mask
 from epidverify.core.errors import ComparisonError
 from epidverify.core.grid import Box, Grid
 from epidverify.core.plan import Beam
@@ -38,6 +38,7 @@ class Scene:
     model: BeamModel
     grid: Grid
     measured: Floats
+    known: Mask
     points: NDArray[np.intp]
     weights: Floats
     peak_gy: float
@@ -69,7 +70,15 @@ class Scene:
         # A model errs most where the dose is high or steep.
         error = 0.15 * peak_gy + 0.4 * either + 3.0 * np.hypot(*np.gradient(either, SPACING_MM))
         scene = cls(
-            beam, model, grid, gy, points, 1 / error.ravel()[points], peak_gy, predictions or Predictions()
+            beam,
+            model,
+            grid,
+            gy,
+            known,
+            points,
+            1 / error.ravel()[points],
+            peak_gy,
+            predictions or Predictions(),
         )
         smear = smear_of(beam, offset or PanelOffset(), scene.primary_gy, SPACING_MM)
         # The coarse grid misses the scatter from beyond it, so the measurement is made to miss it too.
@@ -83,6 +92,14 @@ class Scene:
     @cached_property
     def planned_gy(self) -> Floats:
         return self.dose(self.beam)
+
+    def is_measured(self, x_mm: Floats, y_mm: Floats) -> Mask:
+        """False near the panel's edge and under a mask, and also off this grid, where there is no dose."""
+        grid = self.grid
+        row = np.clip(np.rint((y_mm - grid.y0_mm) / grid.dy_mm), 0, grid.ny - 1).astype(int)
+        return np.asarray(
+            self.known[row, np.clip(np.rint((x_mm - grid.x0_mm) / grid.dx_mm), 0, grid.nx - 1).astype(int)]
+        )
 
     def weighted(self, gy: Floats) -> Floats:
         return gy.ravel()[self.points] * self.weights

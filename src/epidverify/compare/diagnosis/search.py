@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from epidverify.compare.diagnosis.causes import COLLIMATOR, INCOMPLETE, SHIFT_X, SHIFT_Y, Cause
 from epidverify.compare.diagnosis.effects import rigid_effects
-from epidverify.compare.diagnosis.event_choice import EVENT_GAIN, behind_findings, clear_event
+from epidverify.compare.diagnosis.event_choice import behind_findings, clear_event
 from epidverify.compare.diagnosis.events import Event, Timeline, stuck_leaves
 from epidverify.compare.diagnosis.inference import Reading
 from epidverify.compare.diagnosis.motion import motion_events
@@ -31,8 +31,8 @@ _LINEAR = {
 _LINEAR_MM = 0.7
 # A fault of motion replaces other causes if it leaves at most this share of their misfit.
 _BETTER = 0.9
-# An event agrees with the header if their missing MU differ by less than this many, and this share.
-_HEADER_MU, _HEADER_SHARE = 1.0, 0.3
+# A header that lacks fewer MU than this is of a whole beam.
+_WHOLE_WITHIN_MU = 0.5
 
 
 def explain(scene: Scene, spread: Spread, tolerances: Tolerances, missing_mu: float | None) -> Explanation:
@@ -41,21 +41,19 @@ def explain(scene: Scene, spread: Spread, tolerances: Tolerances, missing_mu: fl
     evidence = start.evidence(spread)
     stops = Timeline(start.scene, start.beam).events(evidence, tolerances)
     # An event's first size is rough, so here only a header that lacks no MU speaks against it.
-    candidates = list(stops) if missing_mu is None or abs(missing_mu) > _HEADER_MU / 2 else []
+    candidates = list(stops) if missing_mu is None or abs(missing_mu) > _WHOLE_WITHIN_MU else []
     candidates += stuck_leaves(start.scene, start.beam, start.difference, evidence)
     found = _by_settings_or_event(scene, spread, start, evidence, candidates)
-    if motion := max(motion_events(start, evidence), key=lambda event: event.gain, default=None):
+    if motion := max(motion_events(start, evidence, found), key=lambda event: event.gain, default=None):
         trial = Trial.of(scene, start.values | {motion.cause: motion.value})
         other = _settled(scene, spread, trial, trial.evidence(spread, [motion.cause]), motion)[0]
-        is_sure = other.readings[motion.cause].sigmas_from_zero ** 2 > EVENT_GAIN
-        limit = _BETTER if len(other.released) >= len(found.released) else 1 / _BETTER
+        is_sure = other.is_sure_of(motion.cause)
+        # Jaws that stand still are a plainer account than a jaw that is far off.
+        is_plainer = len(other.released) < len(found.released) or any(c.kind == "jaw" for c in found.released)
+        limit = 1 / _BETTER if is_plainer else _BETTER
         if is_sure and _misfit(scene, other) < limit * _misfit(scene, found):
             return other
     return found
-
-
-def agrees_with_header(event_mu: float, missing_mu: float | None) -> bool:
-    return missing_mu is None or abs(event_mu + missing_mu) < _HEADER_MU + _HEADER_SHARE * abs(missing_mu)
 
 
 def _misfit(scene: Scene, found: Explanation) -> float:

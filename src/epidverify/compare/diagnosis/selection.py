@@ -56,6 +56,12 @@ class Explanation:
     def threshold(self, cause: Cause) -> float:
         return self.leaf_sigmas if cause.is_of_one_pair else SIGMAS
 
+    def is_sure_of(self, cause: Cause) -> bool:
+        """Missing MU were tested as an event, and count whatever their sigma."""
+        reading = self.readings[cause]
+        is_event = cause.kind == "dropped_segment" or (cause.kind == "incomplete" and reading.value < 0)
+        return is_event or reading.sigmas_from_zero > self.threshold(cause)
+
     @property
     def values(self) -> dict[Cause, float]:
         return {cause: self.readings[cause].value for cause in self.released}

@@ -72,8 +72,9 @@ def sites_of(paths: Sequence[Path]) -> dict[str, list[Path]]:
 
 def beams_of(data: DataSet, seed: int, progress: Progress) -> Beams:
     """A quarter of each site's beams, in whole plans, is held out. Only the others need an array file."""
+    every = [path for paths in data.sites.values() for path in paths]
     gathered = {
-        site: gather_examples(paths, data.machine, data.options.read, data.pairings, progress)
+        site: gather_examples(paths, data.machine, data.options.read, data.pairings, progress, every)
         for site, paths in data.sites.items()
     }
     if len(qualities := {str(each.quality) for each in gathered.values()}) > 1:

@@ -1,4 +1,4 @@
-"""The checks of one dose against another: gamma, coverage, bad patches, unplanned dose and the dose itself."""
+"""The checks of one dose against another: gamma, coverage, patches and the level of the dose."""
 
 import math
 from collections.abc import Iterator
@@ -91,7 +91,8 @@ def patch_check(gamma: GammaMap, limits: PatchLimits) -> Check:
         return PATCH.passed("none_found", "gamma fails badly nowhere")
     return PATCH.review(
         "gamma_fails_locally",
-        f"gamma exceeds {patch.above_gamma:g} over {patch.area_mm2:.0f} mm² {place_text(patch.x_mm, patch.y_mm)}",
+        f"gamma exceeds {patch.above_gamma:g} over {patch.area_mm2:.0f} mm² "
+        f"{place_text(patch.x_mm, patch.y_mm)}",
         "look at that place on the difference map",
         above_gamma=patch.above_gamma,
         area_mm2=patch.area_mm2,
@@ -120,8 +121,8 @@ def unplanned_findings(patches: tuple[UnplannedPatch, ...]) -> list[Finding]:
             value=patch.peak_percent,
             sigma=None,
             unit="%",
-            text=f"dose where none was planned: {patch.area_mm2:.0f} mm² {place_text(patch.x_mm, patch.y_mm)}, "
-            f"up to {patch.peak_percent:.0f} % of the predicted maximum",
+            text=f"dose where none was planned: {patch.area_mm2:.0f} mm² "
+            f"{place_text(patch.x_mm, patch.y_mm)}, up to {patch.peak_percent:.0f} % of the predicted maximum",
             past_tolerance=True,
             place_mm=(patch.x_mm, patch.y_mm),
         )

@@ -80,7 +80,7 @@ def _misfit(beam: Beam, quality: BeamQuality, measured: Dose, bench: Bench) -> _
     known = area_average(seen, measured.grid, grid, _BLUR_MM) > 0.99
     planned, gy = (area_average(dose.gy, dose.grid, grid, _BLUR_MM) for dose in (predicted, measured))
     # A shift of the panel says nothing about the energy.
-    slopes = [slope[known] for slope in np.gradient(planned)]
+    slopes = [np.gradient(planned, axis=axis)[known] for axis in (0, 1)]
     difference, size = (gy - planned)[known], np.linalg.norm(planned[known]) or 1.0
 
     def left_percent(*terms: np.ndarray) -> float:

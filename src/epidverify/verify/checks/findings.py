@@ -22,7 +22,7 @@ NEXT_STEPS: dict[str, str] = {
     "dropped_segment": _AGAIN,
     "segment_mu": _AGAIN,
     "incomplete": _AGAIN,
-    "unexplained": "look at that place on the difference map and in the linac's record, and deliver the beam again",
+    "unexplained": "look at that place on the difference map, and deliver the beam again",
 }
 
 

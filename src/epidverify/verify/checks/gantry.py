@@ -22,7 +22,7 @@ _NEXT_STEP = (
 
 
 def as_delivered(beam: Beam, delivery: Delivery, criteria: Criteria) -> Beam:
-    """The beam at the clinic's collapsed angle, if it was given there: panel and leaves sag with the gantry."""
+    """The beam at the collapsed angle, if it was given there: panel and leaves sag with the gantry."""
     if not _is_collapsed(beam, delivery, criteria):
         return beam
     return replace(beam, gantry_deg=np.full_like(beam.gantry_deg, criteria.collapsed_gantry_deg))
@@ -31,7 +31,7 @@ def as_delivered(beam: Beam, delivery: Delivery, criteria: Criteria) -> Beam:
 def gantry_checks(beam: Beam, delivery: Delivery, criteria: Criteria) -> list[Check]:
     stated, end_deg = _stated_deg(delivery), float(beam.gantry_deg[-1] % 360)
     if _is_collapsed(beam, delivery, criteria):
-        text = f"the gantry was collapsed to {criteria.collapsed_gantry_deg:g}°, so its planned angles were not tried"
+        text = f"the gantry was collapsed to {criteria.collapsed_gantry_deg:g}°, and not as planned"
         return [GANTRY.not_checked("collapsed", text, planned_deg=end_deg, delivered_deg=stated[-1])]
     for parts in delivery.positions:
         if wrong := next(_wrong_angles(beam, [part.acquisition for part in parts], criteria), None):
