@@ -38,8 +38,10 @@ def edit_dicom(path, change):
 
 
 def run(*words):
-    """The command line, in this process. A traceback fails the test."""
-    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    """The command line, in this process. A bug fails the test."""
+    outcome = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    assert "epidverify itself failed" not in outcome.stderr
+    return outcome
 
 
 def new_uid():
@@ -127,3 +129,14 @@ class Clinic:
         for beam in beams:
             self.deliver(folder / f"{beam.number}.dcm", plan, beam)
         return plan
+
+
+def check_of(result, name):
+    """The one check of this name."""
+    (check,) = (check for check in result.checks if check.name == name)
+    return check
+
+
+def objections(result):
+    """The codes of the checks that ask for a review, or fail."""
+    return {check.code for check in result.checks if check.objects}

@@ -18,8 +18,8 @@ from epidverify.core.errors import EpidVerifyError
 from epidverify.core.grid import Grid
 from epidverify.formats.discovery import discover
 from epidverify.predict.generic import generic_model
-from epidverify.verify.beam import Judge, beam_doses
 from epidverify.verify.bench import Bench
+from epidverify.verify.delivery import Judge, beam_doses
 
 BANK = np.array([[-15.0, -10], [0, 5]])
 BEAM = make_beam((BANK, BANK + 12), jaws_y=(-10, 10), collimator=20, boundaries=np.array([-10.0, 0, 10]))

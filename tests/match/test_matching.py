@@ -30,11 +30,12 @@ def plan_of(*beams, uid="1", patient="P1", excluded=()):
 
 
 def predict(beam):
-    (left, right), (low, high) = beam.jaws_x_mm[0], beam.jaws_y_mm[0]
     x, y = GRID.x_mm, GRID.y_mm[:, None]
-    return Dose(
-        GRID, beam.meterset_mu * gaussian_filter(1.0 * ((x > left) & (x < right) & (y > low) & (y < high)), 1)
+    steps = zip(beam.step_mu, beam.jaws_x_mm, beam.jaws_y_mm, strict=False)
+    mu = sum(
+        mu * ((x > left) & (x < right) & (y > low) & (y < high)) for mu, (left, right), (low, high) in steps
     )
+    return Dose(GRID, gaussian_filter(mu, 1))
 
 
 def measure(image):
@@ -134,11 +135,13 @@ def test_halves_from_different_days_are_not_added():
 
 def test_parts_without_mu_or_references_are_added_by_content():
     left, right = make_beam(jaws_x=(-50, -31)), make_beam(jaws_x=(-31, 50))
-    first, second = matched(
-        TWO, image("a", 0, left), image("b", 1, right), image("c", 2, B), image("d", 3, B)
-    )
+    stepped = make_beam(mu=[0, 100, 100, 200], jaws_x=[(-50, -31)] * 2 + [(-31, 50)] * 2)
+    images = image("a", 0, left), image("b", 1, right), image("c", 2, B), image("d", 3, B)
+    first, second = matched(plan_of(stepped, B), *images)
     assert (names(first.images), names(second.images)) == (["a", "b"], ["d"])
     assert not first.doubts
+    # No stop of a still field leaves only its left side.
+    assert names(matched(TWO, *images)[0].images) == ["b"]
 
 
 def test_trusted_mu_keep_two_weak_deliveries_apart():

@@ -6,8 +6,9 @@ from statistics import mean
 import numpy as np
 import pydicom
 import pytest
-from clinic import edit_dicom, run
+from clinic import check_of, edit_dicom, objections, run
 
+from epidverify.api.commission import commission
 from epidverify.api.verify import VerifyOptions, verify
 
 ARCS = ["dose-rate", "leaf-speed-2018-10-12"]
@@ -63,6 +64,7 @@ def test_every_proper_delivery_passes(real_data, truebeam_machine):
     beams = [beam for folder in folders for beam in verify([folder], truebeam_machine)[0].beams]
     assert len(beams) == 15
     assert [beam.verdict for beam in beams] == ["pass"] * 15
+    assert not any(beam.findings for beam in beams)
     assert mean(beam.pass_rate_percent for beam in beams) >= 98.5
     for beam in beams:
         # A fence's dose moves by 1 % for about 0.02 mm of gap; docs/validation.md gives the figures.
@@ -134,3 +136,49 @@ def test_a_missing_image_is_not_evaluated(real_data, truebeam_machine):
         "verify", folder / "RP.dose-rate.dcm", folder / "RI.dose-rate.1.dcm", "--machine", truebeam_machine
     )
     assert result.exit_code == 3 and "NOT EVALUATED" in result.stdout
+
+
+def test_a_shift_that_the_header_repeats_is_taken_out(real_data, truebeam_machine):
+    (beam,) = verify([real_data / "truebeam/6x/hard/panel-offset-in-header"], truebeam_machine)[0].beams
+    assert (beam.verdict, [finding.kind for finding in beam.findings]) == ("pass", ["shift"])
+    assert beam.shift_taken_out_mm == pytest.approx((0.47, -1.66), abs=0.2)
+
+
+def test_a_signal_beyond_the_mlc_is_not_called_output(real_data, truebeam_machine):
+    (beam,) = verify([real_data / "truebeam/6x/hard/jaws-at-mlc-edge"], truebeam_machine)[0].beams
+    assert [finding.kind for finding in beam.findings] == ["unexplained"] and not beam.fit
+
+
+def test_a_mirrored_arc_does_not_pass(copy_of, truebeam_machine):
+    def mirror(plan):
+        for point in plan.BeamSequence[0].ControlPointSequence:
+            point.GantryAngle = f"{(360 - point.GantryAngle) % 360:.3f}"
+            if point.get("GantryRotationDirection") == "CC":
+                point.GantryRotationDirection = "CW"
+
+    folder = copy_of("6x/verify/leaf-speed-2018-10-12")
+    edit_dicom(folder / "RP.leaf-speed.dcm", mirror)
+    beam = arc_of(folder, truebeam_machine)
+    assert beam.verdict == "review"
+    assert check_of(beam, "gantry").values == pytest.approx(
+        {"planned_deg": 328, "delivered_deg": 32}, abs=0.1
+    )
+
+
+def test_a_fence_that_is_9_percent_low_does_not_pass(copy_of, truebeam_machine):
+    def weaken(image):
+        image.RescaleSlope = f"{image.RescaleSlope * 0.91:.8g}"
+        image.RescaleIntercept = f"{image.RescaleIntercept * 0.91:.8g}"
+
+    folder = copy_of("6x/verify/arc-fence-2018-10-12")
+    edit_dicom(folder / "RI.arc-fence.0.dcm", weaken)
+    check = check_of(arc_of(folder, truebeam_machine), "dose")
+    assert (check.outcome, check.values["difference_percent"]) == ("review", pytest.approx(-6.4, abs=0.7))
+    assert 3.3 < check.values["limit_percent"] < 5
+
+
+def test_a_machine_from_open_fields_blames_no_leaf(real_data, tmp_path):
+    commission(sorted(real_data.glob("truebeam/6x/commission/RI.open-*")), tmp_path)
+    arc, open_field = verify([real_data / "truebeam/6x/verify/leaf-speed-2018-10-12"], tmp_path)[0].beams
+    assert (arc.verdict, arc.findings) == ("review", ()) and "leaves_not_commissioned" in objections(arc)
+    assert (open_field.verdict, check_of(open_field, "commissioning").code) == ("pass", "weak")

@@ -3,10 +3,12 @@ import pytest
 from clinic import run
 
 from epidverify.simulate.catalogue import virtual_linac
+from epidverify.simulate.faults import with_fault
 from epidverify.studies.bench import CommissionedLinac
-from epidverify.studies.errors import CONDITIONS, NO_ERROR, fault_for
+from epidverify.studies.errors import CONDITIONS, NO_ERROR, UNMODELLED, faults_for
+from epidverify.studies.real_plans import beams_in
 from epidverify.studies.sensitivity import area_under_curve, roc_figure, sensitivity_tables
-from epidverify.studies.trials import Trial
+from epidverify.studies.trials import BeamOutcome, Trial
 
 
 def test_the_area_counts_ties_half():
@@ -16,16 +18,31 @@ def test_the_area_counts_ties_half():
 
 def test_the_tables_count_what_each_test_caught():
     def trial(condition, rate, score, miss):
-        common = {"linac": "", "technique": "", "beam_seed": 0, "findings": (), "misses": {"output": miss}}
-        outcome = {"right_cause_first": score > 1, "verdict": "review" if score > 1 else "pass"}
+        verdict = "review" if score > 1 else "pass"
         return Trial(
-            condition=condition, pass_rates_percent=(100, rate), fit_score=score, **common, **outcome
+            linac="",
+            technique="",
+            beam_seed=0,
+            condition=condition,
+            pass_rates_percent=(100, rate),
+            outcome=BeamOutcome(verdict=verdict, reasons=(), findings=(), is_covered=True),
+            faults=(),
+            fit_score=score,
+            right_cause_first=score > 1,
+            has_wrong_cause=False,
+            dose_change_percent=2 * miss,
+            point_change_percent=2 * miss,
+            misses={"output": miss},
         )
 
     trials = [trial("none", 100, 0.5, 0), trial("output 2 %", 90, 2, 1), trial("output 2 %", 100, 0.4, 3)]
     tables = sensitivity_tables(trials)
     assert "| output 2 % | 2 | 0.500 | 0.750 | 0.500 | 0 | 50 | 50 | 50 | 50 |" in tables
     assert "| output | 3 | 66.7 |" in tables
+    assert "| 5 % | 1 | 1 |" in tables
+    assert "| absorber | 2 | 2 | 1 | 0 | 0 |" in sensitivity_tables(
+        [trial("none", 100, 0.5, 0), trial("absorber", 90, 2, 2), trial("absorber", 99, 0.5, 2)]
+    )
     assert len(roc_figure(trials).axes) == 1
     learned = [each.model_copy(update={"converter": "unet"}) for each in trials[:2]]
     assert "| unet | output 2 % | 1 | 0.500 | 1.000 | 0 | 100 |" in sensitivity_tables(trials, learned)
@@ -38,9 +55,20 @@ def test_an_unknown_converter_is_refused_before_any_work(tmp_path):
     assert not (tmp_path / "study").exists()
 
 
-def test_every_error_can_be_made_on_a_step_and_shoot_beam():
-    case = CommissionedLinac(virtual_linac("agility", 3), bench=None).beam(0)
-    for condition in set(CONDITIONS) - {NO_ERROR}:
-        assert (
-            fault_for(condition, case.beam, case.technique, np.random.default_rng(0)).kind == condition.kind
-        )
+def test_every_error_can_be_made_on_some_beam():
+    linac, made = CommissionedLinac(virtual_linac("agility", 3), bench=None), set()
+    for case in map(linac.beam, range(3)):
+        for condition in {*CONDITIONS, *UNMODELLED} - {NO_ERROR}:
+            for fault in faults_for(condition, case, linac.linac.panel, np.random.default_rng(0)):
+                assert with_fault(case.beam, fault).meterset_mu > 0
+                made.add(condition.kind)
+    # These made-up plans have no jaws that track.
+    assert made | {"none", "jaw_tracking"} == {condition.kind for condition in (*CONDITIONS, *UNMODELLED)}
+
+
+def test_each_real_plan_gets_a_linac_with_its_mlc(real_data):
+    found = beams_in(real_data / "plans", seed=3, most_of_a_plan=1)
+    linacs = {case.name.rsplit("-", 2)[0]: str(linac) for linac, case in found.beams}
+    assert len(linacs) == len(found.beams) == 24
+    assert (linacs["halcyon-arcs"], linacs["monaco-arc"]) == ("truebeam with Halcyon", "agility with Agility")
+    assert [line.split(",")[0] for line in found.left_out] == ["iplan-mlcy"] * 3

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from epidverify.simulate.faults import Fault, with_fault
-from epidverify.verify.pooling import pooled_fits, pooled_objections
+from epidverify.verify.pooling import pooled_checks, pooled_fits
 from epidverify.verify.result import Estimate
 
 
@@ -81,7 +81,7 @@ def test_each_fault_is_named_first_and_does_not_pass(judged, fault, value, withi
     first = beam.findings[0]
     assert (first.kind, first.leaf_pair, first.bank) == (fault.kind, fault.pair, fault.side)
     assert value is None or first.value == pytest.approx(value, abs=within)
-    assert words in first.text and first.text in beam.reasons
+    assert words in first.text and any(reason.startswith(f"{first.text}: ") for reason in beam.reasons)
     assert beam.verdict != "pass" and beam.explained_percent > 90
 
 
@@ -117,8 +117,8 @@ def test_beams_that_are_each_unsure_are_sure_together(judged):
         < pooled.fit["output_percent"].sigma
         < 0.7
     )
-    (objection,) = pooled_objections([pooled], [unsure] * 6, tolerances)
-    assert "output is 2.6" in objection.reason
+    (check,) = pooled_checks([pooled], [unsure] * 6, tolerances)
+    assert (check.outcome, check.code, check.values["value"]) == ("review", "output", pytest.approx(2.6))
 
 
 def test_a_leaf_that_should_be_behind_its_jaw_does_not_pass_in_the_field(judged):
@@ -181,3 +181,49 @@ def test_a_segment_that_is_most_of_the_beam_is_not_taken_for_output(judged):
     planned = make_beam(banks, mu=[0, 55, 55, 80, 80, 100])
     first = judged(with_fault(planned, Fault.parse("dropped_segment=1")), planned=planned).findings[0]
     assert (first.kind, first.value) == ("dropped_segment", pytest.approx(-55, abs=2))
+
+
+def arc():
+    """Leaves that sweep to and fro at uneven MU, with jaws that follow them."""
+    share, centres = np.linspace(0, 1, 41)[:, None], (MILLENNIUM[:-1] + MILLENNIUM[1:]) / 2
+    middle = 22 * np.sin(9 * share + centres / 60)
+    half = 10 + 4 * np.cos(14 * share + centres / 9)
+    jaws_x = np.column_stack(
+        [(middle - half)[:, 22:38].min(axis=1) - 2, (middle + half)[:, 22:38].max(axis=1) + 2]
+    )
+    mu = np.append(0, np.cumsum(5 + 4 * np.sin(np.arange(40) / 2)))
+    jaws_y = np.column_stack([-40 + 15 * share, 25 + 15 * share])
+    return make_beam((middle - half, middle + half), mu=mu, jaws_x=jaws_x, jaws_y=jaws_y)
+
+
+@pytest.mark.parametrize(("fault", "value"), [("leaf_lag=0.5", 0.5), ("leaf_lag=3", 3), ("jaw_tracking", 1)])
+def test_a_fault_of_motion_is_named_alone(judged, fault, value):
+    beam = judged(with_fault(arc(), Fault.parse(fault)), planned=arc())
+    (finding,) = (finding for finding in beam.findings if finding.kind != "unplanned_dose")
+    assert (finding.kind, finding.value) == (fault.partition("=")[0], pytest.approx(value, rel=0.1))
+    assert beam.verdict != "pass"
+
+
+@pytest.mark.parametrize(
+    "fault", ["frozen_leaves=60", "jaw=12,side=Y1,start=10,end=40", "collimator=15,start=50,end=75"]
+)
+def test_a_fault_of_an_unknown_kind_is_unexplained_and_does_not_pass(judged, fault):
+    beam = judged(with_fault(arc(), Fault.parse(fault)), planned=arc())
+    assert {finding.kind for finding in beam.findings} - {"unplanned_dose"} == {"unexplained"}
+    assert beam.findings[0].past_tolerance and beam.findings[0].place_mm and not beam.fit
+    assert beam.verdict != "pass"
+
+
+@pytest.mark.parametrize(("mm", "taken_out"), [(1.6, True), (2.6, False)])
+def test_the_panels_shift_is_taken_out_up_to_its_tolerance(judged, mm, taken_out):
+    beam = judged(BEAM, (0.0, mm))
+    assert (beam.findings[0].kind, beam.verdict == "pass") == ("shift", taken_out)
+    assert beam.shift_taken_out_mm == (pytest.approx((0, mm), abs=0.1) if taken_out else None)
+    assert (beam.mean_gamma < 0.1) == taken_out
+
+
+def test_leaves_that_moved_without_the_jaws_are_not_aligned(judged):
+    moved = with_fault(with_fault(BEAM, Fault.parse("bank=1.6,side=X1")), Fault.parse("bank=1.6,side=X2"))
+    beam = judged(moved)
+    assert (beam.verdict, beam.findings[0].kind) == ("review", "bank")
+    assert beam.shift_taken_out_mm is None

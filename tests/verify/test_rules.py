@@ -1,4 +1,5 @@
 from dataclasses import replace
+from typing import get_args
 
 import pytest
 from builders import make_beam
@@ -6,12 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from epidverify.compare.statistics import GammaStatistics
-from epidverify.core.criteria import Criteria, Objection, Tolerances, Verdict
-from epidverify.core.image import Acquisition, PanelType
+from epidverify.core.checks import IMAGE, Check, Outcome, Question
+from epidverify.core.criteria import Criteria, DoseLimit, Tolerances, Verdict
+from epidverify.core.image import Acquisition, PanelType, Setting
 from epidverify.core.source import SourceFile
 from epidverify.match.header_check import check_headers
-from epidverify.verify.result import Finding
-from epidverify.verify.rules import decide, finding_objections, gamma_objections, rate_text
+from epidverify.verify.checks.dose import dose_check, rate_text, statistics_checks
+from epidverify.verify.checks.findings import NEXT_STEPS, finding_checks
+from epidverify.verify.result import Finding, FindingKind
+from epidverify.verify.verdict import decide
 
 BARE = Acquisition(SourceFile("image"), "1", PanelType(10, 10, 1.0, "CU"), 1000.0)
 
@@ -26,13 +30,13 @@ def judged(rate, coverage=100.0, **criteria):
         coverage_percent=coverage,
         dose_ratio=1,
     )
-    return decide(gamma_objections(statistics, Criteria(**criteria)))
+    return decide(statistics_checks(statistics, Criteria(**criteria)))
 
 
 def header_reasons(beam, *parts):
-    check = check_headers(beam, [[replace(BARE, **part) for part in parts]], Tolerances())
-    assert all(objection.verdict == Verdict.REVIEW for objection in check.objections)
-    return [objection.reason for objection in check.objections]
+    checks = check_headers(beam, [[replace(BARE, **part) for part in parts]], Tolerances())
+    assert all(check.outcome != Outcome.FAILED for check in checks)
+    return [check.reason for check in checks if check.objects]
 
 
 @pytest.mark.parametrize(
@@ -66,16 +70,48 @@ def test_a_rate_is_never_shown_higher_than_it_is(rate):
     assert rate - 0.1001 < float(rate_text(rate)) <= rate + 1e-9
 
 
+ANSWERS = {
+    Verdict.PASS: Question("a").passed("code", "pass"),
+    Verdict.REVIEW: Question("b").review("code", "review", ""),
+    Verdict.NOT_EVALUATED: IMAGE.not_checked("code", "not_evaluated"),
+    Verdict.FAIL: Question("c").failed("code", "fail", ""),
+}
+
+
 @given(st.lists(st.sampled_from(list(Verdict)), min_size=1))
-def test_the_worst_objection_decides_and_comes_first(verdicts):
-    verdict, reasons = decide(Objection(verdict, verdict.value) for verdict in verdicts)
-    assert verdict == Verdict.worst(verdicts) == reasons[0]
+def test_the_worst_check_decides_and_comes_first(verdicts):
+    verdict, reasons = decide(ANSWERS[verdict] for verdict in verdicts)
+    assert verdict == Verdict.worst(verdicts)
+    assert reasons[:1] == (() if verdict == Verdict.PASS else (verdict,))
+
+
+@pytest.mark.parametrize("checks", [[], [Question("energy").not_checked("not_in_header", "")]])
+def test_nothing_checked_is_no_pass(checks):
+    assert decide(checks)[0] == "not_evaluated"
+    assert decide([*checks, ANSWERS[Verdict.PASS]]) == ("pass", ())
+
+
+@given(st.text(), st.sampled_from(list(Outcome)))
+def test_no_verdict_depends_on_words(text, outcome):
+    plain = Check(name="gamma", outcome=outcome, code="code", text="")
+    assert decide([plain.model_copy(update={"text": text})])[0] == decide([plain])[0]
+
+
+@given(st.floats(0.8, 1.2), st.floats(0, 50))
+def test_the_limit_on_the_dose_lies_between_three_and_five_percent(ratio, gap_effect_percent):
+    check = dose_check((ratio, 1.0), DoseLimit(), gap_effect_percent)
+    assert 3 <= check.values["limit_percent"] <= min(5, 3 + gap_effect_percent) + 1e-9
+    assert check.objects == (abs(100 * (ratio - 1)) > check.values["limit_percent"])
+
+
+def test_every_cause_has_a_next_step():
+    assert set(get_args(FindingKind)) - set(NEXT_STEPS) == {"unplanned_dose"}
 
 
 @pytest.mark.parametrize(("past", "verdict"), [(True, "review"), (False, "pass")])
 def test_only_a_finding_past_its_tolerance_counts(past, verdict):
     finding = Finding(kind="leaf_gap", value=0.6, sigma=0.1, unit="mm", text="wide", past_tolerance=past)
-    assert decide(finding_objections([finding]))[0] == verdict
+    assert decide(finding_checks([finding]))[0] == verdict
 
 
 @pytest.mark.parametrize(
@@ -87,9 +123,16 @@ def test_mu_must_differ_by_both_a_percent_and_one_mu(planned, stated, differs):
     assert bool(reasons) == differs
 
 
-def test_untrusted_mu_and_the_gantry_never_count():
-    assert not header_reasons(make_beam(mu=120), {"meterset_mu": 286, "gantry_deg": 90})
-    assert check_headers(make_beam(), [[BARE]], Tolerances()).checked == ()
+def test_what_a_header_lacks_is_not_checked():
+    checks = check_headers(make_beam(mu=120), [[replace(BARE, meterset_mu=286)]], Tolerances())
+    assert {(check.name, check.outcome, check.code) for check in checks} == {
+        (name, "not_checked", "not_in_header") for name in ("mu", "jaws", "collimator")
+    }
+
+
+@pytest.mark.parametrize("wrong", [{"collimator_deg": 10}, {"jaws_x_mm": (-50, 40)}])
+def test_every_exposure_is_checked(wrong):
+    assert header_reasons(make_beam(), {"collimator_deg": 0, "earlier_settings": (Setting(**wrong),)})
 
 
 def test_the_mu_of_an_interrupted_beam_are_added():

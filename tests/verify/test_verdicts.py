@@ -55,7 +55,7 @@ def test_a_right_delivery_passes_with_its_provenance(clinic, tmp_path):
     assert beam.dose_ratio == pytest.approx(1, abs=0.005)
     assert beam.images[0].sha256 == hashlib.sha256((tmp_path / "2.dcm").read_bytes()).hexdigest()
     assert beam.images[0].panel_offset_mm == pytest.approx((-2.0, 3.5))
-    assert (beam.match_method, beam.header_checked) == ("header", ("MU", "jaws", "collimator"))
+    assert (beam.match_method, beam.header_checked) == ("header", ("MU", "jaws", "collimator", "gantry"))
     assert 0 < beam.modulation_complexity <= 1
 
 

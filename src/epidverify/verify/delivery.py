@@ -67,7 +67,7 @@ def judge_delivery(
     """Raises an EpidVerifyError if the images give no dose. A beam's deliveries may share `predictions`."""
     bench, criteria = judge.bench, judge.criteria
     beam = as_delivered(planned, delivery, criteria)
-    doses = _doses(beam, delivery, judge)
+    doses = beam_doses(beam, delivery, judge)
     headers = [[image.acquisition for image in parts] for parts in delivery.positions]
     of_header = [
         *check_headers(beam, headers, criteria.tolerances),
@@ -144,7 +144,7 @@ def planned_fields(beam: Beam, delivery: Delivery | None) -> dict[str, object]:
     }
 
 
-def _doses(beam: Beam, delivery: Delivery, judge: Judge) -> BeamDoses:
+def beam_doses(beam: Beam, delivery: Delivery, judge: Judge) -> BeamDoses:
     bench = judge.bench
     quality = bench.quality_of(beam, delivery.images)
     drift = judge.references.drift_for(delivery.images[-1], quality) if judge.references else None

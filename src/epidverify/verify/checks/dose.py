@@ -122,7 +122,8 @@ def unplanned_findings(patches: tuple[UnplannedPatch, ...]) -> list[Finding]:
             sigma=None,
             unit="%",
             text=f"dose where none was planned: {patch.area_mm2:.0f} mm² "
-            f"{place_text(patch.x_mm, patch.y_mm)}, up to {patch.peak_percent:.0f} % of the predicted maximum",
+            f"{place_text(patch.x_mm, patch.y_mm)}, up to {patch.peak_percent:.0f} % "
+            "of the predicted maximum",
             past_tolerance=True,
             place_mm=(patch.x_mm, patch.y_mm),
         )

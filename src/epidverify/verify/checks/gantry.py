@@ -29,7 +29,7 @@ def as_delivered(beam: Beam, delivery: Delivery, criteria: Criteria) -> Beam:
 
 
 def gantry_checks(beam: Beam, delivery: Delivery, criteria: Criteria) -> list[Check]:
-    stated, end_deg = _stated_deg(delivery), float(beam.gantry_deg[-1] % 360)
+    stated, end_deg = _stated_deg(delivery), round(float(beam.gantry_deg[-1] % 360), 6)
     if _is_collapsed(beam, delivery, criteria):
         text = f"the gantry was collapsed to {criteria.collapsed_gantry_deg:g}°, and not as planned"
         return [GANTRY.not_checked("collapsed", text, planned_deg=end_deg, delivered_deg=stated[-1])]
@@ -103,7 +103,7 @@ def _is_at_end(beam: Beam, stated_deg: float, tolerance_deg: float) -> bool:
 
 
 def _differs(beam: Beam, planned_deg: float, stated_deg: float) -> Check:
-    planned_deg = float(planned_deg % 360)
+    planned_deg = round(float(planned_deg % 360), 6)
     what = "the arc ended" if beam.is_arc else "the gantry stood"
     text = f"{what} at {angle_text(stated_deg)}, not at {angle_text(planned_deg)}"
     return GANTRY.review(
