@@ -20,7 +20,7 @@ from epidverify.core.grid import Grid
 from epidverify.core.plan import Patient
 from epidverify.formats.options import ReadOptions
 from epidverify.machine.folder import save_machine
-from epidverify.verify import beam as judging
+from epidverify.verify import delivery as judging
 from epidverify.verify.bench import Bench
 from epidverify.verify.diagnosis import Diagnosis
 from epidverify.verify.reference import ReferenceOptions
@@ -51,7 +51,7 @@ def clinic(tmp_path, monkeypatch):
 @pytest.fixture
 def quick(monkeypatch):
     """Without the diagnosis and the figures, which batches do not touch. Only for work in this process."""
-    monkeypatch.setattr(judging, "_diagnosis", lambda *_: (Diagnosis({}, [], None, {}), []))
+    monkeypatch.setattr(judging, "_fitted", lambda *_: (Diagnosis(), []))
     monkeypatch.setattr("epidverify.report.folder.PlanReport.draw", lambda *_: None)
 
 

@@ -24,7 +24,7 @@ from epidverify.core.progress import silent
 from epidverify.report.folder import ReportFolder
 from epidverify.report.precedence import Outline, Report, standing
 from epidverify.storage import clear_abandoned_stages, staged_folder
-from epidverify.verify import beam as judging
+from epidverify.verify import delivery as judging
 from epidverify.verify.diagnosis import Diagnosis
 
 BEAM = make_beam((-15, 15), jaws_x=(-40, 40), jaws_y=(-20, 20))
@@ -35,7 +35,7 @@ OUT = Path("out")
 def clinic(tmp_path, monkeypatch):
     """Without the diagnosis, the figures and the PDF's pages, which do not bear on where reports go."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(judging, "_diagnosis", lambda *_: (Diagnosis({}, [], None, {}), []))
+    monkeypatch.setattr(judging, "_fitted", lambda *_: (Diagnosis(), []))
     monkeypatch.setattr("epidverify.report.folder.PlanReport.draw", lambda *_: None)
     monkeypatch.setattr("epidverify.report.pdf.pdf_of", lambda result, _: result.verdict.encode())
     return Clinic(Path("linac"), pixels=Grid(-59.5, -59.5, 1, 1, 120, 120))
@@ -105,8 +105,8 @@ def test_of_one_delivery_the_run_that_began_later_stands(clinic):
     (folder,) = deliveries(clinic, "fail")
     lenient = start([folder], clinic.folder, OUT, VerifyOptions(gamma={"dose_percent": 50}), silent)
     clinic.verify(folder, OUT)
-    assert lenient.in_turn(silent)[0].verdict == "pass"
-    assert state() == (["fail"], ["pass"])
+    assert lenient.in_turn(silent)[0].verdict == "review"
+    assert state() == (["fail"], ["review"])
 
 
 def test_an_older_pass_does_not_stand_after_the_fail_was_set_aside(clinic):

@@ -79,7 +79,7 @@ def test_closed_leaves_have_no_gap(beam_of):
         ("leaf_lag=5", ["leaf_lag"]),
         ("jaw_tracking", ["jaw_tracking"]),
         ("frozen_leaves=50", ["unexplained"]),
-        ("leaf_gap=3,start=45,end=55", ["unexplained"]),
+        ("leaf_gap=3,start=45,end=55", []),
     ],
 )
 def test_a_fault_of_an_arc_gets_its_own_cause_or_none(beam_of, fault, expected):

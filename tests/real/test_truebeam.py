@@ -141,6 +141,7 @@ def test_a_missing_image_is_not_evaluated(real_data, truebeam_machine):
 def test_a_shift_that_the_header_repeats_is_taken_out(real_data, truebeam_machine):
     (beam,) = verify([real_data / "truebeam/6x/hard/panel-offset-in-header"], truebeam_machine)[0].beams
     assert (beam.verdict, [finding.kind for finding in beam.findings]) == ("pass", ["shift"])
+    assert beam.background_taken_out_gy / beam.predicted_max_gy == pytest.approx(0.015, abs=0.005)
     assert beam.shift_taken_out_mm == pytest.approx((0.47, -1.66), abs=0.2)
 
 

@@ -185,7 +185,10 @@ def test_images_from_another_linac_need_its_machine(desk, linac, approved, tmp_p
     desk.do("plans/1/machine", machine="one")
     assert desk.state() == ("waiting", None, 1)
     desk.do("plans/1/machine", machine="two")
-    assert desk.state() == ("pass", None, 2)
+    # The first delivery was on the other linac, which this machine cannot judge.
+    assert desk.state() == ("review", None, 2)
+    latest = desk.get("plans/1/versions/2")["beams"][0]
+    assert [check["code"] for check in latest["checks"] if check["outcome"] == "review"] == ["did_not_pass"]
     assert "the machine two was chosen by pat" in desk.get("plans/1/versions/2")["stated_by_user"]
     desk.upload(linac.deliver(tmp_path / "third.dcm", approved, SQUARE, machine_name="Third"))
     desk.work()

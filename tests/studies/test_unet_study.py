@@ -51,12 +51,12 @@ def test_control_plans_and_squares_stay_out_of_training(studied):
 
 def test_a_second_run_trains_nothing_again(studied, monkeypatch):
     def stop(*arguments):
-        raise SystemExit(7)
+        raise KeyboardInterrupt
 
     monkeypatch.setattr(jobs, "fold_job", None)
     monkeypatch.setattr(jobs, "amount_job", None)
     monkeypatch.setattr(jobs, "trained_fold", stop)
-    assert run(*studied[1]).exit_code == 7
+    assert run(*studied[1]).exit_code == 130
 
 
 def test_wrong_use_is_refused(studied):

@@ -313,3 +313,17 @@ def test_the_exposure_sequence_is_read_whole(clinic, tmp_path, change, verdict, 
     edit_dicom(tmp_path / "1.dcm", change)
     (beam,) = clinic.verify(tmp_path).beams
     assert (beam.verdict, objections(beam)) == (verdict, codes)
+
+
+@pytest.mark.parametrize(
+    ("share", "factor", "taken_out"), [(0.001, 1, True), (0.001, 1.05, True), (0.01, 1, False)]
+)
+def test_a_small_even_background_is_taken_out_and_hides_no_error(clinic, tmp_path, share, factor, taken_out):
+    """The background is a share of the open field's signal."""
+    slit = make_beam((_MIDDLE - 1, _MIDDLE + 1), mu=500.0)
+    beam = judged(clinic, tmp_path, slit, (slit, {"edit": lambda values, grid: factor * values + 5 * share}))
+    assert (beam.background_taken_out_gy > 0, beam.verdict == "pass") == (
+        taken_out,
+        taken_out and factor == 1,
+    )
+    assert not taken_out or beam.dose_ratio == pytest.approx(factor, abs=0.01)

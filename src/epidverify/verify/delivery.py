@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from epidverify.compare.background import background_gy
 from epidverify.compare.diagnosis.predictions import Predictions
 from epidverify.core.checks import Check, Outcome
 from epidverify.core.complexity import modulation_complexity
@@ -43,7 +44,10 @@ class Judge:
 
 @dataclass(frozen=True, eq=False)
 class BeamDoses:
-    """The points of the measured and the analytic dose are among the predicted dose's."""
+    """The points of the measured and the analytic dose are among the predicted dose's.
+
+    `background_gy` has been subtracted from both.
+    """
 
     quality: BeamQuality
     predicted: Dose
@@ -51,6 +55,7 @@ class BeamDoses:
     analytic: Dose
     measurements: tuple[Measurement, ...]
     drift: Drift | None
+    background_gy: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +109,8 @@ def judge_delivery(
         **comparison.statistics.model_dump(exclude={"beyond_reference_mm2"}),
         converter=", ".join(dict.fromkeys(each.conversion.converter for each in doses.measurements)),
         learned_model=opinion.used,
-        notes=opinion.notes,
+        notes=(*opinion.notes, *_background_note(doses)),
+        background_taken_out_gy=doses.background_gy,
         fit=diagnosis.fit,
         explained_percent=diagnosis.explained_percent,
         detectable=diagnosis.detectable,
@@ -156,7 +162,10 @@ def beam_doses(beam: Beam, delivery: Delivery, judge: Judge) -> BeamDoses:
 
     measured, analytic = whole(lambda part: part.dose), whole(lambda part: part.analytic)
     predicted = bench.predict(beam, quality, measured.grid)
-    return BeamDoses(quality, predicted, measured, analytic, tuple(measurements.values()), drift)
+    open_field_gy = beam.meterset_mu * bench.machine.qualities[str(quality)].beam.gy_per_fluence_mu
+    if level_gy := background_gy(predicted, analytic, open_field_gy):
+        measured, analytic = (replace(dose, gy=dose.gy - level_gy) for dose in (measured, analytic))
+    return BeamDoses(quality, predicted, measured, analytic, tuple(measurements.values()), drift, level_gy)
 
 
 def _fitted(
@@ -193,6 +202,11 @@ def _on_typical_leaves(check: Check) -> Check:
         return check
     step = "commission the leaves before you judge the delivery by this"
     return check.model_copy(update={"outcome": Outcome.REVIEW, "next_step": step})
+
+
+def _background_note(doses: BeamDoses) -> list[str]:
+    percent = 100 * doses.background_gy / float(doses.predicted.gy.max())
+    return [f"an even background of {percent:+.2f} % of the maximum was taken out"] if percent else []
 
 
 def _header_checked(checks: list[Check]) -> tuple[str, ...]:

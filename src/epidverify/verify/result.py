@@ -180,6 +180,7 @@ class BeamResult(Judged):
     planned_quality: str | None = None
     gantry: Angles | None = None
     collimator: Angles | None = None
+    background_taken_out_gy: float = 0.0
     shift_taken_out_mm: tuple[float, float] | None = None
     planned_machine_name: str = ""
     modulation_complexity: float | None = None

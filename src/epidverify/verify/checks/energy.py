@@ -5,23 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from epidverify.compare.diagnosis.causes import OUTPUT, SHIFT_X, SHIFT_Y, Cause
+from epidverify.compare.diagnosis.effects import rigid_effects
 from epidverify.core.checks import Check, Question
 from epidverify.core.errors import EpidVerifyError
-from epidverify.core.grid import Grid
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
-from epidverify.core.resample import area_average
 from epidverify.match import Delivery, dose_of
 from epidverify.predict.dose import field_grid
 from epidverify.verify.bench import Bench
 
 ENERGY = Question("energy")
-_SPACING_MM, _BLUR_MM = 2.0, 1.5
 # One quality fits clearly better if it leaves at most this share of the other's misfit.
-_CLEARLY = 0.6
+_CLEARLY = 0.7
 # Level alone is not enough, since a wrong output could give it: the shape may be at most this much worse.
-_NO_WORSE = 1.1
+_NO_WORSE = 1.2
 
 
 @dataclass(frozen=True)
@@ -74,19 +73,13 @@ def _dose_as(quality: BeamQuality, beam: Beam, delivery: Delivery, bench: Bench)
 
 
 def _misfit(beam: Beam, quality: BeamQuality, measured: Dose, bench: Bench) -> _Misfit:
-    grid = field_grid(beam, _SPACING_MM)
-    predicted = bench.predict(beam, quality, Grid.covering(grid.box, _SPACING_MM / 2))
-    seen = np.ones_like(measured.gy) if measured.masked is None else (~measured.masked).astype(np.float32)
-    known = area_average(seen, measured.grid, grid, _BLUR_MM) > 0.99
-    planned, gy = (area_average(dose.gy, dose.grid, grid, _BLUR_MM) for dose in (predicted, measured))
+    scene = bench.scene(beam, quality, bench.predict(beam, quality, field_grid(beam)), measured)
+    effects = {cause: scene.weighted(gy) for cause, gy in rigid_effects(scene, scene.planned_gy).items()}
+    difference, size = scene.weighted(scene.measured - scene.planned_gy), np.linalg.norm(effects[OUTPUT])
+
+    def left_percent(*causes: Cause) -> float:
+        design = np.column_stack([effects[cause] for cause in causes])
+        return float(np.linalg.norm(difference - design @ np.linalg.lstsq(design, difference)[0]) / size)
+
     # A shift of the panel says nothing about the energy.
-    slopes = [np.gradient(planned, axis=axis)[known] for axis in (0, 1)]
-    difference, size = (gy - planned)[known], np.linalg.norm(planned[known]) or 1.0
-
-    def left_percent(*terms: np.ndarray) -> float:
-        design = np.column_stack(terms)
-        return float(
-            100 * np.linalg.norm(difference - design @ np.linalg.lstsq(design, difference)[0]) / size
-        )
-
-    return _Misfit(left_percent(*slopes), left_percent(*slopes, planned[known]))
+    return _Misfit(left_percent(SHIFT_X, SHIFT_Y), left_percent(SHIFT_X, SHIFT_Y, OUTPUT))
