@@ -94,11 +94,11 @@ def test_two_errors_within_tolerance_do_not_pass_together(beam_of):
     assert (check.outcome, check.values["difference_percent"]) == ("review", pytest.approx(3.4, abs=0.4))
 
 
-@pytest.mark.parametrize("faults", [(), ("output=-18",), ("energy=10",)])
+@pytest.mark.parametrize("faults", [(), ("output=-10",), ("energy=10",)])
 def test_a_wrong_energy_is_told_from_a_wrong_output(beam_of, faults):
     beam = judged("agility", beam_of("monaco-sliding-nine-beams"), *faults)
     assert ("other_quality_fits" in objections(beam)) == ("energy=10" in faults)
-    assert kinds(beam) == ["output"] * ("output=-18" in faults)
+    assert kinds(beam) == ["output"] * ("output=-10" in faults)
     assert (beam.verdict == "pass") == (not faults) == (check_of(beam, "energy").outcome == "passed")
 
 

@@ -1,11 +1,10 @@
 """The beam's energy: from the header or, where that is silent, from which commissioned quality fits best."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 
-from epidverify.compare.diagnosis.causes import OUTPUT, SHIFT_X, SHIFT_Y, Cause
+from epidverify.compare.diagnosis.causes import SHIFT_X, SHIFT_Y
 from epidverify.compare.diagnosis.effects import rigid_effects
 from epidverify.core.checks import Check, Question
 from epidverify.core.errors import EpidVerifyError
@@ -19,21 +18,8 @@ from epidverify.verify.bench import Bench
 ENERGY = Question("energy")
 # One quality fits clearly better if it leaves at most this share of the other's misfit.
 _CLEARLY = 0.7
-# Level alone is not enough, since a wrong output could give it: the shape may be at most this much worse.
-_NO_WORSE = 1.2
-
-
-@dataclass(frozen=True)
-class _Misfit:
-    """RMS of measured less predicted dose, in % of the prediction's: as it is, and once it is scaled."""
-
-    percent: float
-    shape_percent: float
-
-    def is_clearly_under(self, other: "_Misfit") -> bool:
-        return (
-            self.percent < _CLEARLY * other.percent and self.shape_percent < _NO_WORSE * other.shape_percent
-        )
+# The other quality must also fit well: a real TrueBeam's faultless arcs leave up to 2.5 %.
+_FITS_PERCENT = 4.0
 
 
 def energy_check(beam: Beam, delivery: Delivery, quality: BeamQuality, analytic: Dose, bench: Bench) -> Check:
@@ -45,25 +31,25 @@ def energy_check(beam: Beam, delivery: Delivery, quality: BeamQuality, analytic:
     for other in (other for other in bench.qualities if other != quality):
         # A quality that lacks this panel distance cannot be tried.
         with suppress(EpidVerifyError):
-            others[other] = _misfit(beam, other, _dose_as(other, beam, delivery, bench), bench)
+            others[other] = _misfit_percent(beam, other, _dose_as(other, beam, delivery, bench), bench)
     silent = "the image does not state its energy"
     if not others:
         return ENERGY.not_checked("not_in_header", silent)
-    own, best = _misfit(beam, quality, analytic, bench), min(others, key=lambda other: others[other].percent)
-    values = {"misfit_percent": own.percent, "other_misfit_percent": others[best].percent}
-    if others[best].is_clearly_under(own):
+    own, best = _misfit_percent(beam, quality, analytic, bench), min(others, key=others.__getitem__)
+    values = {"misfit_percent": own, "other_misfit_percent": others[best]}
+    if others[best] < min(_CLEARLY * own, _FITS_PERCENT):
         return ENERGY.review(
             "other_quality_fits",
             f"the image fits {best} clearly better than the planned {quality}",
-            "check in the linac's record which energy was delivered",
+            "check in the linac's record which energy was delivered and, if it was right, measure the output",
             planned=str(quality),
             other=str(best),
             **values,
         )
-    if own.percent < _CLEARLY * others[best].percent:
+    if own < min(_CLEARLY * others[best], _FITS_PERCENT):
         text = f"the image fits {quality} clearly better than the machine's other qualities"
         return ENERGY.passed("fits_best", text, planned=str(quality), other=str(best), **values)
-    text = f"{silent}, and does not tell {quality} from {best}"
+    text = f"{silent}, and fits neither {quality} nor {best} clearly best"
     return ENERGY.not_checked("qualities_alike", text, planned=str(quality), other=str(best), **values)
 
 
@@ -72,14 +58,11 @@ def _dose_as(quality: BeamQuality, beam: Beam, delivery: Delivery, bench: Bench)
     return dose_of(delivery, lambda image: analytic.measure(image, quality, beam).dose)
 
 
-def _misfit(beam: Beam, quality: BeamQuality, measured: Dose, bench: Bench) -> _Misfit:
+def _misfit_percent(beam: Beam, quality: BeamQuality, measured: Dose, bench: Bench) -> float:
+    """Measured less predicted dose, as RMS in % of the predicted. A shift of the panel is left aside."""
     scene = bench.scene(beam, quality, bench.predict(beam, quality, field_grid(beam)), measured)
-    effects = {cause: scene.weighted(gy) for cause, gy in rigid_effects(scene, scene.planned_gy).items()}
-    difference, size = scene.weighted(scene.measured - scene.planned_gy), np.linalg.norm(effects[OUTPUT])
-
-    def left_percent(*causes: Cause) -> float:
-        design = np.column_stack([effects[cause] for cause in causes])
-        return float(np.linalg.norm(difference - design @ np.linalg.lstsq(design, difference)[0]) / size)
-
-    # A shift of the panel says nothing about the energy.
-    return _Misfit(left_percent(SHIFT_X, SHIFT_Y), left_percent(SHIFT_X, SHIFT_Y, OUTPUT))
+    effects = rigid_effects(scene, scene.planned_gy)
+    shifts = np.column_stack([scene.weighted(effects[cause]) for cause in (SHIFT_X, SHIFT_Y)])
+    left = scene.weighted(scene.measured - scene.planned_gy)
+    left -= shifts @ np.linalg.lstsq(shifts, left)[0]
+    return 100 * float(np.linalg.norm(left) / np.linalg.norm(scene.weighted(scene.planned_gy)))
