@@ -21,7 +21,7 @@ def print_table(data: Path, machine: Path) -> None:
     rows = []
     for quality in QUALITIES:
         fitted = {plan.uid for plan in discover([data / quality / "commission"]).plans}
-        for folder in sorted((data / quality / "verify").iterdir()):
+        for folder in (*sorted(data.glob(f"{quality}/verify/*")), *sorted(data.glob(f"{quality}/hard/*"))):
             (usual,) = verify([folder], machine)
             (tight,) = verify([folder], machine, options=VerifyOptions(gamma={"dose_percent": 2}))
             mark = " †" if usual.plan.uid in fitted else ""

@@ -19,7 +19,7 @@ _NUMBER = r"\s*([0-9]+(?:[.,][0-9]+)?)\s*"
 Paths = Annotated[
     list[Path],
     typer.Argument(
-        metavar="PATH...", readable=False, help="Files, folders or zip archives, searched by content."
+        metavar="PATH...", readable=False, help="Files, folders or archives, searched by content."
     ),
 ]
 MachineFolder = Annotated[Path, typer.Option("--machine", help="The folder that `commission` wrote.")]

@@ -23,8 +23,11 @@ from epidverify.predict.dose import field_grid, predict_dose
 _MOST_APERTURES = 12
 # The typical spread counts as this many images, and the result stays within these factors of it.
 _TYPICAL_WEIGHT, _LEAST, _MOST = 2, 0.5, 3.0
-# Positions vary mostly from one day to the next, which one day's images cannot show.
-_POSITIONS, _LEAST_OF_POSITIONS = ("leaf_offset_mm", "jaw_mm", "shift_mm", "leaf_mm"), 0.8
+# Positions vary mostly from one day to the next, which one day's images cannot show. And open fields cannot
+# show the error of output in modulated beams, which reaches 1.5 % on the virtual linacs.
+_LEAST_BY_NAME = dict.fromkeys(("leaf_offset_mm", "jaw_mm", "shift_mm", "leaf_mm"), 0.8) | {
+    "output_percent": 1.0
+}
 
 
 def held_out_spread(
@@ -80,7 +83,7 @@ def _excess(readings: dict[Cause, Reading], typical: Spread) -> Iterable[tuple[s
 
 
 def _blended(name: str, variances: list[float]) -> float:
-    typical, least = getattr(Spread(), name), _LEAST_OF_POSITIONS if name in _POSITIONS else _LEAST
+    typical, least = getattr(Spread(), name), _LEAST_BY_NAME.get(name, _LEAST)
     # An image that alone fixed some value errs grossly once it is left out, which the final model does not.
     capped = np.minimum(variances, (_MOST * typical) ** 2)
     sigma = np.sqrt((_TYPICAL_WEIGHT * typical**2 + capped.sum()) / (_TYPICAL_WEIGHT + len(capped)))
