@@ -9,10 +9,10 @@ import sys
 import time
 from pathlib import Path
 
-from epidverify.api.executor import Executor
 from epidverify.convert.mlp import MlpConverter
 from epidverify.core.progress import silent
-from epidverify.learn.examples import Run
+from epidverify.jobs.executor import Executor
+from epidverify.learn.examples import TrainingRun
 from epidverify.learn.mlp.training import fit
 from epidverify.studies.mlp.data import beams_of
 from epidverify.studies.mlp.virtual import virtual_data_set
@@ -26,7 +26,7 @@ def main(out: Path, seed: int) -> None:
     print(f"Reading, cleaning and pairing the study's files: {time.perf_counter() - start:.1f} s")
     for run in range(3):
         start, cpu = time.perf_counter(), time.process_time()
-        fitted = fit(beams.on_arrays, beams.analytic, Run(seed=run))
+        fitted = fit(beams.on_arrays, beams.analytic, TrainingRun(seed=run))
         print(
             f"Training on {len(beams.on_arrays)} beams, {len(fitted.history)} epochs: "
             f"{time.perf_counter() - start:.1f} s, {time.process_time() - cpu:.1f} s of CPU"

@@ -10,7 +10,7 @@ from pathlib import Path
 from rows.fluence import difference_percent, meterset_map
 
 from epidverify.core.errors import InputError
-from epidverify.formats.plan import read_plan
+from epidverify.formats.plans.read import read_plan
 from epidverify.predict.dose import predict_dose
 from epidverify.predict.generic import generic_model
 from epidverify.predict.heads import head_of

@@ -12,23 +12,23 @@ from measuring import measure
 
 from epidverify.core.criteria import Criteria
 from epidverify.core.grid import Grid
+from epidverify.diagnose.diagnosis import Known, diagnose
 from epidverify.formats.discovery import discover
-from epidverify.formats.plan import read_plan
+from epidverify.formats.plans.read import read_plan
 from epidverify.machine.folder import load_machine
-from epidverify.verify.bench import Bench
-from epidverify.verify.diagnosis import diagnose
+from epidverify.verify.configuration import Configuration
+from epidverify.verify.measure import measure_image, predict_around, quality_of, scene_of
 
 
-def time_diagnosis(name, bench, beam, measured=None) -> None:
+def time_diagnosis(name, config, beam, measured=None) -> None:
     """Without a measured dose, the prediction stands in for a faultless one."""
-    quality = bench.quality_of(beam)
-    predicted = bench.predict(beam, quality, measured.grid if measured else Grid.centred(190, 0.5))
+    quality, machine = quality_of(beam, (), config), config.machine
+    predicted = predict_around(measured.grid if measured else Grid.centred(190, 0.5), beam, quality, machine)
     seconds = []
     for _ in range(3):
         start = time.perf_counter()
-        diagnose(
-            bench.scene(beam, quality, predicted, measured or predicted), bench.spread(quality), Criteria()
-        )
+        scene = scene_of(beam, quality, predicted, measured or predicted, machine)
+        diagnose(scene, machine.spread(quality), Criteria(), Known())
         seconds.append(time.perf_counter() - start)
     print(f"Diagnosis of {name}: {sorted(seconds)[1]:.2f} s")
 
@@ -48,14 +48,16 @@ def main(data: Path) -> None:
             "--out",
             reports,
         )
-        bench = Bench(load_machine(machine).machine)
+        config = Configuration(load_machine(machine).machine)
         for folder in ("verify/dose-rate", "faults/leaf-offsets", "faults/interrupted"):
             found = discover([six / folder])
             beam = found.plans[0].beams[0]
             image = next(each for each in found.images if each.acquisition.beam_number == beam.number)
-            time_diagnosis(folder, bench, beam, bench.measure(image, bench.quality_of(beam), beam).dose)
+            time_diagnosis(
+                folder, config, beam, measure_image(image, quality_of(beam, (), config), beam, config).dose
+            )
         arc = read_plan(data / "plans" / "pinnacle-hd120-arcs.dcm").beams[0]
-        time_diagnosis(f"a patient's arc of {len(arc.cumulative_mu)} control points", bench, arc)
+        time_diagnosis(f"a patient's arc of {len(arc.cumulative_mu)} control points", config, arc)
 
 
 if __name__ == "__main__":

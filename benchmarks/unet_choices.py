@@ -17,13 +17,13 @@ from epidverify.convert.unet import UnetConverter
 from epidverify.core.openings import open_rectangle
 from epidverify.core.progress import silent
 from epidverify.learn.acceptance import transfers_on
-from epidverify.learn.examples import Run
+from epidverify.learn.examples import TrainingRun
 from epidverify.learn.scoring import score, screen
 from epidverify.learn.unet.model import Model
 from epidverify.learn.unet.network import Corrector, Trunk, pretrained_trunk
 from epidverify.learn.unet.samples import sample_of
 from epidverify.learn.unet.training import epochs_for, optimise
-from epidverify.studies.bench import commissioned
+from epidverify.studies.linacs import commissioned
 from epidverify.studies.tables import markdown_table
 from epidverify.studies.teaching import commissioning_images, patient_beams, taught
 
@@ -85,7 +85,7 @@ def rows_of(name, work):
     torch.manual_seed(0)
     converters = {"analytic": analytic}
     for label, (network, own, options) in variants(examples, samples).items():
-        optimise([(network, sample) for sample in own], epochs_for(len(own)), Run(), **options)
+        optimise([(network, sample) for sample in own], epochs_for(len(own)), TrainingRun(), **options)
         converters[label] = converter_of(network, analytic)
 
     passed = [

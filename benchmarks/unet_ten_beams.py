@@ -18,14 +18,14 @@ from measuring import EPIDVERIFY, cost_of
 from epidverify.api.simulate import simulate
 from epidverify.convert.learned import LearnedConverter
 from epidverify.core.progress import silent
-from epidverify.formats.plan import read_plan
+from epidverify.formats.plans.read import read_plan
 from epidverify.learn.paper.folds import MOST_EPOCHS
 from epidverify.learn.scoring import score
 from epidverify.machine.folder import MACHINE_FILE
 from epidverify.machine.models import load_models
 from epidverify.simulate.paper_plans import training_plans
 from epidverify.simulate.plans import plan_of
-from epidverify.studies.bench import commissioned, commissioning_plan_of
+from epidverify.studies.linacs import commissioned, commissioning_plan_of
 from epidverify.studies.tables import markdown_table
 from epidverify.studies.teaching import taught
 from epidverify.studies.unet.cases import load_examples

@@ -21,9 +21,9 @@ def act(what, marker=None):
     return os.getpid()
 
 
-def verify_or_die(settings, job):
-    from epidverify.api.plan_job import verify_plan
+def verify_or_die(match, *arguments):
+    from epidverify.jobs.verification import plan_job
 
-    if job.matching.plans[0].plan.label == "deadly":
+    if match.plan.label == "deadly":
         os._exit(1)
-    return verify_plan(settings, job)
+    return plan_job(match, *arguments)

@@ -15,8 +15,8 @@ from epidverify.core.image import Acquisition, PanelType, PortalImage
 from epidverify.core.plan import Patient, Plan
 from epidverify.core.planes import Signal
 from epidverify.core.source import SourceFile
-from epidverify.formats.image_writer import write_image
-from epidverify.formats.plan_writer import write_plan
+from epidverify.formats.images.write import write_image
+from epidverify.formats.plans.write import write_plan
 from epidverify.machine.curves import RadialCurve
 from epidverify.machine.folder import save_machine
 from epidverify.machine.machine import Calibration, Machine, QualityModel
@@ -40,7 +40,7 @@ def edit_dicom(path, change):
 def run(*words):
     """The command line, in this process. A bug fails the test."""
     outcome = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
-    assert "epidverify itself failed" not in outcome.stderr
+    assert "epidverify itself failed" not in outcome.output
     return outcome
 
 

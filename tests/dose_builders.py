@@ -9,7 +9,7 @@ from dicom_builders import dataset, edited
 
 from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
-from epidverify.formats.dose import write_dose
+from epidverify.formats.doses.read import write_dose
 
 TENS = np.arange(-130.0, 131, 10)
 

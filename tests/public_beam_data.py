@@ -21,8 +21,8 @@ from epidverify.core.source import SourceFile
 from epidverify.formats.beam_data import BeamData, OpenField, Outputs, find_beam_data
 from epidverify.formats.beam_data.open_doses import open_field_of
 from epidverify.formats.discovery import discover
-from epidverify.formats.dose import Cut, read_dose
-from epidverify.formats.plan import read_plan
+from epidverify.formats.doses.read import Cut, read_dose
+from epidverify.formats.plans.read import read_plan
 from epidverify.predict.dose import Phantom, predict_dose, with_reference_dose
 from epidverify.predict.generic import generic_model
 

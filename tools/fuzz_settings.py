@@ -22,9 +22,9 @@ with atheris.instrument_imports(include=["tomllib", *(f"epidverify.{name}" for n
     from epidverify.cli.options import gamma_changes
     from epidverify.core.errors import EpidVerifyError
     from epidverify.core.quality import BeamQuality
-    from epidverify.formats.acquisition import _quality
     from epidverify.formats.dicom import Unusable
-    from epidverify.formats.image_scale import _rescaled
+    from epidverify.formats.images.acquisition import _quality
+    from epidverify.formats.images.scale import _rescaled
     from epidverify.machine.folder import MACHINE_FILE, load_machine
     from epidverify.simulate.faults import Fault
 

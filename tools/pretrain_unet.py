@@ -15,13 +15,13 @@ from safetensors.torch import save_file
 
 from epidverify.core.progress import silent
 from epidverify.learn import unet
-from epidverify.learn.examples import Run
+from epidverify.learn.examples import TrainingRun
 from epidverify.learn.scoring import screen
 from epidverify.learn.unet.model import Model
 from epidverify.learn.unet.network import PRETRAINED_FILE, Corrector, Trunk
 from epidverify.learn.unet.samples import sample_of
 from epidverify.learn.unet.training import optimise
-from epidverify.studies.bench import PANELS, commissioned
+from epidverify.studies.linacs import PANELS, commissioned
 from epidverify.studies.teaching import commissioning_images, patient_beams
 
 SEED, BEAMS, EPOCHS, RATE = 1, 24, 30, 3e-3
@@ -46,7 +46,9 @@ def main(work: Path) -> None:
     torch.manual_seed(SEED)
     trunk = Trunk()
     tasks = [task for name in PANELS for task in tasks_of(name, trunk, work)]
-    run = Run(SEED, checkpoints=work, progress=lambda task, done, total: print(task, done, total, flush=True))
+    run = TrainingRun(
+        SEED, checkpoints=work, progress=lambda task, done, total: print(task, done, total, flush=True)
+    )
     history = optimise(tasks, EPOCHS, run, RATE)
     print(f"{len(tasks)} samples; loss", *(f"{epoch.training_loss:.4f}" for epoch in history))
     weights = {name: weight.contiguous() for name, weight in trunk.state_dict().items()}

@@ -14,7 +14,7 @@ from epidverify.core.arrays import Floats
 from epidverify.core.criteria import GammaCriteria
 from epidverify.core.planes import Dose, Signal
 from epidverify.core.quality import BeamQuality
-from epidverify.formats.image import read_image
+from epidverify.formats.images.read import read_image
 from epidverify.simulate.catalogue import virtual_linac
 from epidverify.simulate.detector import on_axis
 

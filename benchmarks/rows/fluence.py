@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from epidverify.core.delivery import at_moments
+from epidverify.core.beams import at_moments
 from epidverify.core.grid import Grid
-from epidverify.formats.plan import read_plan
+from epidverify.formats.plans.read import read_plan
 from epidverify.predict.fluence import predict_fluence
 from epidverify.predict.generic import generic_model
 from rows.common import agreed, faster, growth, memory

@@ -19,7 +19,7 @@ from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose, Signal
 from epidverify.core.progress import silent
 from epidverify.core.resample import interpolate
-from epidverify.formats.image import read_image
+from epidverify.formats.images.read import read_image
 from epidverify.machine.folder import load_machine
 from rows.common import agreed, faster, growth, memory
 
@@ -31,11 +31,11 @@ KEPT_MEMORY = {"MALLOC_TRIM_THRESHOLD_": 4 * 10**9, "MALLOC_MMAP_THRESHOLD_": 4 
 def prepare(setup):
     from safetensors.numpy import save
 
-    from epidverify.formats.image_writer import write_image
+    from epidverify.formats.images.write import write_image
     from epidverify.learn.export import onnx_of
     from epidverify.learn.unet.network import Corrector, Trunk
     from epidverify.simulate.plans import make_plan
-    from epidverify.studies.bench import commissioned
+    from epidverify.studies.linacs import commissioned
 
     linac = commissioned("agility", 1, setup.folder, silent).linac
     delivery = linac.deliver(make_plan(linac, "head-and-neck", "arc").beams[0], (), 1)

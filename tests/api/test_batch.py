@@ -1,28 +1,27 @@
 import csv
 import json
+import pickle
 import shutil
+from contextlib import chdir
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 from batch_jobs import verify_or_die
 from builders import make_beam
 from clinic import Clinic, run
 
-from epidverify.api import batch, plan_job
 from epidverify.api.batch import verify_batch
-from epidverify.api.fingerprints import Fingerprints
 from epidverify.api.predict import predict
 from epidverify.api.verify import VerifyOptions, verify
 from epidverify.core.criteria import Verdict
 from epidverify.core.grid import Grid
 from epidverify.core.plan import Patient
+from epidverify.diagnose.diagnosis import Diagnosis
 from epidverify.formats.options import ReadOptions
+from epidverify.jobs import inputs, verification
 from epidverify.machine.folder import save_machine
 from epidverify.verify import delivery as judging
-from epidverify.verify.bench import Bench
-from epidverify.verify.diagnosis import Diagnosis
 from epidverify.verify.reference import ReferenceOptions
 
 PIXELS = Grid(-59.5, -59.5, 1, 1, 120, 120)
@@ -52,7 +51,7 @@ def clinic(tmp_path, monkeypatch):
 def quick(monkeypatch):
     """Without the diagnosis and the figures, which batches do not touch. Only for work in this process."""
     monkeypatch.setattr(judging, "_fitted", lambda *_: (Diagnosis(), []))
-    monkeypatch.setattr("epidverify.report.folder.PlanReport.draw", lambda *_: None)
+    monkeypatch.setattr("epidverify.jobs.verification.picture_of", lambda *_: b"")
 
 
 def two_plans(clinic, labels=("first", "second")):
@@ -101,7 +100,7 @@ def test_a_tangled_archive_gives_the_results_of_a_plain_run(clinic, quick):
 
 def test_workers_agree_with_a_plain_run_and_a_deadly_plan_stops_no_other(clinic, monkeypatch):
     two_plans(clinic, ("deadly", "sound"))
-    monkeypatch.setattr(batch, "verify_plan", verify_or_die)
+    monkeypatch.setattr("epidverify.api.verify.plan_job", verify_or_die)
     answer = run("verify", "archive", "--machine", "linac", "--json", "--workers", 2)
     deadly, sound = map(json.loads, answer.stdout.splitlines())
     assert (answer.exit_code, deadly["verdict"], deadly["plan"]["label"]) == (3, "not_evaluated", "deadly")
@@ -114,8 +113,10 @@ def test_a_crash_in_matching_lets_no_look_alike_take_the_image(clinic, quick, mo
     for number in (1, 2):
         plan = clinic.plan(Path("archive", str(number)), [field(20, number)], str(number))
     clinic.deliver(Path("archive", "image.dcm"), plan, plan.beams[0], **NO_REFERENCES)
-    sound = Bench.rough_prediction
-    monkeypatch.setattr(Bench, "rough_prediction", lambda self, beam: [sound(self, beam)][beam.number - 1])
+    sound = verification.rough_prediction
+    monkeypatch.setattr(
+        verification, "rough_prediction", lambda beam, config: [sound(beam, config)][beam.number - 1]
+    )
     results = verify_batch([Path("archive")], clinic.folder, workers=1).results
     assert [result.verdict for result in results] == [Verdict.NOT_EVALUATED] * 2
     assert "IndexError" in results[0].reasons[0]
@@ -151,14 +152,13 @@ def test_a_mistyped_run_in_between_costs_no_work(clinic, quick):
 
 @dataclass(frozen=True)
 class FutureOptions(VerifyOptions):
-    table: Path = Path("table.txt")
+    setting: int = 1
 
 
 @pytest.mark.parametrize("change", ["criteria", "reading", "machine", "model", "software", "future option"])
 def test_any_change_of_the_settings_verifies_again(clinic, quick, monkeypatch, change):
     clinic.case(Path("archive"), [field(15)])
     options = FutureOptions()
-    options.table.write_text("1")
     assert [resumed(clinic, options).reused for _ in range(2)] == [0, 1]
     if change == "criteria":
         options = replace(options, gamma={"local": True})
@@ -170,9 +170,9 @@ def test_any_change_of_the_settings_verifies_again(clinic, quick, monkeypatch, c
         (clinic.folder / "models").mkdir()
         (clinic.folder / "models" / "weights").write_text("new")
     elif change == "software":
-        monkeypatch.setattr(plan_job, "software", lambda: "another")
+        monkeypatch.setattr(inputs, "software", lambda: "another")
     else:
-        options.table.write_text("2")
+        options = replace(options, setting=2)
     assert resumed(clinic, options).reused == 0
 
 
@@ -195,8 +195,8 @@ def test_reference_doses_reach_the_jobs_and_the_key(clinic, quick):
 def test_a_worker_with_other_software_verifies_nothing(clinic, monkeypatch):
     two_plans(clinic)
     versions = iter(range(9))
-    monkeypatch.setattr(plan_job, "software", lambda: next(versions))
-    results = verify_batch([Path("archive")], clinic.folder, workers=1).results
+    monkeypatch.setattr(inputs, "software", lambda: next(versions))
+    results = resumed(clinic).results
     assert [result.verdict for result in results] == ["not_evaluated"] * 2
     assert all("the software is not as when the batch began" in result.reasons[0] for result in results)
 
@@ -221,24 +221,20 @@ def test_resume_without_a_folder_is_a_wrong_command_line():
     assert run("verify", "archive", "--machine", "linac", "--resume").exit_code == 2
 
 
-def test_fingerprints_tell_apart_what_differs_and_refuse_what_they_cannot_see():
-    values = [
-        1,
-        1.0,
-        "1",
-        True,
-        (1,),
-        [1],
-        {1},
-        {1: 1},
-        ("a", "b"),
-        ("ab",),
-        np.ones(2),
-        np.ones((2, 1)),
-        field(1),
-        field(2),
-    ]
-    assert len({Fingerprints().of(value) for value in values}) == len(values)
-    assert Fingerprints().of(field(1)) == Fingerprints().of(field(1))
-    with pytest.raises(TypeError):
-        Fingerprints().of(lambda: None)
+def test_workers_get_references_and_drift_and_find_relative_paths_from_anywhere(clinic, monkeypatch):
+    model = clinic.machine.qualities["6x"]
+    model = model.model_copy(update={"beam": model.beam.model_copy(update={"dose_is_nominal": False})})
+    save_machine(clinic.machine.model_copy(update={"qualities": {"6x": model}}), clinic.folder)
+    clinic.case(Path("archive"), [field(15)])
+    clinic.deliver(Path("daily", "open.dcm"), None, make_beam(jaws_x=(-30, 30), jaws_y=(-30, 30)))
+    predict(Path("archive", "plan.dcm"), Path("doses"), clinic.folder)
+    options = VerifyOptions(reference=ReferenceOptions([Path("doses")]), reference_images=[Path("daily")])
+
+    def sent_elsewhere(*arguments):
+        with chdir("doses"):
+            return verification.plan_job(*pickle.loads(pickle.dumps(arguments)))
+
+    monkeypatch.setattr("epidverify.api.verify.plan_job", sent_elsewhere)
+    (beam,) = clinic.verify(Path("archive"), **vars(options)).beams
+    assert (beam.verdict, beam.images[0].file) == ("pass", str(Path("archive", "1.dcm")))
+    assert beam.reference and beam.drift

@@ -17,15 +17,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from epidverify.api.batch import verify_batch
-from epidverify.api.verify import VerifyOptions, start
+from epidverify.api.verify import VerifyOptions, read_inputs, verify_inputs
 from epidverify.core.grid import Grid
 from epidverify.core.plan import Patient
 from epidverify.core.progress import silent
+from epidverify.diagnose.diagnosis import Diagnosis
+from epidverify.jobs.executor import Executor
 from epidverify.report.folder import ReportFolder
 from epidverify.report.precedence import Outline, Report, standing
+from epidverify.report.verification import pages_of
 from epidverify.storage import clear_abandoned_stages, staged_folder
 from epidverify.verify import delivery as judging
-from epidverify.verify.diagnosis import Diagnosis
 
 BEAM = make_beam((-15, 15), jaws_x=(-40, 40), jaws_y=(-20, 20))
 OUT = Path("out")
@@ -36,9 +38,20 @@ def clinic(tmp_path, monkeypatch):
     """Without the diagnosis, the figures and the PDF's pages, which do not bear on where reports go."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(judging, "_fitted", lambda *_: (Diagnosis(), []))
-    monkeypatch.setattr("epidverify.report.folder.PlanReport.draw", lambda *_: None)
+    monkeypatch.setattr("epidverify.jobs.verification.picture_of", lambda *_: b"")
     monkeypatch.setattr("epidverify.report.pdf.pdf_of", lambda result, _: result.verdict.encode())
     return Clinic(Path("linac"), pixels=Grid(-59.5, -59.5, 1, 1, 120, 120))
+
+
+class Started:
+    """A run that has read its files, and has yet to write its reports."""
+
+    def __init__(self, paths, machine, out, options, progress):
+        self.folder, self.options = ReportFolder(out), options
+        self.inputs = read_inputs(paths, machine, options, self.folder, progress)
+
+    def in_turn(self, progress):
+        return list(verify_inputs(self.inputs, self.options, self.folder, Executor(1), progress)[0].values())
 
 
 def deliveries(clinic, *verdicts):
@@ -77,7 +90,7 @@ def test_the_latest_delivery_stands_and_the_other_is_kept(clinic, verdicts, step
     runs = {}
     for name in steps.split():
         if name not in runs:
-            runs[name] = start([Path(name)], clinic.folder, OUT, VerifyOptions(), silent)
+            runs[name] = Started([Path(name)], clinic.folder, OUT, VerifyOptions(), silent)
             continue
         (result,) = runs[name].in_turn(silent)
         assert json.loads(Path(result.reports[-1]).read_text()) == result.model_dump(mode="json")
@@ -88,12 +101,13 @@ def test_the_latest_delivery_stands_and_the_other_is_kept(clinic, verdicts, step
 def test_runs_that_end_at_once_lose_nothing(clinic):
     folders = deliveries(clinic, "pass", "pass", "pass", "fail")
     results = {folder: clinic.verify(folder) for folder in folders}
-    runs = {folder: start([folder], clinic.folder, OUT, VerifyOptions(), silent) for folder in folders}
+    runs = {folder: Started([folder], clinic.folder, OUT, VerifyOptions(), silent) for folder in folders}
     together = Barrier(len(folders))
 
     def finish(folder):
         together.wait()
-        runs[folder].folder.start(runs[folder].inventory.plans[0]).finish(results[folder])
+        report = runs[folder].folder.report_of(runs[folder].inputs.inventory.plans[0])
+        report.publish(results[folder], pages_of(results[folder], {}))
 
     with ThreadPoolExecutor(len(folders)) as pool:
         list(pool.map(finish, folders))
@@ -103,7 +117,7 @@ def test_runs_that_end_at_once_lose_nothing(clinic):
 
 def test_of_one_delivery_the_run_that_began_later_stands(clinic):
     (folder,) = deliveries(clinic, "fail")
-    lenient = start([folder], clinic.folder, OUT, VerifyOptions(gamma={"dose_percent": 50}), silent)
+    lenient = Started([folder], clinic.folder, OUT, VerifyOptions(gamma={"dose_percent": 50}), silent)
     clinic.verify(folder, OUT)
     assert lenient.in_turn(silent)[0].verdict == "review"
     assert state() == (["fail"], ["review"])

@@ -16,8 +16,8 @@ from epidverify.core.errors import InputError
 from epidverify.core.plan import Patient, Plan
 from epidverify.core.quality import BeamQuality
 from epidverify.core.source import SourceFile
-from epidverify.formats.plan import read_plan
-from epidverify.formats.plan_writer import item, plan_dataset
+from epidverify.formats.plans.read import read_plan
+from epidverify.formats.plans.write import item, plan_dataset
 
 # Every supported plan of the public set, but for iplan-mlcy.
 PLANS = {

@@ -20,9 +20,9 @@ from epidverify.core.quality import BeamQuality
 from epidverify.core.source import SourceFile
 from epidverify.formats.beam_data import BeamData, DoseSetup, OpenField, Outputs, Profile, find_beam_data
 from epidverify.formats.discovery import discover
-from epidverify.formats.dose_writer import write_dose
-from epidverify.formats.plan import read_plan
-from epidverify.formats.plan_writer import write_plan
+from epidverify.formats.doses.write import write_dose
+from epidverify.formats.plans.read import read_plan
+from epidverify.formats.plans.write import write_plan
 from epidverify.machine.curves import RadialCurve
 from epidverify.machine.folder import load_machine
 from epidverify.predict.dose import Phantom, axis_dose_gy, predict_dose, reference_gy_per_mu

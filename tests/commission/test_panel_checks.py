@@ -5,11 +5,11 @@ import pytest
 from builders import SIX_MV, l_shaped_beam, make_beam
 
 from epidverify.commission.panel_checks import PanelObservation, check_panel
+from epidverify.core.beams import open_field
 from epidverify.core.criteria import Verdict
-from epidverify.core.delivery import open_field
 from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
-from epidverify.formats.image import read_image
+from epidverify.formats.images.read import read_image
 
 GRID = Grid(-119.5, -119.0, 1.0, 2.0, 240, 120)
 X, Y = np.meshgrid(GRID.x_mm, GRID.y_mm)

@@ -16,7 +16,7 @@ from epidverify.core.criteria import GammaCriteria
 from epidverify.core.errors import ComparisonError, InputError
 from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
-from epidverify.formats.dose import write_dose
+from epidverify.formats.doses.read import write_dose
 
 WIDE = Grid.centred(140, 2.0)
 TIGHT = GammaCriteria(dose_percent=0.5, distance_mm=0.1)

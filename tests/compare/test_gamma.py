@@ -9,7 +9,7 @@ from epidverify.core.criteria import GammaCriteria
 from epidverify.core.errors import ComparisonError
 from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
-from epidverify.formats.dose import read_dose
+from epidverify.formats.doses.read import read_dose
 
 DEFAULT = GammaCriteria()
 GRID = Grid(-20, -15, 1.0, 0.8, 41, 37)

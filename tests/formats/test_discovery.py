@@ -23,7 +23,7 @@ from pydicom import uid
 from epidverify.core.errors import InputError
 from epidverify.formats import limits
 from epidverify.formats.discovery import ReadOptions, discover
-from epidverify.formats.image import read_image
+from epidverify.formats.images.read import read_image
 
 L = l_pixels()
 

@@ -15,7 +15,7 @@ from epidverify.core.errors import ComparisonError, InputError
 from epidverify.core.grid import Grid
 from epidverify.core.plan import Patient
 from epidverify.core.planes import Dose
-from epidverify.formats.dose import (
+from epidverify.formats.doses.read import (
     Cut,
     check_comparable,
     dose_of_one_delivery,
@@ -23,7 +23,7 @@ from epidverify.formats.dose import (
     read_dose_plane,
     write_dose,
 )
-from epidverify.formats.plan import read_plan
+from epidverify.formats.plans.read import read_plan
 
 GRID = Grid(-20.25, -11.5, 1.5, 2.0, 70, 60)
 DOSE = Dose(GRID, 1.7 * l_shape(GRID.x_mm, GRID.y_mm[:, None]))

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from epidverify.core.errors import InputError
-from epidverify.formats.plan import read_plan
-from epidverify.formats.template_plan import read_template
+from epidverify.formats.plans.read import read_plan
+from epidverify.formats.plans.template import read_template
 
 LEFT = np.array([[-40.0, -35], [0, 5], [20, 30]])
 SWEEP = make_beam((LEFT, LEFT + 10), jaws_x=(-45, 60), jaws_y=(-4, 9), boundaries=np.array([-5.0, 0, 10]))

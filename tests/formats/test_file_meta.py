@@ -12,9 +12,9 @@ from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
 from epidverify.formats import limits
 from epidverify.formats.discovery import discover
-from epidverify.formats.dose import read_dose, write_dose
-from epidverify.formats.image import read_image
-from epidverify.formats.plan import read_plan
+from epidverify.formats.doses.read import read_dose, write_dose
+from epidverify.formats.images.read import read_image
+from epidverify.formats.plans.read import read_plan
 
 L = l_pixels((40, 48), 5)
 

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 
 from epidverify.core.errors import InputError
 from epidverify.core.quality import BeamQuality
-from epidverify.formats.image import read_image
+from epidverify.formats.images.read import read_image
 from epidverify.formats.options import ReadOptions
 
 L = l_pixels()

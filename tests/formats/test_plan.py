@@ -11,7 +11,7 @@ from epidverify.core.errors import InputError
 from epidverify.core.plan import LeafLayer
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.options import ReadOptions
-from epidverify.formats.plan import read_plan
+from epidverify.formats.plans.read import read_plan
 
 
 @pytest.fixture

@@ -18,8 +18,9 @@ from epidverify.core.errors import EpidVerifyError
 from epidverify.core.grid import Grid
 from epidverify.formats.discovery import discover
 from epidverify.predict.generic import generic_model
-from epidverify.verify.bench import Bench
-from epidverify.verify.delivery import Judge, beam_doses
+from epidverify.verify.configuration import Configuration
+from epidverify.verify.match import match_files
+from epidverify.verify.measure import measure_and_predict
 
 BANK = np.array([[-15.0, -10], [0, 5]])
 BEAM = make_beam((BANK, BANK + 12), jaws_y=(-10, 10), collimator=20, boundaries=np.array([-10.0, 0, 10]))
@@ -51,13 +52,13 @@ def dose_or_none(clinic, folder):
 
 def doses_to_judge(clinic, folder):
     """Digests of the two doses that `verify` goes on to compare, which is what takes its time."""
-    judge = Judge(Bench(clinic.machine), clinic.machine.criteria)
+    config = Configuration(clinic.machine)
     with suppress(EpidVerifyError):
         for match in (
-            beam for plan in judge.bench.match(discover([folder]), {}).plans for beam in plan.beams
+            beam for plan in match_files(discover([folder]), {}, config).plans for beam in plan.beams
         ):
             if match.latest:
-                doses = beam_doses(match.beam, match.latest, judge)
+                doses = measure_and_predict(match.beam, match.latest, config)
                 return tuple(
                     (dose.grid, hash(dose.gy.tobytes())) for dose in (doses.predicted, doses.measured)
                 )

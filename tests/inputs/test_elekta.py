@@ -10,7 +10,7 @@ from clinic import edit_dicom, run
 
 from epidverify.core.image import PanelType
 from epidverify.core.plan import Patient
-from epidverify.formats.plan_writer import write_plan
+from epidverify.formats.plans.write import write_plan
 from epidverify.simulate.catalogue import LINACS
 from epidverify.simulate.plans import make_plan
 

@@ -16,7 +16,7 @@ from epidverify.api.verify import verify
 from epidverify.core.grid import Grid
 from epidverify.core.plan import Patient
 from epidverify.core.quality import BeamQuality
-from epidverify.formats.dose import read_dose
+from epidverify.formats.doses.read import read_dose
 from epidverify.machine.folder import save_machine
 
 ELL = l_shaped_beam()

@@ -8,8 +8,8 @@ from builders import make_beam
 from clinic import Clinic
 from dicom_builders import elekta_image, l_pixels, save
 
-from epidverify.api.inputs import find_further_inputs, find_inputs
 from epidverify.core.errors import InputError
+from epidverify.formats.inputs import find_further_inputs, find_inputs
 from epidverify.formats.options import ReadOptions
 
 L = l_pixels((20, 24), 10)

@@ -13,7 +13,7 @@ from dicom_builders import l_pixels, save, varian_image
 from epidverify.core.errors import InputError, MachineError
 from epidverify.core.plan import Patient
 from epidverify.core.quality import BeamQuality
-from epidverify.formats.image import read_image
+from epidverify.formats.images.read import read_image
 from epidverify.formats.options import entry_for
 from epidverify.machine.folder import MACHINE_FILE, load_machine
 

@@ -20,14 +20,14 @@ from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
 from epidverify.core.readings import Readings
 from epidverify.core.resample import interpolate
-from epidverify.learn.examples import Run
+from epidverify.learn.examples import TrainingRun
 from epidverify.learn.mlp.chambers import chambers_of
 from epidverify.learn.mlp.training import fit
 from epidverify.learn.pairs import example_of
 from epidverify.learn.scoring import score
 from epidverify.machine.curves import RadialCurve
 
-RUN = Run(spacing_mm=1.0)
+RUN = TrainingRun(spacing_mm=1.0)
 
 
 @pytest.fixture(scope="module")
@@ -196,7 +196,7 @@ def test_training_refuses_what_it_cannot_learn_from(examples, analytic):
     with pytest.raises(InputError, match="no reading of its target"):
         fit([with_dose(examples[0], gy=np.zeros(ARRAY.shape))], analytic, RUN)
     with pytest.raises(InputError, match="not 5 mm"):
-        fit(examples, analytic, Run(spacing_mm=5))
+        fit(examples, analytic, TrainingRun(spacing_mm=5))
 
 
 def test_damaged_or_later_files_are_refused(fitted, analytic):

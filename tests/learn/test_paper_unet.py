@@ -16,7 +16,7 @@ from epidverify.core.image import PortalImage
 from epidverify.core.planes import Dose, Signal
 from epidverify.core.readings import Readings
 from epidverify.core.resample import area_average
-from epidverify.learn.examples import Run
+from epidverify.learn.examples import TrainingRun
 from epidverify.learn.pairs import example_of
 from epidverify.learn.paper import step
 from epidverify.learn.paper.folds import FIRST_STAGE, SECOND_STAGE, split, train_fold
@@ -28,7 +28,7 @@ from epidverify.machine.trained import Epoch
 from epidverify.predict.signal import predict_signal
 
 CPU = torch.device("cpu")
-QUICK = Run(spacing_mm=4, most_epochs=3, folds=1)
+QUICK = TrainingRun(spacing_mm=4, most_epochs=3, folds=1)
 
 
 @pytest.fixture(scope="module")
@@ -136,13 +136,13 @@ def test_the_schedule_slows_after_four_epochs_stops_after_five_and_keeps_the_bes
 
 
 def test_folds_share_no_plan_and_too_few_plans_are_refused(beams):
-    folds = split(beams, Run())
+    folds = split(beams, TrainingRun())
     assert sorted(id(each) for fold in folds for each in fold.test) == sorted(map(id, beams))
     for fold in folds:
         plans = [{each.plan for each in part} for part in (fold.training, fold.validation, fold.test)]
         assert all(plans) and sum(map(len, plans)) == len(set.union(*plans)) == 4
     with pytest.raises(InputError, match="at least 3 plans"):
-        split(beams[:8], Run())
+        split(beams[:8], TrainingRun())
 
 
 def test_missing_squares_are_named(clinic, squares, beams):

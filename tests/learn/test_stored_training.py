@@ -17,7 +17,7 @@ from epidverify.convert.cleaning import clean
 from epidverify.convert.learned import LearnedConverter
 from epidverify.core.errors import MachineError
 from epidverify.core.grid import Grid
-from epidverify.formats.image import read_image
+from epidverify.formats.images.read import read_image
 from epidverify.learn.checkpoints import restore_checkpoint, save_checkpoint
 from epidverify.machine.folder import save_machine
 from epidverify.machine.models import load_models

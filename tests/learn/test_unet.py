@@ -18,7 +18,7 @@ from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
 from epidverify.core.readings import Readings
 from epidverify.learn.acceptance import is_accepted, summarised, transfers_on
-from epidverify.learn.examples import Run
+from epidverify.learn.examples import TrainingRun
 from epidverify.learn.splits import folds_by_plan
 from epidverify.learn.unet.model import Model
 from epidverify.learn.unet.network import Corrector, pretrained_trunk
@@ -126,12 +126,12 @@ def test_a_killed_run_resumes_to_the_same_weights(gathered, tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        trained(Run(checkpoints=tmp_path / "kept", progress=kill))
+        trained(TrainingRun(checkpoints=tmp_path / "kept", progress=kill))
     epochs = []
     history, resumed = trained(
-        Run(checkpoints=tmp_path / "kept", progress=lambda _, done, __: epochs.append(done))
+        TrainingRun(checkpoints=tmp_path / "kept", progress=lambda _, done, __: epochs.append(done))
     )
-    whole_history, whole = trained(Run())
+    whole_history, whole = trained(TrainingRun())
     assert (epochs, history) == ([2, 3], whole_history)
     assert all(torch.equal(resumed[name], whole[name]) for name in whole)
 

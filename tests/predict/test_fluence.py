@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ideal import ideal_model
 
-from epidverify.core.delivery import at_moments
+from epidverify.core.beams import at_moments
 from epidverify.core.grid import Grid
 from epidverify.core.plan import LeafLayer
 from epidverify.core.resample import area_average

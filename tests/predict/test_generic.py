@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from epidverify.core.grid import Grid
 from epidverify.core.quality import BeamQuality
-from epidverify.formats.plan import read_plan
+from epidverify.formats.plans.read import read_plan
 from epidverify.machine.water import WaterModel
 from epidverify.predict.dose import Phantom, axis_dose_gy, predict_dose, reference_gy_per_mu
 from epidverify.predict.generic import generic_model

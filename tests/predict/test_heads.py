@@ -9,9 +9,9 @@ from builders import make_beam
 from dicom_builders import edited, plan_dataset, save
 
 from epidverify.core.grid import Grid
-from epidverify.formats.plan import read_plan
-from epidverify.formats.plan_writer import write_plan
-from epidverify.formats.template_plan import read_template
+from epidverify.formats.plans.read import read_plan
+from epidverify.formats.plans.template import read_template
+from epidverify.formats.plans.write import write_plan
 from epidverify.predict.dose import field_grid, predict_dose
 from epidverify.predict.generic import generic_model
 from epidverify.predict.heads import head_of

@@ -12,12 +12,11 @@ from clinic import check_of, objections
 from epidverify.commission.delivery_limits import placed_panel
 from epidverify.commission.delivery_plan import commissioning_beams
 from epidverify.core.quality import BeamQuality
-from epidverify.formats.plan import read_plan
+from epidverify.formats.plans.read import read_plan
 from epidverify.machine.folder import load_machine
 from epidverify.simulate.catalogue import virtual_linac
 from epidverify.simulate.faults import Fault
-from epidverify.studies.bench import CommissionedLinac, StudyBeam
-from epidverify.verify.bench import Bench
+from epidverify.studies.linacs import CommissionedLinac, StudyBeam
 
 MACHINES = Path(__file__).parent / "machines"
 LINACS = {
@@ -42,11 +41,11 @@ def judged(name, beam, *faults, qualities=None):
     if qualities:
         machine = machine.model_copy(update={"qualities": {key: machine.qualities[key] for key in qualities}})
     linac, case = (
-        CommissionedLinac(virtual_linac(*LINACS[name]), Bench(machine)),
+        CommissionedLinac(virtual_linac(*LINACS[name]), machine),
         StudyBeam("", beam.quality, beam, 0),
     )
     delivery = linac.deliver(case, list(map(Fault.parse, faults)))
-    return linac.judged(case, delivery, delivery.image.acquisition).result
+    return linac.verified(case, delivery, delivery.image.acquisition)[0]
 
 
 def kinds(beam):

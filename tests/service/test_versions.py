@@ -16,7 +16,7 @@ from service.harness import SQUARE, STRIP, Desk, overdose
 from epidverify.clinic import work
 from epidverify.clinic.analyst import Analyst
 from epidverify.core.plan import Patient
-from epidverify.formats.plan_writer import write_plan
+from epidverify.formats.plans.write import write_plan
 from epidverify.machine.folder import save_machine
 
 

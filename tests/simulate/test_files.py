@@ -10,9 +10,9 @@ from epidverify.cli.main import app
 from epidverify.core.resample import interpolate
 from epidverify.formats.beam_data.search import find_beam_data
 from epidverify.formats.discovery import discover
-from epidverify.formats.dose import read_dose
-from epidverify.formats.plan import read_plan
-from epidverify.formats.plan_writer import write_plan
+from epidverify.formats.doses.read import read_dose
+from epidverify.formats.plans.read import read_plan
+from epidverify.formats.plans.write import write_plan
 from epidverify.simulate.plans import plan_of
 
 PLAN = plan_of([l_shaped_beam()], "L")

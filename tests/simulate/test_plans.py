@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from epidverify.core.complexity import plan_complexity
 from epidverify.core.quality import BeamQuality
-from epidverify.formats.plan import read_plan
-from epidverify.formats.plan_writer import write_plan
+from epidverify.formats.plans.read import read_plan
+from epidverify.formats.plans.write import write_plan
 from epidverify.simulate import paper_plans, sequencing
 from epidverify.simulate.anatomy import SITES
 from epidverify.simulate.catalogue import LINACS, virtual_linac

@@ -9,8 +9,8 @@ from mlp_samples import array_readings, sliding_window, true_dose
 from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
 from epidverify.core.progress import silent
-from epidverify.formats.dose_writer import write_dose
-from epidverify.formats.mcc_writer import write_array
+from epidverify.formats.doses.write import write_dose
+from epidverify.formats.text_doses.mcc_writer import write_array
 from epidverify.studies.mlp import models
 from epidverify.studies.mlp.data import DataSet, beams_of
 from epidverify.studies.mlp.published import CRITERIA, GRIDS_MM

@@ -4,11 +4,11 @@ from clinic import run
 
 from epidverify.simulate.catalogue import virtual_linac
 from epidverify.simulate.faults import with_fault
-from epidverify.studies.bench import CommissionedLinac
 from epidverify.studies.errors import CONDITIONS, NO_ERROR, UNMODELLED, faults_for
+from epidverify.studies.linacs import CommissionedLinac
 from epidverify.studies.real_plans import beams_in
 from epidverify.studies.sensitivity import area_under_curve, roc_figure, sensitivity_tables
-from epidverify.studies.trials import BeamOutcome, Trial
+from epidverify.studies.trials import BeamOutcome, ErrorTrial
 
 
 def test_the_area_counts_ties_half():
@@ -19,7 +19,7 @@ def test_the_area_counts_ties_half():
 def test_the_tables_count_what_each_test_caught():
     def trial(condition, rate, score, miss):
         verdict = "review" if score > 1 else "pass"
-        return Trial(
+        return ErrorTrial(
             linac="",
             technique="",
             beam_seed=0,
@@ -56,7 +56,7 @@ def test_an_unknown_converter_is_refused_before_any_work(tmp_path):
 
 
 def test_every_error_can_be_made_on_some_beam():
-    linac, made = CommissionedLinac(virtual_linac("agility", 3), bench=None), set()
+    linac, made = CommissionedLinac(virtual_linac("agility", 3), machine=None), set()
     for case in map(linac.beam, range(3)):
         for condition in {*CONDITIONS, *UNMODELLED} - {NO_ERROR}:
             for fault in faults_for(condition, case, linac.linac.panel, np.random.default_rng(0)):

@@ -6,7 +6,7 @@ from paper_examples import modulated, small_clinic, square
 from epidverify.core.planes import Dose
 from epidverify.core.readings import Readings
 from epidverify.studies.unet import jobs
-from epidverify.studies.unet.cases import Case, cases_file, load_cases, load_examples, save_cases
+from epidverify.studies.unet.cases import StudyImage, cases_file, load_cases, load_examples, save_cases
 from epidverify.studies.unet.scores import scores_of
 from epidverify.studies.unet.tables import paired_p
 
@@ -70,7 +70,7 @@ def test_scores_of_a_stored_case_with_a_known_error(studied, tmp_path):
     example = next(each for each in load_examples(studied[0] / "data", "squares") if each.square_mm == 80)
     dose = example.target.dose
     high = Dose(dose.grid, 1.01 * dose.gy)
-    save_cases(cases_file(tmp_path, "squares", 0), [Case(example, Readings(high, 0.5))])
+    save_cases(cases_file(tmp_path, "squares", 0), [StudyImage(example, Readings(high, 0.5))])
     (case,) = load_cases(tmp_path, "squares")
     assert np.array_equal(case.example.image.signal.values, example.image.signal.values)
     assert case.example.acquisition == example.acquisition

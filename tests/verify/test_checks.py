@@ -12,8 +12,8 @@ from clinic import MORNING, Clinic, check_of, edit_dicom, objections, run
 from hypothesis import given
 from hypothesis import strategies as st
 
+from epidverify.core.beams import between_mu
 from epidverify.core.criteria import Criteria, PatchLimits
-from epidverify.core.delivery import between_mu
 from epidverify.core.image import StoredImage
 from epidverify.core.plan import Patient
 from epidverify.core.quality import BeamQuality

@@ -19,9 +19,9 @@ from epidverify.core.plan import Patient
 from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.discovery import discover
-from epidverify.formats.dose import write_dose
-from epidverify.formats.dose_files import dose_files
-from epidverify.formats.phantom import StatedSetup
+from epidverify.formats.doses.beam_doses import dose_files
+from epidverify.formats.doses.phantom import StatedSetup
+from epidverify.formats.doses.read import write_dose
 from epidverify.predict.dose import predict_dose
 from epidverify.predict.generic import generic_model
 from epidverify.verify.reference import ReferenceOptions

@@ -11,10 +11,10 @@ from epidverify.core.checks import IMAGE, Check, Outcome, Question
 from epidverify.core.criteria import Criteria, DoseLimit, Tolerances, Verdict
 from epidverify.core.image import Acquisition, PanelType, Setting
 from epidverify.core.source import SourceFile
+from epidverify.diagnose.records import Finding, FindingKind
 from epidverify.match.header_check import check_headers
 from epidverify.verify.checks.dose import dose_check, rate_text, statistics_checks
 from epidverify.verify.checks.findings import NEXT_STEPS, finding_checks
-from epidverify.verify.result import Finding, FindingKind
 from epidverify.verify.verdict import decide
 
 BARE = Acquisition(SourceFile("image"), "1", PanelType(10, 10, 1.0, "CU"), 1000.0)

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from epidverify.api.inputs import find_inputs
 from epidverify.commission import update
 from epidverify.commission.beam_data import BeamDataFit, stage
 from epidverify.commission.images.fit import ImageFit, fit_images
@@ -16,6 +15,7 @@ from epidverify.core.plan import Plan
 from epidverify.core.progress import Progress, silent
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.beam_data import BeamData, DoseSetup, find_beam_data
+from epidverify.formats.inputs import find_inputs
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.machine.folder import MACHINE_FILE, load_machine, locked, save_machine
 from epidverify.machine.machine import Machine

@@ -9,7 +9,7 @@ from epidverify.commission.delivery_sheet import instruction_sheet
 from epidverify.core.errors import InputError
 from epidverify.core.plan import Plan
 from epidverify.core.quality import BeamQuality
-from epidverify.formats.template_plan import read_template, write_from_template
+from epidverify.formats.plans.template import read_template, write_from_template
 from epidverify.storage import staged_folder
 
 

@@ -4,20 +4,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 
-from epidverify.api.inputs import find_inputs
 from epidverify.api.written import Written
 from epidverify.convert.choice import Converters
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.core.image import StoredImage
+from epidverify.core.plan import Beam, Plan
 from epidverify.core.progress import Progress, silent
-from epidverify.formats.dose_writer import write_dose
+from epidverify.formats.doses.write import write_dose
+from epidverify.formats.inputs import find_inputs
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.machine.folder import load_machine
-from epidverify.match.ledger import Slot
 from epidverify.report.text import UniqueNames, file_stem, fingerprint
 from epidverify.storage import staged_folder
-from epidverify.verify.bench import Bench, beams_by_image
-from epidverify.verify.second_opinion import doubts_about
+from epidverify.verify.checks.converter import doubts_about
+from epidverify.verify.configuration import Configuration
+from epidverify.verify.match import match_files
+from epidverify.verify.measure import measure_image, quality_of
 
 
 def convert(
@@ -33,7 +35,7 @@ def convert(
 
     A plan among the files gives an image its beam's quality and gantry angles, and nothing else.
     """
-    bench = Bench(load_machine(machine).machine, options.quality, Converters(machine, converter))
+    config = Configuration(load_machine(machine).machine, options, Converters(machine, converter))
     inventory, _ = find_inputs(paths, options, progress)
     unusable = [
         Written(problem.name, cause=problem.reason, skipped=not problem.may_be_delivery)
@@ -42,36 +44,38 @@ def convert(
     if not inventory.images and not any(outcome.failed for outcome in unusable):
         why = "".join(f" ({problem})" for problem in inventory.problems[:1])
         raise InputError(f"{', '.join(map(str, paths))}: there is no measured portal image{why}")
-    slots = beams_by_image(bench.match(inventory, pairings or {}))
+    beams = match_files(inventory, pairings or {}, config).beams_by_image()
     outcomes, names = list[Written](), UniqueNames()
     with staged_folder(out) as stage:
         for done, image in enumerate(inventory.images):
             progress("Converting images", done, len(inventory.images))
             source = image.acquisition.source
             stem = file_stem("measured", PurePath(source.name).stem, fingerprint(source.sha256))
-            outcomes.append(_written(image, slots.get(image), bench, stage / f"{names.take(stem)}.dcm"))
+            outcomes.append(_written(image, beams.get(image), config, stage / f"{names.take(stem)}.dcm"))
     return [
         replace(outcome, file=outcome.file and out / outcome.file.name) for outcome in outcomes
     ] + unusable
 
 
-def _written(image: StoredImage, slot: Slot | None, bench: Bench, file: Path) -> Written:
-    facts, beam = image.acquisition, slot.beam if slot else None
+def _written(
+    image: StoredImage, matched: tuple[Plan, Beam] | None, config: Configuration, file: Path
+) -> Written:
+    facts, (plan, beam) = image.acquisition, matched or (None, None)
     name = facts.source.name
     try:
-        quality = bench.quality_of(beam, [image])
-        measurement = bench.measure(image, quality, beam)
+        quality = quality_of(beam, [image], config)
+        measurement = measure_image(image, quality, beam, config)
     except EpidVerifyError as error:
         return Written(name, cause=str(error).removeprefix(f"{name}: "))
     conversion = measurement.conversion
-    unit = "nominal Gy" if bench.model_used(quality).dose_is_nominal else "Gy"
+    unit = "nominal Gy" if config.machine.qualities[str(quality)].beam.dose_is_nominal else "Gy"
     origin = "Simulated" if facts.simulated else "Measured"
     write_dose(
         file,
         measurement.dose,
         patient=facts.patient,
         study_uid=facts.study_uid,
-        plan_uid=slot.plan.uid if slot else facts.plan_uid,
+        plan_uid=plan.uid if plan else facts.plan_uid,
         beam_number=beam.number if beam else facts.beam_number,
         fraction_group=beam.fraction_group if beam else 1,
         comment=f"{origin}, {unit}, {conversion.converter}, 50 mm deep",

@@ -14,8 +14,8 @@ from epidverify.core.errors import InputError
 from epidverify.core.image import PanelType
 from epidverify.core.plan import Plan
 from epidverify.core.progress import Progress, silent
-from epidverify.formats.image_writer import write_image
-from epidverify.formats.plan_writer import write_plan
+from epidverify.formats.images.write import write_image
+from epidverify.formats.plans.write import write_plan
 from epidverify.simulate.catalogue import virtual_linac
 from epidverify.simulate.faults import Fault
 from epidverify.simulate.linac import VirtualLinac

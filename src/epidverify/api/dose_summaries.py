@@ -5,9 +5,9 @@ import numpy as np
 from epidverify.core.errors import InputError
 from epidverify.core.grid import Grid
 from epidverify.formats.discovery import Inventory
-from epidverify.formats.dose import VIEWS, Cut, StoredDose
-from epidverify.formats.dose_files import dose_files
-from epidverify.formats.phantom import StatedSetup, UnstatedError
+from epidverify.formats.doses.beam_doses import dose_files
+from epidverify.formats.doses.phantom import StatedSetup, UnstatedError
+from epidverify.formats.doses.read import VIEWS, Cut, StoredDose
 from epidverify.formats.text_doses.dose import TextDose
 
 _USUAL_SAD_MM = 1000.0

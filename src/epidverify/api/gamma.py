@@ -13,11 +13,12 @@ from epidverify.core.errors import ComparisonError, InputError
 from epidverify.core.planes import Dose
 from epidverify.core.readings import Readings
 from epidverify.core.source import SourceFile
+from epidverify.diagnose.records import Finding
 from epidverify.formats.discovery import discover
-from epidverify.formats.dose import VIEWS, Cut, DosePlane, check_comparable
+from epidverify.formats.doses.read import VIEWS, Cut, DosePlane, check_comparable
 from epidverify.formats.text_doses.dose import GRAY, TextDose
 from epidverify.formats.text_doses.read import read_text_dose
-from epidverify.match.doses import of_one_patient
+from epidverify.match.belonging import same_patient
 from epidverify.verify.checks.dose import (
     UNPLANNED,
     comparison_checks,
@@ -26,7 +27,8 @@ from epidverify.verify.checks.dose import (
     statistics_checks,
     unplanned_findings,
 )
-from epidverify.verify.result import Finding, Judged
+from epidverify.verify.result import Judged
+from epidverify.verify.verdict import decide
 
 
 class GammaResult(Judged, GammaStatistics):
@@ -88,8 +90,11 @@ def gamma(
             checks = comparison_checks(comparison, limits)
     except ComparisonError as error:
         raise ComparisonError(f"{reference} against {evaluated}: {error}") from error
-    return GammaResult.of(
-        checks,
+    verdict, reasons = decide(checks)
+    return GammaResult(
+        verdict=verdict,
+        reasons=reasons,
+        checks=tuple(checks),
         **statistics.model_dump(),
         findings=tuple(findings),
         notes=tuple(dict.fromkeys(notes)),
@@ -177,7 +182,7 @@ def _sides(
             "export both as coronal ones, which is how an array lies"
         )
     patients = (e.patient_id if isinstance(e, TextDose) else e.facts.patient.id for e in (first, second))
-    if not of_one_patient(*patients):
+    if not same_patient(*patients):
         notes.append("the doses are of different patients")
     return one, other, notes
 

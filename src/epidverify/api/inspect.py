@@ -5,24 +5,25 @@ from pathlib import Path
 from typing import Literal
 
 from epidverify.api.dose_summaries import describe_rt_dose, describe_text_dose, why_not_a_reference
-from epidverify.api.inputs import find_inputs
 from epidverify.api.predict import predict_beam
 from epidverify.core.criteria import Record
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.core.image import Acquisition, StoredImage
-from epidverify.core.plan import Plan
+from epidverify.core.plan import Beam, Plan
 from epidverify.core.planes import Dose
 from epidverify.core.progress import Progress, silent
 from epidverify.formats.discovery import Inventory
-from epidverify.formats.dose import StoredDose
+from epidverify.formats.doses.read import StoredDose
 from epidverify.formats.files import InputFile
+from epidverify.formats.inputs import find_inputs
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.formats.text_doses.read import read_text_dose
 from epidverify.machine.folder import load_machine
 from epidverify.match import BeamMatch, ContentSimilarity, Matching, PlanMatch, match_images
-from epidverify.match.ledger import Slot
-from epidverify.verify.bench import Bench, beams_by_image
-from epidverify.verify.reach import PanelArea, overhang_warning
+from epidverify.verify.configuration import Configuration
+from epidverify.verify.match import match_files
+from epidverify.verify.measure import quality_of
+from epidverify.verify.panel_coverage import PanelArea, overhang_warning
 
 _COARSE_MM = 2.0
 
@@ -66,15 +67,19 @@ def inspect(
     gy_per_unit: float | None = None,
 ) -> list[InspectedFile]:
     """What each file is. With a machine, also whether it was commissioned for each beam and image."""
-    bench = Bench(load_machine(machine).machine, options.quality) if machine else None
+    config = Configuration(load_machine(machine).machine, options) if machine else None
     inventory, _ = find_inputs(paths, options, progress)
     progress("Matching images with beams", 0, 1)
-    matching = bench.match(inventory, pairings or {}) if bench else _match_by_shape(inventory, pairings or {})
-    slots, unmatched = beams_by_image(matching), {u.image: u.reason for u in matching.unmatched}
-    files = [_plan(match, bench) for match in matching.plans]
+    matching = (
+        match_files(inventory, pairings or {}, config)
+        if config
+        else _match_by_shape(inventory, pairings or {})
+    )
+    beams, unmatched = matching.beams_by_image(), {u.image: u.reason for u in matching.unmatched}
+    files = [_plan(match, config) for match in matching.plans]
     for done, image in enumerate(inventory.images):
         progress("Checking images", done, len(inventory.images))
-        files.append(_image(image, slots.get(image), unmatched.get(image), bench))
+        files.append(_image(image, beams.get(image), unmatched.get(image), config))
     files += [_dose(dose, inventory.plan_files) for dose in inventory.doses]
     files += [_text_dose(file, gy_per_unit) for file in inventory.text_doses]
     described = {file.name for file in inventory.text_doses}
@@ -106,9 +111,9 @@ def _match_by_shape(inventory: Inventory, pairings: Mapping[str, int]) -> Matchi
     )
 
 
-def _plan(match: PlanMatch, bench: Bench | None) -> InspectedFile:
+def _plan(match: PlanMatch, config: Configuration | None) -> InspectedFile:
     plan = match.plan
-    beams = [_beam(beam_match, bench) for beam_match in match.beams]
+    beams = [_beam(beam_match, config) for beam_match in match.beams]
     beams += [
         InspectedBeam(number=beam.number, name=beam.name, summary=f"skipped: {beam.reason}", skipped=True)
         if beam.skipped
@@ -124,15 +129,15 @@ def _plan(match: PlanMatch, bench: Bench | None) -> InspectedFile:
     )
 
 
-def _beam(match: BeamMatch, bench: Bench | None) -> InspectedBeam:
+def _beam(match: BeamMatch, config: Configuration | None) -> InspectedBeam:
     beam, problems, warnings = match.beam, [], [*match.doubts, *match.notes]
     images = match.images or (match.repeats[-1].images if match.repeats else ())
     try:
-        prediction = predict_beam(beam, bench, _COARSE_MM)
+        prediction = predict_beam(beam, config, _COARSE_MM)
         if images:
             panel = PanelArea.of_image(images[-1].acquisition)
         else:
-            panel = PanelArea.expected(beam, bench.machine if bench else None, prediction.quality)
+            panel = PanelArea.expected(beam, config.machine if config else None, prediction.quality)
         if overhang := overhang_warning(prediction.dose, panel):
             warnings.append(overhang)
     except EpidVerifyError as error:
@@ -153,13 +158,13 @@ def _beam(match: BeamMatch, bench: Bench | None) -> InspectedBeam:
 
 
 def _image(
-    image: StoredImage, slot: Slot | None, unmatched: str | None, bench: Bench | None
+    image: StoredImage, matched: tuple[Plan, Beam] | None, unmatched: str | None, config: Configuration | None
 ) -> InspectedFile:
-    facts, problems = image.acquisition, []
+    facts, problems, (plan, beam) = image.acquisition, [], matched or (None, None)
     try:
         image.load()
-        if bench:
-            bench.machine.calibration(bench.quality_of(slot.beam if slot else None, [image]), facts)
+        if config:
+            config.machine.calibration(quality_of(beam, [image], config), facts)
     except EpidVerifyError as error:
         problems.append(str(error).removeprefix(f"{facts.source.name}: "))
     return InspectedFile(
@@ -168,8 +173,8 @@ def _image(
         summary=_image_summary(facts),
         problems=tuple(problems),
         warnings=(_unmatched_warning(facts, unmatched),) if unmatched and unmatched not in problems else (),
-        plan=slot.plan.source.name if slot else None,
-        beam_number=slot.beam.number if slot else None,
+        plan=plan.source.name if plan else None,
+        beam_number=beam.number if beam else None,
     )
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from epidverify.api.inputs import no_plan_error
 from epidverify.api.written import Written
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.core.plan import Beam, Plan
@@ -12,7 +11,8 @@ from epidverify.core.planes import Dose
 from epidverify.core.progress import Progress, silent
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.discovery import discover
-from epidverify.formats.dose_writer import write_dose
+from epidverify.formats.doses.write import write_dose
+from epidverify.formats.inputs import no_plan_error
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.machine.beam import BeamModel
 from epidverify.machine.folder import load_machine
@@ -22,8 +22,9 @@ from epidverify.predict.generic import generic_model
 from epidverify.predict.heads import HALCYON, head_of
 from epidverify.report.text import UniqueNames, file_stem, fingerprint
 from epidverify.storage import staged_folder
-from epidverify.verify.bench import Bench
-from epidverify.verify.reach import PanelArea, overhang_warning
+from epidverify.verify.configuration import Configuration
+from epidverify.verify.measure import quality_of
+from epidverify.verify.panel_coverage import PanelArea, overhang_warning
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +34,10 @@ class Prediction:
     model: BeamModel
 
 
-def predict_beam(beam: Beam, bench: Bench | None, spacing_mm: float = 1.0) -> Prediction:
+def predict_beam(beam: Beam, config: Configuration | None, spacing_mm: float = 1.0) -> Prediction:
     """With the machine's model or, without one, a generic model."""
-    quality = bench.quality_of(beam) if bench else _assumed_quality(beam)
-    model = model_for(bench.machine, quality, beam) if bench else generic_model(quality, beam.layers)
+    quality = quality_of(beam, (), config) if config else _assumed_quality(beam)
+    model = model_for(config.machine, quality, beam) if config else generic_model(quality, beam.layers)
     return Prediction(predict_dose(beam, model, field_grid(beam, spacing_mm)), quality, model)
 
 
@@ -54,7 +55,7 @@ def predict(
     progress: Progress = silent,
 ) -> list[Written]:
     """Write one RT Dose for each beam of each plan under `path`. One bad beam does not stop the others."""
-    bench = Bench(load_machine(machine).machine, options.quality) if machine else None
+    config = Configuration(load_machine(machine).machine, options) if machine else None
     inventory = discover([path], options, progress)
     if not inventory.plans:
         raise no_plan_error([path], inventory)
@@ -65,7 +66,7 @@ def predict(
             for done, beam in enumerate(plan.beams):
                 progress("Predicting beams", done, len(plan.beams))
                 stem = file_stem("predicted", plan.patient.id, plan.label, identity, f"beam-{beam.number}")
-                outcomes.append(_written(plan, beam, bench, stage / f"{names.take(stem)}.dcm"))
+                outcomes.append(_written(plan, beam, config, stage / f"{names.take(stem)}.dcm"))
             outcomes += _left_out(plan)
     unreadable = [problem for problem in inventory.problems if problem.kind in ("plan", "unknown")]
     outcomes += [Written(problem.name, cause=problem.reason) for problem in unreadable]
@@ -83,10 +84,10 @@ def _left_out(plan: Plan) -> Iterator[Written]:
         yield Written(plan.source.name, cause="the plan has no treatment beam")
 
 
-def _written(plan: Plan, beam: Beam, bench: Bench | None, file: Path) -> Written:
+def _written(plan: Plan, beam: Beam, config: Configuration | None, file: Path) -> Written:
     subject = _subject(plan, beam.number, beam.name)
     try:
-        prediction = predict_beam(beam, bench)
+        prediction = predict_beam(beam, config)
         if not prediction.dose.gy.any():
             raise InputError("its field is closed, so it gives no dose")
     except EpidVerifyError as error:
@@ -101,16 +102,18 @@ def _written(plan: Plan, beam: Beam, bench: Bench | None, file: Path) -> Written
         plan_uid=plan.uid,
         beam_number=beam.number,
         fraction_group=beam.fraction_group,
-        comment=f"Predicted, {unit}, {'commissioned' if bench else 'generic'} model, 50 mm deep",
+        comment=f"Predicted, {unit}, {'commissioned' if config else 'generic'} model, 50 mm deep",
     )
-    whose = f"the model of {bench.machine.name}" if bench else "a generic model, not fit to verify a delivery"
+    whose = (
+        f"the model of {config.machine.name}" if config else "a generic model, not fit to verify a delivery"
+    )
     notes = [f"{quality}: in {unit}, from {whose}. It rests on {model.rests_on}"]
-    if not bench and beam.quality.fff is None:
+    if not config and beam.quality.fff is None:
         other = replace(quality, fff=not quality.fff)
         notes.append(
             f"the plan does not say whether {beam.quality} is flattened, so "
             f"{'unflattened' if quality.fff else 'flattened'} was assumed: if not, give --quality {other}"
         )
-    panel = PanelArea.expected(beam, bench.machine if bench else None, quality)
+    panel = PanelArea.expected(beam, config.machine if config else None, quality)
     overhang = overhang_warning(prediction.dose, panel)
     return Written(subject, file, notes=tuple(notes), warnings=(overhang,) if overhang else ())

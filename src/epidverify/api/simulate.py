@@ -8,8 +8,8 @@ from pathlib import Path
 from epidverify.core.errors import InputError
 from epidverify.core.plan import Plan
 from epidverify.core.progress import Progress, silent
-from epidverify.formats.plan import read_plan
-from epidverify.formats.plan_writer import write_plan
+from epidverify.formats.plans.read import read_plan
+from epidverify.formats.plans.write import write_plan
 from epidverify.simulate import files
 from epidverify.simulate.catalogue import LINACS, virtual_linac
 from epidverify.simulate.faults import Fault

@@ -9,9 +9,9 @@ from epidverify.core.criteria import Record
 from epidverify.core.errors import InputError
 from epidverify.core.plan import Plan
 from epidverify.formats.discovery import discover
-from epidverify.formats.dose_files import dose_files
+from epidverify.formats.doses.beam_doses import dose_files
+from epidverify.formats.doses.phantom import StatedSetup
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
-from epidverify.formats.phantom import StatedSetup
 from epidverify.learn.examples import Example
 from epidverify.match.dose_content import Recipient
 from epidverify.match.dose_table import read_dose_table, rows_by_file

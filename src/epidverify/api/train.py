@@ -16,7 +16,7 @@ from epidverify.core.errors import InputError, MachineError
 from epidverify.core.progress import Progress, silent
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.learn.acceptance import is_accepted
-from epidverify.learn.examples import Run
+from epidverify.learn.examples import TrainingRun
 from epidverify.learn.scoring import Dropped, screen
 from epidverify.learn.validation import Validated, mean_score, trainer_of, validate
 from epidverify.machine.folder import load_machine, locked
@@ -88,7 +88,9 @@ def _train(
     examples, dropped = screen(examples, analytic)
     dropped += [Dropped(row.file or row.image or "", row.reason) for row in rows if row.reason]
     checkpoints = machine / CHECKPOINTS / f"{quality}-{model}"
-    run = Run(options.seed, options.spacing_mm, options.most_epochs, options.folds, checkpoints, progress)
+    run = TrainingRun(
+        options.seed, options.spacing_mm, options.most_epochs, options.folds, checkpoints, progress
+    )
     try:
         validated = validate(model, examples, analytic, run)
     except InputError as error:

@@ -1,37 +1,62 @@
-"""The `verify` command."""
+"""The `verify` command: read, match, verify each plan, report. Batches and the service take the same way."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from epidverify.api.inputs import find_further_inputs, find_inputs, no_plan_error
 from epidverify.convert.choice import Converters
 from epidverify.core.criteria import Criteria
 from epidverify.core.image import StoredImage
+from epidverify.core.plan import Plan
 from epidverify.core.progress import Progress, silent
-from epidverify.formats.discovery import Inventory, Problem
+from epidverify.formats.discovery import Inventory
+from epidverify.formats.inputs import find_further_inputs, find_inputs, no_plan_error
 from epidverify.formats.options import NO_OPTIONS, ReadOptions, entry_for
-from epidverify.machine.folder import StoredMachine, load_machine
+from epidverify.jobs.executor import Executor
+from epidverify.jobs.inputs import files_under, key_of, match_inputs, program_inputs, source_line
+from epidverify.jobs.resuming import Receipts
+from epidverify.jobs.verification import Program, match_in_jobs, plan_job
+from epidverify.machine.folder import load_machine
 from epidverify.machine.machine import Machine
-from epidverify.match import Matching, PlanMatch
-from epidverify.report.folder import PlanReport, ReportFolder
-from epidverify.verify.bench import Bench
-from epidverify.verify.delivery import Judge
-from epidverify.verify.drift import References
-from epidverify.verify.maps import BeamMaps
-from epidverify.verify.plan import ShowBeam, judge_plan
-from epidverify.verify.reference import ReferenceDoses, ReferenceOptions
-from epidverify.verify.result import BeamResult, MachineUsed, PlanResult
+from epidverify.report.folder import ReportFolder
+from epidverify.verify.configuration import Configuration
+from epidverify.verify.drift import DriftReferences
+from epidverify.verify.plan import ShowBeam, plan_file
+from epidverify.verify.reference import ReferenceDoses, ReferenceOptions, read_reference_doses
+from epidverify.verify.result import MachineUsed, PlanResult
+
+CRASHED = "crashed"
 
 
 @dataclass(frozen=True)
 class VerifyOptions:
-    """`gamma` holds the fields of GammaCriteria that take the place of the machine's.
+    """What the user may say about a verification.
 
-    `only_plan` is the UID of the one plan to judge, whose beams `pairings` then name; the other plans
-    still claim their own images. `on_maps` receives each evaluated beam with its maps. With
-    `reference`, gamma is taken against the planning system's doses. `collapsed_gantry_deg` is the one
-    angle at which the beams were delivered, and `other_names` are further names of the linac.
+    Attributes
+    ----------
+    read
+        What the files leave open, such as a beam quality or a scale factor.
+    gamma
+        The fields of `GammaCriteria` that take the place of the machine's.
+    converter
+        `analytic` or a trained model's name, in place of the machine's default.
+    pairings
+        Beam numbers by file name, where headers and content cannot tell.
+    reference_images
+        The day's open fields, to correct the panel's drift.
+    only_plan
+        The UID of the one plan to verify, whose beams `pairings` then name. The other plans still claim
+        their own images.
+    on_maps
+        Receives each evaluated beam with its maps.
+    reference
+        The planning system's doses, against which gamma is then taken.
+    collapsed_gantry_deg
+        The one angle at which the beams were delivered.
+    other_names
+        Further names of the machine's linac.
+    remarks
+        Sentences for the result's `stated_by_user`.
     """
 
     read: ReadOptions = NO_OPTIONS
@@ -44,6 +69,17 @@ class VerifyOptions:
     reference: ReferenceOptions | None = None
     collapsed_gantry_deg: float | None = None
     other_names: Sequence[str] = ()
+    remarks: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What the reading stage found. `unreadable` has a result for each plan that could not be read."""
+
+    inventory: Inventory
+    config: Configuration
+    references: Mapping[Plan, ReferenceDoses]
+    unreadable: list[PlanResult]
 
 
 def verify(
@@ -55,98 +91,33 @@ def verify(
 ) -> list[PlanResult]:
     """One result for each plan under the paths, readable or not. With `out`, reports are written there.
 
-    Raises an EpidVerifyError where no plan can be judged at all.
+    A plan that meets a bug is `not_evaluated`. Raises an EpidVerifyError where no plan can be judged at all.
     """
-    return start(paths, machine, out, options or VerifyOptions(), progress).in_turn(progress)
+    options, folder = options or VerifyOptions(), ReportFolder(out) if out else None
+    inputs = read_inputs(paths, machine, options, folder, progress)
+    with Executor(workers=1) as executor:
+        results, _ = verify_inputs(inputs, options, folder, executor, progress)
+    return [*results.values(), *inputs.unreadable]
 
 
-@dataclass(frozen=True)
-class Verifier:
-    """What turns a matched plan into its result and reports. `read` is what the files were read with."""
-
-    stored: StoredMachine
-    options: VerifyOptions
-    read: ReadOptions
-    judge: Judge
-
-    @classmethod
-    def of(
-        cls,
-        stored: StoredMachine,
-        machine: Path,
-        options: VerifyOptions,
-        inventory: Inventory,
-        read: ReadOptions,
-    ) -> "Verifier":
-        named = stored.machine.model_copy(
-            update={"other_names": (*stored.machine.other_names, *options.other_names)}
-        )
-        judge = _judge(Bench(named, read.quality, Converters(machine, options.converter)), options)
-        if options.reference:
-            doses = ReferenceDoses(options.reference, inventory, read, judge.bench)
-            judge = replace(judge, reference_doses=doses)
-        return cls(stored, options, read, judge)
-
-    @property
-    def used(self) -> MachineUsed:
-        source = self.stored.source
-        return MachineUsed(name=self.stored.machine.name, folder=source.name, sha256=source.sha256)
-
-    def result(
-        self,
-        match: PlanMatch,
-        matching: Matching,
-        problems: Sequence[Problem],
-        report: PlanReport | None,
-        progress: Progress = silent,
-    ) -> PlanResult:
-        show = _to_each(report.draw if report else None, self.options.on_maps)
-        result = judge_plan(match, matching, problems, self.judge, show, progress)
-        stated = tuple(_stated(self.read, result))
-        result = result.model_copy(update={"machine": self.used, "stated_by_user": stated})
-        result = _with_commissioning_images_noted(result, self.stored.machine)
-        if self.judge.reference_doses:
-            result = self.judge.reference_doses.recorded(result, match.plan)
-        if report:
-            progress("Writing reports", 0, 1)
-            result = report.finish(result)
-        return result
-
-
-@dataclass(frozen=True)
-class Run:
-    """The files are found and the older reports set aside. `unreadable` is for the unreadable plans."""
-
-    verifier: Verifier
-    inventory: Inventory
-    folder: ReportFolder | None
-    unreadable: list[PlanResult]
-
-    def in_turn(self, progress: Progress) -> list[PlanResult]:
-        options, folder, problems = self.verifier.options, self.folder, self.inventory.problems
-        progress("Matching images with beams", 0, 1)
-        matching = self.verifier.judge.bench.match(self.inventory, options.pairings)
-        results = [
-            self.verifier.result(
-                match, matching, problems, folder.start(match.plan) if folder else None, progress
-            )
-            for match in matching.plans
-            if options.only_plan in (None, match.plan.uid)
-        ]
-        return results + self.unreadable
-
-
-def start(
-    paths: Sequence[Path], machine: Path, out: Path | None, options: VerifyOptions, progress: Progress
-) -> Run:
-    folder, inventory = ReportFolder(out) if out else None, None
+def read_inputs(
+    paths: Sequence[Path],
+    machine: Path,
+    options: VerifyOptions,
+    folder: ReportFolder | None,
+    progress: Progress,
+) -> Inputs:
+    """Read the machine and the files. The plans' older reports are set aside, also if reading fails."""
+    inventory = None
     try:
         stored = load_machine(machine)
         inventory, read = find_inputs(paths, options.read, progress, options.reference_images)
         unreadable = [problem for problem in inventory.problems if problem.kind == "plan"]
         if not inventory.plans and not unreadable:
             raise no_plan_error(paths, inventory)
-        verifier = Verifier.of(stored, machine, options, inventory, read)
+        used = MachineUsed(name=stored.machine.name, folder=stored.source.name, sha256=stored.source.sha256)
+        config = configuration_of(stored.machine, machine, used, replace(options, read=read), options.read)
+        references = read_reference_doses(options.reference, inventory, config) if options.reference else {}
     except BaseException:
         if folder:
             folder.set_aside_unread(paths, inventory and replace(inventory, plans=()))
@@ -154,18 +125,84 @@ def start(
     if folder:
         folder.reserve(inventory.plans)
         folder.set_aside_unread(paths, inventory)
-    if references := verifier.judge.references:
-        # An image scaled by its own ratio would always agree with its plan.
-        others = tuple(image for image in inventory.images if not references.includes(image))
-        inventory = replace(inventory, images=others)
-    if options.only_plan:
-        inventory = replace(inventory, images=tuple(_referenced(i, options) for i in inventory.images))
-    return Run(
-        verifier,
-        inventory,
-        folder,
-        [PlanResult.unverified("unreadable_plan", str(problem)) for problem in unreadable],
+    results = [PlanResult.unverified("unreadable_plan", str(problem)) for problem in unreadable]
+    return Inputs(inventory, config, references, results)
+
+
+def configuration_of(
+    machine: Machine, folder: Path, stored: MachineUsed, options: VerifyOptions, drift_read: ReadOptions
+) -> Configuration:
+    """`folder` holds the machine's trained models. The images for drift are read with `drift_read`."""
+    changes: dict[str, object] = {"gamma": {**machine.criteria.gamma.model_dump(), **options.gamma}}
+    if options.collapsed_gantry_deg is not None:
+        changes["collapsed_gantry_deg"] = options.collapsed_gantry_deg % 360
+    config = Configuration(
+        machine.model_copy(update={"other_names": (*machine.other_names, *options.other_names)}),
+        options.read,
+        Converters(folder.absolute(), options.converter),
+        stored,
+        Criteria.model_validate(machine.criteria.model_dump() | changes),
+        remarks=tuple(options.remarks),
     )
+    if not options.reference_images:
+        return config
+    return replace(
+        config, drift=DriftReferences(find_further_inputs(options.reference_images, drift_read)[0], config)
+    )
+
+
+def verify_inputs(
+    inputs: Inputs,
+    options: VerifyOptions,
+    folder: ReportFolder | None,
+    executor: Executor,
+    progress: Progress,
+    receipts: Receipts | None = None,
+) -> tuple[dict[Plan, PlanResult], int]:
+    """Match the files as one, then verify and report each plan. Also counts the results that were resumed."""
+    config, inventory = inputs.config, _deliveries_only(inputs, options)
+    matching, crashed = match_in_jobs(inventory, options.pairings, config, executor, progress)
+    matches = {m.plan: m for m in matching.plans if options.only_plan in (None, m.plan.uid)}
+    program = None
+    if (models := config.converters.folder) and (receipts or not executor.is_this_process):
+        program = Program(models, program_inputs(models))
+    results: dict[Plan, PlanResult] = {}
+    keys: dict[Plan, str] = {}
+    if folder and receipts and program:
+        shared = [*program.inputs, *_shared_inputs(inputs, options)]
+        keys = {
+            plan: key_of([*shared, *match_inputs(match)])
+            for plan, match in matches.items()
+            if plan not in crashed
+        }
+        results = receipts.still_standing(keys, folder, progress)
+    resumed = len(results)
+
+    callbacks = (
+        (options.on_maps, progress if len(matches) == 1 else silent) if executor.is_this_process else ()
+    )
+    jobs = {
+        plan: (
+            match,
+            replace(config, reference=inputs.references.get(plan)),
+            folder is not None,
+            program,
+            *callbacks,
+        )
+        for plan, match in matches.items()
+        if plan not in results and plan not in crashed
+    }
+    for job in executor.run(plan_job, jobs, "Verifying plans", progress):
+        if job.error:
+            crashed[job.key] = f"it could not be verified: {job.error}"
+            continue
+        result, pages = job.result()
+        results[job.key] = folder.report_of(job.key).publish(result, pages) if folder and pages else result
+        if receipts:
+            receipts.keep(keys[job.key], results[job.key])
+    for plan, cause in crashed.items():
+        results[plan] = PlanResult.unverified(CRASHED, cause, plan_file(plan), config.stored)
+    return {plan: results[plan] for plan in matches}, resumed
 
 
 def set_aside_reports(paths: Sequence[Path], out: Path | None) -> None:
@@ -174,54 +211,26 @@ def set_aside_reports(paths: Sequence[Path], out: Path | None) -> None:
         ReportFolder(out).set_aside_unread(paths)
 
 
-def _referenced(image: StoredImage, options: VerifyOptions) -> StoredImage:
+def _deliveries_only(inputs: Inputs, options: VerifyOptions) -> Inventory:
+    """Without the references for drift, since an image scaled by its own ratio would always agree."""
+    drift = inputs.config.drift
+    images = (image for image in inputs.inventory.images if not (drift and drift.includes(image)))
+    return replace(inputs.inventory, images=tuple(_given_to_only_plan(image, options) for image in images))
+
+
+def _given_to_only_plan(image: StoredImage, options: VerifyOptions) -> StoredImage:
     """A paired image, as one that references the only plan: other plans may have its beam's number."""
-    if entry_for(image.acquisition.source.name, options.pairings) is None:
+    if not options.only_plan or entry_for(image.acquisition.source.name, options.pairings) is None:
         return image
     return replace(image, acquisition=replace(image.acquisition, plan_uid=options.only_plan))
 
 
-def _to_each(*shows: ShowBeam | None) -> ShowBeam:
-    def show_each(beam: BeamResult, maps: BeamMaps) -> None:
-        for show in filter(None, shows):
-            show(beam, maps)
-
-    return show_each
-
-
-def _judge(bench: Bench, options: VerifyOptions) -> Judge:
-    own = bench.machine.criteria
-    changes: dict[str, object] = {"gamma": {**own.gamma.model_dump(), **options.gamma}}
-    if options.collapsed_gantry_deg is not None:
-        changes["collapsed_gantry_deg"] = options.collapsed_gantry_deg % 360
-    references = None
-    if options.reference_images:
-        references = References(find_further_inputs(options.reference_images, options.read)[0], bench)
-    return Judge(bench, Criteria.model_validate(own.model_dump() | changes), references)
-
-
-def _with_commissioning_images_noted(result: PlanResult, machine: Machine) -> PlanResult:
-    fitted = {sha256 for model in machine.qualities.values() for sha256 in model.input_sha256}
-    note = "the machine was commissioned with this image, so agreement with it is no independent check"
-    beams = tuple(
-        beam.model_copy(update={"notes": (*beam.notes, note)})
-        if any(image.sha256 in fitted for image in beam.images)
-        else beam
-        for beam in result.beams
-    )
-    return result.model_copy(update={"beams": beams})
-
-
-def _stated(read: ReadOptions, result: PlanResult) -> Iterator[str]:
-    """What the user said that bears on the dose, for the record."""
-    if read.quality:
-        yield f"beam quality {read.quality}"
-    if read.scale_factor is not None:
-        yield f"scale factor {read.scale_factor:g} for images that have none"
-    for image in (image for beam in result.beams for image in beam.images):
-        if entry := entry_for(image.file, read.scale_factors):
-            yield f"scale factor {read.scale_factors[entry]:g} for {image.file}"
-    if read.inverted is not None:
-        yield f"MOSAIQ pixels {'fall' if read.inverted else 'rise'} with dose"
-    if read.unity_centre_pixel:
-        yield "beam axis at column {:g}, row {:g}".format(*read.unity_centre_pixel)
+def _shared_inputs(inputs: Inputs, options: VerifyOptions) -> list[str]:
+    """What every plan's result rests on, beside the program."""
+    lines = [f"machine {inputs.config.stored!r}", f"options {options!r}", f"read with {inputs.config.read!r}"]
+    lines += files_under(options.reference_images)
+    if reference := options.reference:
+        # A planning system's dose is paired among all plans.
+        lines += [source_line("other plan", plan.source) for plan in inputs.inventory.plans]
+        lines += files_under([*reference.paths, *filter(None, [reference.table])])
+    return lines

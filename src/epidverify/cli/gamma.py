@@ -14,7 +14,7 @@ from epidverify.core.criteria import GammaCriteria
 
 if TYPE_CHECKING:
     from epidverify.api.gamma import GammaResult
-    from epidverify.formats.dose import Cut
+    from epidverify.formats.doses.read import Cut
 
 
 def gamma(
@@ -54,7 +54,7 @@ def gamma(
 
 
 def _cut(text: str) -> "Cut":
-    from epidverify.formats.dose import Cut
+    from epidverify.formats.doses.read import Cut
 
     found = re.fullmatch(r"\s*([xyz])\s*=\s*([+-]?[0-9]{1,6}(?:[.,][0-9]+)?)\s*(?:mm)?\s*", text.lower())
     if not found:

@@ -149,7 +149,7 @@ def read_options(
     unity_centre: tuple[float, float] | None = None,
 ) -> ReadOptions:
     """A wrong option is a wrong command line. A table that cannot be read raises InputError."""
-    from epidverify.api.inputs import read_scale_factors
+    from epidverify.formats.inputs import read_scale_factors
 
     try:
         stated = None if quality is None else BeamQuality.parse(quality)
@@ -170,6 +170,6 @@ def read_options(
 
 
 def pairings_from(table: Path | None) -> dict[str, int]:
-    from epidverify.api.inputs import read_pairings
+    from epidverify.formats.inputs import read_pairings
 
     return read_pairings(table) if table else {}

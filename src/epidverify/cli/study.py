@@ -38,10 +38,10 @@ def accuracy(
 ) -> None:
     """Score faultless deliveries: their verdicts, and their measured, predicted and true doses."""
     from epidverify.studies.accuracy import Agreement, accuracy_tables, agreement_of
-    from epidverify.studies.running import Study
+    from epidverify.studies.running import BeamStudy
 
     with clear_errors(), shown_progress() as progress:
-        run = Study(out, seed, progress, plans, workers, scheduler)
+        run = BeamStudy(out, seed, progress, plans, workers, scheduler)
         agreements = run.run(agreement_of, Agreement, beams or (999 if plans else 18), "faultless")
         _publish(out, "accuracy", accuracy_tables(agreements), run.left_out())
 
@@ -64,12 +64,12 @@ def sensitivity(
 ) -> None:
     """Make each kind and size of error, and count how often gamma and the fit catch it."""
     from epidverify.report.page import png_of
-    from epidverify.studies.running import Study
+    from epidverify.studies.running import BeamStudy
     from epidverify.studies.sensitivity import roc_figure, sensitivity_tables
     from epidverify.studies.sensitivity_run import learned_trials, model_names, trials
 
     with clear_errors(), shown_progress() as progress:
-        names, run = model_names(converter or ()), Study(out, seed, progress, plans, workers, scheduler)
+        names, run = model_names(converter or ()), BeamStudy(out, seed, progress, plans, workers, scheduler)
         if names and plans:
             raise typer.BadParameter(
                 "converters are trained on made-up plans: leave out --plans", param_hint="--converter"

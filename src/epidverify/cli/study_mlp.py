@@ -54,8 +54,8 @@ def mlp(
         raise typer.BadParameter("your own data need --machine, and array files with --targets")
     if not paths and any(each is not None for each in (*own_data, scale_factor, scale_factors, pairings)):
         raise typer.BadParameter("these options describe your own data: give a folder for each site")
-    from epidverify.api.executor import Executor
     from epidverify.api.targets import TargetOptions
+    from epidverify.jobs.executor import Executor
     from epidverify.learn.validation import trainer_of
     from epidverify.studies.mlp.data import DataSet, beams_of, sites_of
     from epidverify.studies.mlp.study import SUMMARY_FILE, run_study

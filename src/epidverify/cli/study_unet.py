@@ -54,7 +54,7 @@ def unet(
     """Repeat the evaluation of the U-net with True Dose Modulation (Dal Bosco et al. 2023)."""
     if bool(paths) != bool(machine):
         raise typer.BadParameter("your own data need both their PATH and --machine")
-    from epidverify.api.executor import Executor
+    from epidverify.jobs.executor import Executor
     from epidverify.learn.validation import trainer_of
 
     with clear_errors():

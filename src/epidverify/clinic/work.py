@@ -65,7 +65,7 @@ def analyse(
     other_names: Sequence[str],
 ) -> PlanResult:
     """Verify the plan, and write each beam's maps and figure into the new folder `pictures`."""
-    from epidverify.api.verify import VerifyOptions, verify
+    from epidverify.api.verify import CRASHED, VerifyOptions, verify
 
     inputs = {str(folder.file(given.sha256)): given for given in request.inputs}
     for given in request.inputs:
@@ -77,6 +77,7 @@ def analyse(
         gamma=gamma,
         pairings={path: given.beam for path, given in inputs.items() if given.beam is not None},
         only_plan=request.plan_uid,
+        remarks=request.remarks,
         other_names=(*other_names, *request.statements.image_linacs),
         on_maps=lambda beam, maps: _save_pictures(pictures, beam, maps),
     )
@@ -91,9 +92,9 @@ def analyse(
         raise EpidVerifyError(_retitled(str(error), titles)) from None
     # There are several only where plans share the UID or cannot be read, and none of those is a pass.
     result = next((result for result in results if result.plan is None), results[0])
-    document = _retitled(result.model_dump(mode="json"), titles)
-    document["stated_by_user"] += request.remarks
-    return PlanResult.model_validate(document)
+    if any(check.code == CRASHED for check in result.checks):
+        raise EpidVerifyError(result.reasons[0])
+    return PlanResult.model_validate(_retitled(result.model_dump(mode="json"), titles))
 
 
 def _retitled(value: Any, titles: Mapping[str, str]) -> Any:

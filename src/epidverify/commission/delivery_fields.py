@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from epidverify.commission.delivery_limits import Mlc
+from epidverify.commission.delivery_limits import MlcLimits
 from epidverify.core.arrays import Floats
 from epidverify.core.grid import Box
 from epidverify.core.plan import Beam, LeafLayer
@@ -22,7 +22,7 @@ Opening = Sequence[Box]
 @dataclass(frozen=True)
 class FieldMaker:
     template: Beam
-    mlc: Mlc
+    mlc: MlcLimits
 
     def shaped(
         self, name: str, openings: Sequence[Opening], cumulative_mu: Sequence[float], jaws: Box

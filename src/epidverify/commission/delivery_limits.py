@@ -19,7 +19,7 @@ EDGE_MARGIN_MM = 4.0
 
 
 @dataclass(frozen=True)
-class Mlc:
+class MlcLimits:
     """`leaf_runs` gives each layer as runs of (pairs, width in mm), centred on the axis.
 
     `overtravel_mm` is how far a leaf may pass the axis, and `span_mm` how far apart two leaves of one
@@ -53,16 +53,18 @@ class Mlc:
 _VARIAN = ("aS500", "aS1000", "aS1200")
 _MILLENNIUM, _HD120 = ((10, 10.0), (40, 5.0), (10, 10.0)), ((14, 5.0), (32, 2.5), (14, 5.0))
 MLCS = (
-    Mlc("Agility", (((80, 5.0),),), ("iViewGT",), "y", 200, 150, 200, 5.0, 35),
-    Mlc("Millennium 120", (_MILLENNIUM,), _VARIAN, "xy", 200, 150, 145, 0.5, 25, jaws_shape_squares=True),
-    Mlc("HD120", (_HD120,), _VARIAN, "xy", 200, 150, 145, 0.5, 25, jaws_shape_squares=True),
+    MlcLimits("Agility", (((80, 5.0),),), ("iViewGT",), "y", 200, 150, 200, 5.0, 35),
+    MlcLimits(
+        "Millennium 120", (_MILLENNIUM,), _VARIAN, "xy", 200, 150, 145, 0.5, 25, jaws_shape_squares=True
+    ),
+    MlcLimits("HD120", (_HD120,), _VARIAN, "xy", 200, 150, 145, 0.5, 25, jaws_shape_squares=True),
     # Elekta's MLCi and Varian's 80-leaf MLC have the same boundaries, so these limits suit both.
-    Mlc("40-pair MLC", (((40, 10.0),),), ("iViewGT", *_VARIAN), "xy", 200, 125, 145, 10.0, 20, False),
-    Mlc("Halcyon", (((28, 10.0),), ((29, 10.0),)), ("Halcyon",), "", 140, 140, 280, 0.5, 50),
+    MlcLimits("40-pair MLC", (((40, 10.0),),), ("iViewGT", *_VARIAN), "xy", 200, 125, 145, 10.0, 20, False),
+    MlcLimits("Halcyon", (((28, 10.0),), ((29, 10.0),)), ("Halcyon",), "", 140, 140, 280, 0.5, 50),
 )
 
 
-def recognise_mlc(beam: Beam) -> Mlc:
+def recognise_mlc(beam: Beam) -> MlcLimits:
     if not beam.layers:
         raise InputError("the template has no MLC: use an IMRT or VMAT plan from this linac")
     for mlc in MLCS:

@@ -13,8 +13,8 @@ import numpy as np
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.cleaning import clean
 from epidverify.core.arrays import Floats
+from epidverify.core.beams import open_field
 from epidverify.core.criteria import Tolerances
-from epidverify.core.delivery import open_field
 from epidverify.core.errors import MachineError
 from epidverify.core.grid import Grid
 from epidverify.core.image import Acquisition, PanelType, PortalImage

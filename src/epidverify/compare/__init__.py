@@ -1,1 +1,1 @@
-"""Gamma, statistics and diagnosis."""
+"""Gamma, and the statistics of one dose against another."""

@@ -18,7 +18,6 @@ from epidverify.core.image import StoredImage
 from epidverify.core.plan import Plan
 from epidverify.core.progress import Progress, silent
 from epidverify.formats import limits
-from epidverify.formats.acquisition import other_than_delivery, taken_at
 from epidverify.formats.archives import SUFFIXES, packing_of
 from epidverify.formats.dicom import (
     EXPORT_AGAIN,
@@ -33,11 +32,12 @@ from epidverify.formats.dicom import (
     referenced_plan_uid,
     text,
 )
-from epidverify.formats.dose import StoredDose, stored_dose_from
+from epidverify.formats.doses.read import StoredDose, stored_dose_from
 from epidverify.formats.files import InputFile, Opener, list_files
-from epidverify.formats.image import stored_image_from
+from epidverify.formats.images.acquisition import other_than_delivery, taken_at
+from epidverify.formats.images.read import stored_image_from
 from epidverify.formats.options import NO_OPTIONS, ReadOptions, entry_for
-from epidverify.formats.plan import plan_from
+from epidverify.formats.plans.read import plan_from
 from epidverify.formats.text_doses.kinds import text_kind_of
 
 __all__ = ["Inventory", "Problem", "ReadOptions", "discover"]

@@ -6,7 +6,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -31,10 +31,18 @@ _MOST_LAYERS = 2 * limits.ZIP_DEPTH
 
 @dataclass(frozen=True)
 class InputFile:
-    """A file that can be read. `members` leads from the file at `path` through nested archives."""
+    """A file that can be read. `members` leads from the file at `path` through nested archives.
+
+    `path` stays as the user typed it, since results show it. A worker finds it from `typed_in`.
+    """
 
     path: Path
     members: tuple[Member, ...] = ()
+    typed_in: Path = field(default_factory=Path.cwd)
+
+    @property
+    def location(self) -> Path:
+        return self.typed_in / self.path
 
     @property
     def name(self) -> str:
@@ -50,9 +58,9 @@ class InputFile:
 
     def read(self, limit_bytes: int) -> bytes:
         try:
-            if self.path.exists() and not self.path.is_file():
+            if self.location.exists() and not self.location.is_file():
                 raise InputError(f"{self.name}: this is not a file: name one file")
-            size = self.members[-1].size if self.members else self.path.stat().st_size
+            size = self.members[-1].size if self.members else self.location.stat().st_size
             if size is None or size <= limit_bytes:
                 with _opened(self) as stream:
                     content = stream.read((limit_bytes if size is None else size) + 1)
@@ -69,11 +77,11 @@ class InputFile:
 @contextmanager
 def _opened(file: InputFile) -> Iterator[IO[bytes]]:
     if not file.members:
-        with file.path.open("rb") as stream:
+        with file.location.open("rb") as stream:
             yield stream
         return
     with (
-        _opened_archive(InputFile(file.path, file.members[:-1])) as archive,
+        _opened_archive(replace(file, members=file.members[:-1])) as archive,
         open_member(archive, file.members[-1]) as stream,
     ):
         yield stream
@@ -82,8 +90,8 @@ def _opened(file: InputFile) -> Iterator[IO[bytes]]:
 def _opened_archive(file: InputFile) -> IO[bytes]:
     """The archive as a stream in which any member can be reached without unpacking those before it."""
     if not file.members:
-        return file.path.open("rb")
-    status = file.path.stat()
+        return file.location.open("rb")
+    status = file.location.stat()
     copy = _unpacked_copy(file, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     return ranged_stream(lambda start, stop: copy[start:stop], len(copy))
 
@@ -207,7 +215,7 @@ class Opener:
         if not members:
             yield file, head
         for member in members:
-            yield from self._heads(InputFile(file.path, (*file.members, member)))
+            yield from self._heads(replace(file, members=(*file.members, member)))
 
     def _counted(self, file: InputFile, members: Iterator[Member]) -> list[Member]:
         counted = []

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from epidverify.compare.diagnosis.causes import GAP, OFFSET, OUTPUT, Cause, delivered
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.converter import Converter
 from epidverify.core.arrays import Floats
@@ -17,6 +16,7 @@ from epidverify.core.grid import Grid
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
 from epidverify.core.resample import area_average
+from epidverify.diagnose.causes import GAP, OFFSET, OUTPUT, Cause, delivered
 from epidverify.learn.examples import Example
 from epidverify.learn.scoring import SCORING_SPACING_MM
 from epidverify.machine.trained import Transfer

@@ -47,7 +47,7 @@ def modulated_beams(examples: Sequence[Example]) -> list[Example]:
 
 
 @dataclass(frozen=True)
-class Run:
+class TrainingRun:
     """None leaves a choice to the model. Training resumes from what it left in `checkpoints`."""
 
     seed: int = 0

@@ -12,12 +12,12 @@ from epidverify.convert.learned import LearnedConverter
 from epidverify.convert.validity import disagreement
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.learn.acceptance import Passed, summarised, transfers_on
-from epidverify.learn.examples import Example, Fitted, Run, modulated_beams
+from epidverify.learn.examples import Example, Fitted, TrainingRun, modulated_beams
 from epidverify.learn.scoring import score
 from epidverify.learn.splits import folds_by_plan, without
 from epidverify.machine.trained import Disagreement, ModelName, Score, Transfer
 
-Fit = Callable[[Sequence[Example], AnalyticConverter, Run], Fitted]
+Fit = Callable[[Sequence[Example], AnalyticConverter, TrainingRun], Fitted]
 
 _PACKAGES = {"unet": "unet", "unet-paper": "paper", "mlp": "mlp"}
 _QUICK_FOLDS, _SLOW_PARTS = 3, 5
@@ -55,7 +55,7 @@ def trainer_of(name: ModelName) -> Fit:
 
 
 def validate(
-    name: ModelName, examples: Sequence[Example], analytic: AnalyticConverter, run: Run
+    name: ModelName, examples: Sequence[Example], analytic: AnalyticConverter, run: TrainingRun
 ) -> Validated:
     """A quick model is cross-validated and then trained on everything. `unet-paper` is trained once.
 
@@ -125,7 +125,7 @@ def _limit(seen: Sequence[Disagreement]) -> Disagreement:
     )
 
 
-def _fingerprint(examples: Sequence[Example], analytic: AnalyticConverter, run: Run) -> str:
+def _fingerprint(examples: Sequence[Example], analytic: AnalyticConverter, run: TrainingRun) -> str:
     """A checkpoint is resumed only by a run with the same images, targets, commissioning and settings."""
     settings = (__version__, run.seed, run.spacing_mm, run.most_epochs, run.folds)
     digest = hashlib.sha256(repr((settings, analytic.beam, analytic.panel)).encode())

@@ -139,6 +139,10 @@ class Machine(Record):
             f"{', '.join(self.qualities)}: commission that quality too"
         )
 
+    def spread(self, quality: BeamQuality) -> Spread:
+        calibration = self.qualities[str(quality)].calibration
+        return calibration.spread if calibration else Spread()
+
     def calibration(self, quality: BeamQuality, acquisition: Acquisition) -> Calibration:
         calibration, name = self.qualities[str(quality)].calibration, acquisition.source.name
         if calibration is None:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from epidverify.core.image import StoredImage
 from epidverify.core.plan import Plan
-from epidverify.match.ledger import Claim, Ledger, Slot, name_of, same_patient, same_quality, slots_of
+from epidverify.match.belonging import same_patient
+from epidverify.match.ledger import Claim, Ledger, Slot, name_of, same_quality, slots_of
 
 
 def match_by_header(
@@ -13,7 +14,7 @@ def match_by_header(
 ) -> list[Slot]:
     """Record the image's beam, or why it has none. Where only its content can say, return the candidates."""
     facts = image.acquisition
-    own = [plan for plan in plans if same_patient(facts.patient.id, plan)]
+    own = [plan for plan in plans if same_patient(facts.patient.id, plan.patient.id)]
     referenced = [plan for plan in own if plan.uid == facts.plan_uid]
     if not own:
         ledger.reject(image, f"no plan was given for its patient, {facts.patient.id or 'who has no ID'}")

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from epidverify.core.delivery import between_mu
+from epidverify.core.beams import between_mu
 from epidverify.core.errors import EpidVerifyError
 from epidverify.core.image import Acquisition, StoredImage
 from epidverify.core.plan import Beam

@@ -8,7 +8,7 @@ from epidverify.core.errors import EpidVerifyError
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
 from epidverify.core.readings import Readings
-from epidverify.match.dose_likeness import Expected, Likeness
+from epidverify.match.dose_likeness import ExpectedReadings, Likeness
 
 # A leaf gap that is 1 mm off changes the level of a sliding window more than its shape.
 _RESEMBLES, _SAME_SHAPE, CLOSE = 0.8, 0.85, 0.9
@@ -40,10 +40,10 @@ class Recipient:
         return self.plan_uid, self.beam.number, self.beam.name, self.beam.meterset_mu
 
     @cached_property
-    def expected(self) -> Expected | None:
+    def expected(self) -> ExpectedReadings | None:
         """None for a beam that the machine cannot predict."""
         try:
-            return Expected(self.predict())
+            return ExpectedReadings(self.predict())
         except EpidVerifyError:
             return None
 

@@ -9,7 +9,7 @@ from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
 from epidverify.core.readings import Readings
 from epidverify.core.resample import area_average
-from epidverify.formats.phantom_dose import mirrored
+from epidverify.formats.doses.phantom import mirrored
 
 # A calculated dose is compared in squares of this grid, so that all of them share one sample of a beam.
 _COARSE = Grid.centred(200.0, 4.0)
@@ -44,7 +44,7 @@ def probe_of(readings: Readings, is_array: bool) -> Readings:
     return Readings(Dose(_COARSE, gy, share < 0.999), _COARSE.dx_mm)
 
 
-class Expected:
+class ExpectedReadings:
     """A beam's prediction in the gantry frame, as each layout of detectors would read it."""
 
     def __init__(self, predicted: Dose) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from epidverify.formats.dose_files import DoseFile, UnusableDose
+from epidverify.formats.doses.beam_doses import DoseFile, UnusableDose
 from epidverify.formats.options import entry_for
 from epidverify.formats.table import Row, read_table
 

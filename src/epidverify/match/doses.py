@@ -11,7 +11,8 @@ from typing import Literal
 import numpy as np
 
 from epidverify.core.errors import EpidVerifyError
-from epidverify.formats.dose_files import BeamDose, DoseFile
+from epidverify.formats.doses.beam_doses import BeamDose, DoseFile
+from epidverify.match.belonging import same_patient
 from epidverify.match.dose_content import CLOSE, NotPairedError, Recipient, by_content, checked_score, leads
 from epidverify.match.dose_likeness import difference, probe_of
 from epidverify.match.dose_table import DoseRow
@@ -46,11 +47,6 @@ class DosePairing:
     refusals: list[Refusal] = field(default_factory=list)
 
 
-def of_one_patient(first_id: str, second_id: str) -> bool:
-    """Whether nothing sets the two apart."""
-    return not first_id or not second_id or first_id.casefold() == second_id.casefold()
-
-
 def pair_doses(
     files: Sequence[DoseFile], recipients: Sequence[Recipient], table: Mapping[str, Sequence[DoseRow]]
 ) -> DosePairing:
@@ -68,7 +64,7 @@ def pair_doses(
         for name, rows in table.items()
         for row in rows
         for each in _named(row, recipients)
-        if of_one_patient(patients.get(name, ""), each.patient_id)
+        if same_patient(patients.get(name, ""), each.patient_id)
     }
     for recipient, rivals in claims.items():
         winner = _winner([c for c in rivals if c.method == "table" or recipient not in reserved])
@@ -88,7 +84,7 @@ def _named(row: DoseRow, recipients: Sequence[Recipient]) -> list[Recipient]:
 def _claims(
     file: DoseFile, recipients: Sequence[Recipient], rows: Sequence[DoseRow]
 ) -> list[tuple[Recipient, PairedDose]]:
-    own = [each for each in recipients if of_one_patient(file.patient_id, each.patient_id)]
+    own = [each for each in recipients if same_patient(file.patient_id, each.patient_id)]
     if not own:
         raise NotPairedError("it is of another patient")
     if file.plan_uid:

@@ -72,11 +72,6 @@ def slots_of(plans: Iterable[Plan]) -> list[Slot]:
     return [Slot(plan, beam) for plan in plans for beam in plan.beams]
 
 
-def same_patient(patient_id: str | None, plan: Plan) -> bool:
-    """Whether nothing sets the two apart."""
-    return not patient_id or not plan.patient.id or patient_id.casefold() == plan.patient.id.casefold()
-
-
 def same_quality(image: StoredImage, beam: Beam) -> bool:
     quality = image.acquisition.quality
     return quality is None or quality.admits(beam.quality)

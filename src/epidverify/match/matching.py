@@ -1,21 +1,23 @@
 """Pairing images with beams. docs/dicom.md gives the rules."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 
 from epidverify.core.checks import IMAGE, Question
 from epidverify.core.errors import InputError
-from epidverify.core.image import StoredImage
+from epidverify.core.image import Acquisition, StoredImage
 from epidverify.core.plan import Beam, Plan
 from epidverify.formats.discovery import Problem
 from epidverify.formats.options import entry_for
+from epidverify.formats.plans.read import IMAGING_MU
+from epidverify.match.belonging import may_belong, same_patient
 from epidverify.match.by_content import ContentMatcher, Similarity
 from epidverify.match.by_header import match_by_header
 from epidverify.match.content import ContentSimilarity
 from epidverify.match.deliveries import Parts, into_deliveries, order_is_unknown, with_positions_joined
-from epidverify.match.ledger import Ledger, Slot, Suspect, name_of, same_patient, slots_of
-from epidverify.match.result import BeamMatch, Delivery, Matching, PlanMatch
+from epidverify.match.ledger import Ledger, Slot, Suspect, name_of, slots_of
+from epidverify.match.result import BeamMatch, Delivery, Matching, PlanMatch, UnusedInput
 
 NO_IMAGE = "no_image"
 _MATCH, _EARLIER_FILES = Question("match"), Question("earlier_files")
@@ -39,10 +41,7 @@ def match_images(
     paired = _paired_numbers([*map(name_of, images), *(problem.name for problem in problems)], pairings)
     content = similarity if isinstance(similarity, ContentSimilarity) else None
     ledger = Ledger()
-    undecided = {}
-    for image in images:
-        if candidates := match_by_header(image, plans, paired.get(name_of(image)), ledger):
-            undecided[image] = candidates
+    undecided = _by_headers(plans, images, paired, ledger)
     if similarity is None:
         for image, candidates in undecided.items():
             ledger.reject(image, "its header names no beam: give its beam with --pairings", candidates)
@@ -53,9 +52,31 @@ def match_images(
     for problem in problems:
         _suspect_problem(problem, plans, paired.get(problem.name), ledger)
     return Matching(
-        tuple(PlanMatch(plan, _beam_matches(plan, plans, ledger, content)) for plan in plans),
+        tuple(_plan_match(plan, plans, problems, ledger, content) for plan in plans),
         tuple(ledger.unmatched),
     )
+
+
+def left_to_content(
+    plans: Sequence[Plan],
+    images: Sequence[StoredImage],
+    problems: Sequence[Problem],
+    pairings: Mapping[str, int],
+) -> tuple[list[Beam], list[StoredImage]]:
+    """The beams and images that `match_images` will compare by content, since headers do not settle them."""
+    paired = _paired_numbers([*map(name_of, images), *(problem.name for problem in problems)], pairings)
+    undecided = _by_headers(plans, images, paired, Ledger())
+    return list(dict.fromkeys(slot.beam for slots in undecided.values() for slot in slots)), list(undecided)
+
+
+def _by_headers(
+    plans: Sequence[Plan], images: Sequence[StoredImage], paired: Mapping[str, int], ledger: Ledger
+) -> dict[StoredImage, list[Slot]]:
+    """Records the images whose header names their beam, and returns the others with their candidates."""
+    candidates = {
+        image: match_by_header(image, plans, paired.get(name_of(image)), ledger) for image in images
+    }
+    return {image: slots for image, slots in candidates.items() if slots}
 
 
 def _paired_numbers(names: list[str], pairings: Mapping[str, int]) -> dict[str, int]:
@@ -73,7 +94,7 @@ def _paired_numbers(names: list[str], pairings: Mapping[str, int]) -> dict[str, 
 
 def _suspect_problem(problem: Problem, plans: Sequence[Plan], paired: int | None, ledger: Ledger) -> None:
     """An unusable file counts against every beam that what is left of its header does not rule out."""
-    own = [plan for plan in plans if same_patient(problem.patient_id, plan)]
+    own = [plan for plan in plans if same_patient(problem.patient_id, plan.patient.id)]
     if not problem.may_be_delivery:
         return
     referenced = [plan for plan in own if problem.plan_uid in (None, plan.uid)]
@@ -85,11 +106,55 @@ def _suspect_problem(problem: Problem, plans: Sequence[Plan], paired: int | None
         ledger.suspect(slots, Suspect(problem.name, problem.reason, problem.taken_at, blocks=True))
 
 
+def _plan_match(
+    plan: Plan,
+    plans: Sequence[Plan],
+    problems: Sequence[Problem],
+    ledger: Ledger,
+    content: ContentSimilarity | None,
+) -> PlanMatch:
+    beams = _beam_matches(plan, plans, ledger, content)
+    # An image paired by hand may reference another plan, and then so would its repeat.
+    uids = {plan.uid, *(image.acquisition.plan_uid for beam in beams for image in beam.images)}
+    extra = [each for each in ledger.unmatched if _may_be_extra(each.image.acquisition, plan, uids)]
+    files = [(name_of(u.image), u.image.acquisition.patient.id, u.reason) for u in ledger.unmatched]
+    files += [(problem.name, problem.patient_id or "", problem.reason) for problem in problems]
+    return PlanMatch(
+        plan,
+        beams,
+        unused=tuple(unused_of(plan.patient.id, {each.patient.id for each in plans}, files)),
+        extra_images=tuple(UnusedInput(name_of(each.image), each.reason) for each in extra),
+    )
+
+
+def unused_of(
+    patient_id: str, patient_ids: Collection[str], files: Iterable[tuple[str, str, str]]
+) -> Iterator[UnusedInput]:
+    """Of files given as name, patient's ID and reason, those that this patient's result lists.
+
+    Another patient's file is left to that patient's result, if there is one, and their ID is not shown.
+    """
+    for name, own_id, reason in files:
+        if same_patient(own_id, patient_id):
+            yield UnusedInput(name, reason)
+        elif not any(same_patient(own_id, other) for other in patient_ids):
+            yield UnusedInput(name, "it is of another patient")
+
+
+def _may_be_extra(header: Acquisition, plan: Plan, uids: set[str | None]) -> bool:
+    for beam in plan.excluded:
+        if beam.number == header.beam_number and (
+            not beam.skipped or (header.meterset_mu or 0) <= IMAGING_MU
+        ):
+            return False
+    return may_belong(header.patient.id, header.plan_uid, plan.patient.id, uids)
+
+
 def _beam_matches(
     plan: Plan, plans: Sequence[Plan], ledger: Ledger, content: ContentSimilarity | None
 ) -> tuple[BeamMatch, ...]:
     for other in plans:
-        if other is not plan and other.uid == plan.uid and same_patient(other.patient.id, plan):
+        if other is not plan and other.uid == plan.uid and same_patient(other.patient.id, plan.patient.id):
             same_uid = IMAGE.not_checked(
                 "plans_share_uid",
                 f"{plan.source.name} and {other.source.name} differ but have the same UID, so the images "

@@ -63,12 +63,25 @@ class BeamMatch:
         return self.latest.images if self.latest else ()
 
 
+@dataclass(frozen=True)
+class UnusedInput:
+    """A file that served no beam."""
+
+    name: str
+    reason: str
+
+
 @dataclass(frozen=True, eq=False)
 class PlanMatch:
-    """`beams` follows `plan.beams`."""
+    """All that a plan's result needs of the files. `beams` follows `plan.beams`.
+
+    `extra_images` may be of this plan, yet are of none of its beams.
+    """
 
     plan: Plan
     beams: tuple[BeamMatch, ...]
+    unused: tuple[UnusedInput, ...] = ()
+    extra_images: tuple[UnusedInput, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,3 +94,13 @@ class Unmatched:
 class Matching:
     plans: tuple[PlanMatch, ...]
     unmatched: tuple[Unmatched, ...]
+
+    def beams_by_image(self) -> dict[StoredImage, tuple[Plan, Beam]]:
+        """Every matched image's beam, whether or not it is of the latest delivery."""
+        return {
+            image: (each.plan, match.beam)
+            for each in self.plans
+            for match in each.beams
+            for delivery in match.repeats
+            for image in delivery.images
+        }

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from epidverify.core.delivery import open_field
+from epidverify.core.beams import open_field
 from epidverify.core.filtering import convolve
 from epidverify.core.grid import Grid
 from epidverify.core.plan import Beam

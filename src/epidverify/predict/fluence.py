@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from epidverify.core.arrays import Floats
-from epidverify.core.delivery import at_moments
+from epidverify.core.beams import at_moments
 from epidverify.core.grid import Box, Grid
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Fluence

@@ -17,7 +17,7 @@ from epidverify.core.quality import BeamQuality
 from epidverify.machine.beam import BeamModel
 from epidverify.machine.curves import RadialCurve
 from epidverify.predict.dose import Phantom, with_reference_dose
-from epidverify.predict.heads import AGILITY, HALCYON, MILLENNIUM, Head, head_of
+from epidverify.predict.heads import AGILITY, HALCYON, MILLENNIUM, HeadType, head_of
 
 FittedModels = dict[str, dict[str, BeamModel]]
 FITTED_FILE = "generic_models.json"
@@ -50,7 +50,7 @@ def with_typical_leaves(model: BeamModel, quality: BeamQuality, layers: Sequence
 
 
 @lru_cache(maxsize=64)
-def _generic_model(quality: BeamQuality, head: Head) -> BeamModel:
+def _generic_model(quality: BeamQuality, head: HeadType) -> BeamModel:
     return with_nominal_dose(derived_model(quality, head, _fitted_models()), quality)
 
 
@@ -67,13 +67,13 @@ def with_nominal_dose(model: BeamModel, quality: BeamQuality) -> BeamModel:
     return scaled.model_copy(update={"from_beam_data": False, "dose_is_nominal": True})
 
 
-def typical_tpr(quality: BeamQuality, head: Head) -> float:
+def typical_tpr(quality: BeamQuality, head: HeadType) -> float:
     flattened = float(np.interp(quality.energy_mv, _ENERGIES_MV, _TPR_20_10[head.maker]))
     return flattened - _FFF_TPR_DROP[head.maker] * bool(quality.fff)
 
 
 def derived_model(
-    quality: BeamQuality, head: Head, fitted: Mapping[str, Mapping[str, BeamModel]]
+    quality: BeamQuality, head: HeadType, fitted: Mapping[str, Mapping[str, BeamModel]]
 ) -> BeamModel:
     """From the fitted beam with the same filter, of the same maker if there is one, and nearest in energy."""
     candidates = [
@@ -109,14 +109,14 @@ def derived_model(
     return donor.model_copy(update=changes)
 
 
-def _penetration(quality: BeamQuality, head: Head) -> float:
+def _penetration(quality: BeamQuality, head: HeadType) -> float:
     """Transmission through the leaves, relative to that of the quality that the head's figure is for."""
     if head is HALCYON:
         return 1.0
     return float(np.interp(typical_tpr(quality, head), (0.56, 0.63, 0.675, 0.74), (0.65, 0.85, 1.0, 1.15)))
 
 
-def _energy_mv(quality: BeamQuality, head: Head) -> float:
+def _energy_mv(quality: BeamQuality, head: HeadType) -> float:
     return quality.energy_mv * _FFF_ENERGY_FACTOR[head.maker]
 
 

@@ -6,14 +6,14 @@ from typing import Literal
 
 import numpy as np
 
-from epidverify.core.delivery import open_field
+from epidverify.core.beams import open_field
 from epidverify.core.plan import Beam, LeafLayer, Maker
 from epidverify.core.quality import BeamQuality
 from epidverify.machine.beam import JawModel, LeafModel
 
 
 @dataclass(frozen=True)
-class Head:
+class HeadType:
     """`leaves_set` names the sides of an open field that leaves shape, because no jaw does."""
 
     name: str
@@ -37,14 +37,16 @@ def _leaves(
 
 
 _VARIAN_JAWS = (_jaw(406, 0.6), _jaw(319, 0.8))
-MILLENNIUM = Head("Millennium", "Varian", *_VARIAN_JAWS, _leaves(510, 0.6, 1.4, 0.013, interleaf_mm=0.008))
-HD120 = Head("HD120", "Varian", *_VARIAN_JAWS, _leaves(510, -0.07, 1.2, 0.009, beside_transmission=1.0))
+MILLENNIUM = HeadType(
+    "Millennium", "Varian", *_VARIAN_JAWS, _leaves(510, 0.6, 1.4, 0.013, interleaf_mm=0.008)
+)
+HD120 = HeadType("HD120", "Varian", *_VARIAN_JAWS, _leaves(510, -0.07, 1.2, 0.009, beside_transmission=1.0))
 VARIAN_40 = replace(MILLENNIUM, name="40-pair Varian")
-UNKNOWN = Head("unrecognised MLC", "Varian", *_VARIAN_JAWS, _leaves(510, 0.0, 1.2, 0.013))
-NO_MLC = Head("no MLC", "Varian", *_VARIAN_JAWS, UNKNOWN.leaves)
-M3 = Head("m3", "Varian", *_VARIAN_JAWS, _leaves(560, 0.0, 0.8, 0.015, interleaf_mm=0.01))
+UNKNOWN = HeadType("unrecognised MLC", "Varian", *_VARIAN_JAWS, _leaves(510, 0.0, 1.2, 0.013))
+NO_MLC = HeadType("no MLC", "Varian", *_VARIAN_JAWS, UNKNOWN.leaves)
+M3 = HeadType("m3", "Varian", *_VARIAN_JAWS, _leaves(560, 0.0, 0.8, 0.015, interleaf_mm=0.01))
 # An Agility has no X jaws, and a Halcyon has no jaws at all: any that a beam has stand in for the leaves.
-AGILITY = Head(
+AGILITY = HeadType(
     "Agility",
     "Elekta",
     _jaw(349, 0.6, 0.004),
@@ -52,7 +54,7 @@ AGILITY = Head(
     _leaves(349, -0.3, 1.2, 0.004, interleaf_mm=0.002, scatter=0.001),
     leaves_set="x",
 )
-HALCYON = Head(
+HALCYON = HeadType(
     "Halcyon",
     "Varian",
     _jaw(390, 0.4),
@@ -60,12 +62,12 @@ HALCYON = Head(
     _leaves(390, -0.4, 1.0, 0.004, scatter=0.001),
     leaves_set="xy",
 )
-ELEKTA_40 = Head(
+ELEKTA_40 = HeadType(
     "40-pair Elekta", "Elekta", _jaw(410, 0.6, 0.11), _jaw(470, 0.8), _leaves(336, 0.0, 1.4, 0.012), "x"
 )
 
 
-def head_of(layers: Sequence[LeafLayer]) -> Head:
+def head_of(layers: Sequence[LeafLayer]) -> HeadType:
     """The head that an MLC belongs to. One of 40 pairs is taken for Elekta's unless its maker is known."""
     if len(layers) != 1:
         return {(): NO_MLC, (28, 29): HALCYON}.get(tuple(sorted(layer.pairs for layer in layers)), UNKNOWN)

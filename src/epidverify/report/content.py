@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from epidverify.core.checks import Outcome
 from epidverify.core.criteria import Verdict
-from epidverify.verify.beam import EARLIER
 from epidverify.verify.checks.dose import rate_text
 from epidverify.verify.checks.gantry import angle_text
+from epidverify.verify.checks.repeats import EARLIER
 from epidverify.verify.result import Angles, BeamResult, PlanResult
 from epidverify.verify.verdict import verdict_of
 

@@ -1,7 +1,8 @@
 """A beam's fitted values, and what its test could have caught, as rows of a report."""
 
+from epidverify.diagnose.records import Detectable, Estimate
 from epidverify.report.content import Fact
-from epidverify.verify.result import BeamResult, Detectable, Estimate, PlanResult
+from epidverify.verify.result import BeamResult, PlanResult
 
 _NAMES = {
     "output_percent": "Output",

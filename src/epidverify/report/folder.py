@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -16,9 +16,9 @@ from epidverify.core.plan import Plan
 from epidverify.formats.discovery import Inventory
 from epidverify.report.precedence import Outline, Report, standing
 from epidverify.report.text import UniqueNames, file_stem, fingerprint
+from epidverify.report.verification import Pages
 from epidverify.storage import clear_abandoned_stages, locked, scratch_folder
-from epidverify.verify.maps import BeamMaps
-from epidverify.verify.result import BeamResult, PlanResult
+from epidverify.verify.result import PlanResult
 
 _PREFIX = "report"
 # A report is known by its JSON file, which therefore leaves the folder last and enters it first.
@@ -53,7 +53,7 @@ def held(folder: Path) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class PlanReport:
-    """One plan's three files. Each beam is drawn as it is judged, and only its picture is kept.
+    """One plan's three files.
 
     `identity` is in the name of each report of the plan. `twins` are the stems of this run's other plans
     with that identity. `displaced` are the reports that stood until this run began.
@@ -65,32 +65,13 @@ class PlanReport:
     began_ns: int
     twins: tuple[str, ...] = ()
     displaced: tuple[Path, ...] = ()
-    _figures: dict[int, bytes] = field(default_factory=dict)
 
-    def draw(self, beam: BeamResult, maps: BeamMaps) -> None:
-        from epidverify.report.figure import beam_figure
-        from epidverify.report.page import png_of
-
-        self._figures[beam.number] = png_of(beam_figure(beam, maps))
-
-    def finish(self, result: PlanResult) -> PlanResult:
+    def publish(self, result: PlanResult, pages: Pages) -> PlanResult:
         """Write the files, and return the result with their paths: in `earlier/` if another report stands."""
-        from epidverify.report import content, fit_facts, provenance
-        from epidverify.report.page import render
-        from epidverify.report.pdf import pdf_of
-
-        page = render(
-            "verification.html",
-            result=result,
-            figures=self._figures,
-            content=content,
-            provenance=provenance,
-            fit_facts=fit_facts,
-        )
         with scratch_folder(self.folder) as stage:
             html, pdf, stored = _files(stage, self.stem)
-            html.write_bytes(page.encode())
-            pdf.write_bytes(pdf_of(result, self._figures))
+            html.write_bytes(pages.html)
+            pdf.write_bytes(pages.pdf)
             own = Report(stored, self.began_ns, Outline.model_validate(result.model_dump()))
             with held(self.folder):
                 first = self._make_way(own)
@@ -169,8 +150,8 @@ class ReportFolder:
                         self.path, stem, identity, self._began_ns, twins, tuple(filter(None, moved))
                     )
 
-    def start(self, plan: Plan) -> PlanReport:
-        return replace(self._reports[plan], _figures={})
+    def report_of(self, plan: Plan) -> PlanReport:
+        return self._reports[plan]
 
     def set_aside_unread(self, paths: Sequence[Path], inventory: Inventory | None = None) -> None:
         """Set aside the reports of plans that this run may have been meant to judge, but could not read.

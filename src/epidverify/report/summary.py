@@ -20,7 +20,10 @@ def write_summary(
 ) -> Path:
     """List the reports that stand for the batch's plans, which may be another run's."""
     with held(folder.path):
-        listed = [*(_standing(folder.start(plan), result) for plan, result in results.items()), *unreadable]
+        listed = [
+            *(_standing(folder.report_of(plan), result) for plan, result in results.items()),
+            *unreadable,
+        ]
         rows = [_row(result) for result in sorted(listed, key=lambda each: _WORST_FIRST.index(each.verdict))]
         set_aside_summary(folder.path)
         # The byte order mark tells Excel that it is UTF-8.
@@ -41,7 +44,7 @@ def _standing(report: PlanReport, own: PlanResult) -> PlanResult:
     if stored and (result := read_result(stored)):
         return result
     reason = f"see {stored.name}, of another run" if stored else "another run has set its report aside"
-    return PlanResult(verdict=Verdict.NOT_EVALUATED, reasons=(reason,), plan=own.plan, machine=own.machine)
+    return PlanResult.unverified("other_run", reason, own.plan, own.machine)
 
 
 def _row(result: PlanResult) -> dict[str, object]:

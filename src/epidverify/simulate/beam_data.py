@@ -9,7 +9,7 @@ from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
 from epidverify.core.resample import apply_separably, interpolate, rebinning
-from epidverify.formats.mcc_writer import TankProfile
+from epidverify.formats.text_doses.mcc_writer import TankProfile
 from epidverify.simulate.detector import on_axis
 from epidverify.simulate.linac import VirtualLinac
 from epidverify.simulate.parts import SAD_MM
@@ -25,7 +25,7 @@ _CHAMBER_MM = 5.0
 
 
 @dataclass(frozen=True, eq=False)
-class BeamData:
+class TankData:
     """Square fields, DEPTH_MM deep at the isocentre. `reference_gy` is for REFERENCE_MU at REFERENCE_MM."""
 
     quality: BeamQuality
@@ -49,7 +49,7 @@ def _scans(
         )
 
 
-def measure_beam_data(linac: VirtualLinac, quality: BeamQuality) -> BeamData:
+def measure_beam_data(linac: VirtualLinac, quality: BeamQuality) -> TankData:
     """With a small diode, and 0.1 % of noise on each reading."""
     random = np.random.default_rng([linac.seed, 5])
     gy, profiles = {}, list[TankProfile]()
@@ -59,7 +59,7 @@ def measure_beam_data(linac: VirtualLinac, quality: BeamQuality) -> BeamData:
         if field_mm in _SCANNED_FIELDS_MM:
             profiles += _scans(linac, quality, field_mm, dose, random)
     factors = {field_mm: value / gy[REFERENCE_MM] for field_mm, value in gy.items()}
-    return BeamData(quality, gy[REFERENCE_MM], factors, tuple(profiles))
+    return TankData(quality, gy[REFERENCE_MM], factors, tuple(profiles))
 
 
 def measure_with_array(linac: VirtualLinac, dose: Dose, seed: int = 0) -> Dose:

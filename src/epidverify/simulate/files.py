@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from epidverify.core.plan import Plan
-from epidverify.formats.image_writer import write_image, write_true_dose
-from epidverify.formats.mcc_writer import write_array, write_profiles
+from epidverify.formats.images.write import write_image, write_true_dose
+from epidverify.formats.text_doses.mcc_writer import write_array, write_profiles
 from epidverify.simulate import beam_data
 from epidverify.simulate.linac import SimulatedDelivery, VirtualLinac
 from epidverify.simulate.parts import SAD_MM

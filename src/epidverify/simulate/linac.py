@@ -14,7 +14,7 @@ from epidverify.core.plan import Beam, LeafLayer, Plan
 from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
 from epidverify.core.source import SourceFile
-from epidverify.formats.plan_writer import derived_uid
+from epidverify.formats.plans.write import derived_uid
 from epidverify.simulate.detector import Detector, Incident, on_axis
 from epidverify.simulate.faults import Fault, fluence_factor, with_fault
 from epidverify.simulate.head import TreatmentHead

@@ -11,7 +11,7 @@ from epidverify.core.errors import InputError
 from epidverify.core.plan import Beam, LeafLayer, Patient, Plan
 from epidverify.core.quality import BeamQuality
 from epidverify.core.source import SourceFile
-from epidverify.formats.plan_writer import derived_uid
+from epidverify.formats.plans.write import derived_uid
 from epidverify.simulate import sequencing
 from epidverify.simulate.anatomy import SITES, Anatomy, smooth_noise
 from epidverify.simulate.linac import VirtualLinac

@@ -36,7 +36,7 @@ class Moves:
 
 
 @dataclass(frozen=True, eq=False)
-class Strips:
+class RayStrips:
     """`pairs`, `halved` and `floor` are at [strip, member]; a pair of −1 is no member."""
 
     y_mm: Floats
@@ -58,7 +58,7 @@ def _tip_tables(collimator: Collimator, spectrum: Spectrum) -> Floats:
     return np.ascontiguousarray(uniform_filter1d(opening, _TABLE_STEPS + 1, axis=1, mode="nearest"))
 
 
-def cut_strips(layers_mm: list[Floats], collimator: Collimator, spectrum: Spectrum, seed: int) -> Strips:
+def cut_strips(layers_mm: list[Floats], collimator: Collimator, spectrum: Spectrum, seed: int) -> RayStrips:
     """Strips for layers with these leaf boundaries. The seed gives each leaf and each gap its own leakage."""
     half_mm = collimator.overlap_mm / 2
     cuts = [np.array([-SAD_MM, SAD_MM]), *(b + side for b in layers_mm for side in (-half_mm, half_mm))]
@@ -79,7 +79,7 @@ def cut_strips(layers_mm: list[Floats], collimator: Collimator, spectrum: Spectr
             height[:, column] = np.where(shared, fill[above], body[pair])
         first_pair += count
     floor = spectrum.through_tungsten(np.where(pairs < 0, 0, height) * collimator.leaf_height_mm)
-    return Strips(y_mm, pairs, halved, np.ascontiguousarray(floor), _tip_tables(collimator, spectrum))
+    return RayStrips(y_mm, pairs, halved, np.ascontiguousarray(floor), _tip_tables(collimator, spectrum))
 
 
 @compiled
@@ -195,7 +195,7 @@ def _trace(
                             steps[group, int(top) + 1, x] -= step * (top - int(top))
 
 
-def trace(moves: Moves, strips: Strips, grid: Grid) -> Floats:
+def trace(moves: Moves, strips: RayStrips, grid: Grid) -> Floats:
     """MU that reach each pixel of the grid, at [group, y, x]. The grid has FINE's spacing."""
     shift = moves.shift_mm / grid.dx_mm
     origin_x, origin_y = grid.box.x_min_mm / grid.dx_mm, grid.box.y_min_mm / grid.dx_mm

@@ -6,7 +6,7 @@ from statistics import mean
 from epidverify.compare.statistics import GammaStatistics, compare
 from epidverify.core.criteria import GammaCriteria, Record, Verdict
 from epidverify.predict.heads import head_of
-from epidverify.studies.bench import CommissionedLinac, StudyBeam
+from epidverify.studies.linacs import CommissionedLinac, StudyBeam
 from epidverify.studies.tables import markdown_table
 from epidverify.studies.trials import BeamOutcome
 
@@ -25,16 +25,20 @@ class Agreement(Record):
 
 def agreement_of(linac: CommissionedLinac, case: StudyBeam) -> list[Agreement]:
     delivery = linac.deliver(case)
-    judged = linac.judged(case, delivery, delivery.image.acquisition)
-    predicted, measured, tight = judged.doses.predicted, judged.doses.measured, GammaCriteria(dose_percent=2)
+    result, checked = linac.verified(case, delivery, delivery.image.acquisition)
+    predicted, measured, tight = (
+        checked.doses.predicted,
+        checked.doses.measured,
+        GammaCriteria(dose_percent=2),
+    )
     return [
         Agreement(
             linac=f"{linac.linac.model} {case.quality}"
             if not case.name
             else f"{linac.linac.model}, {head_of(case.beam.layers).name}",
             beam=case.name,
-            outcome=BeamOutcome.of(judged.result),
-            usual=GammaStatistics(**judged.result.model_dump(include=set(GammaStatistics.model_fields))),
+            outcome=BeamOutcome.of(result),
+            usual=checked.comparison.statistics,
             measured_to_predicted=compare(predicted, measured, tight).statistics,
             predicted_to_true=compare(delivery.dose, predicted, tight).statistics,
             measured_to_true=compare(delivery.dose, measured, tight).statistics,

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from epidverify.compare.diagnosis.visibility import visible_share
 from epidverify.core.plan import Beam
 from epidverify.core.resample import rotation_matrix
+from epidverify.diagnose.records import Finding
+from epidverify.diagnose.visibility import visible_share
 from epidverify.simulate.faults import Fault
 from epidverify.simulate.panel import pixel_grid
 from epidverify.simulate.parts import Panel
-from epidverify.studies.bench import StudyBeam
-from epidverify.verify.result import Finding
+from epidverify.studies.linacs import StudyBeam
 
 # The fit keeps 10 mm from the edge of a panel that may lie 2 mm off centre.
 _PANEL_RIM_MM = 12.0

@@ -9,14 +9,15 @@ from epidverify.convert.cleaning import clean
 from epidverify.convert.learned import LearnedConverter
 from epidverify.core.progress import silent
 from epidverify.core.quality import BeamQuality
-from epidverify.learn.examples import Run
+from epidverify.learn.examples import TrainingRun
 from epidverify.learn.validation import trainer_of
 from epidverify.machine.trained import ModelName
 from epidverify.storage import staged_folder
-from epidverify.studies.bench import CommissionedLinac, StudyBeam, commissioned
 from epidverify.studies.errors import HEADLINE
+from epidverify.studies.linacs import CommissionedLinac, StudyBeam, commissioned
 from epidverify.studies.teaching import commissioning_images, patient_beams
 from epidverify.studies.trials import GammaTrial, comparisons, deliveries
+from epidverify.verify.measure import predict_around
 
 # Past any beam that is scored.
 _FIRST_TRAINING_BEAM, _TRAINING_BEAMS = 6000, 10
@@ -35,7 +36,9 @@ def train_converters(names: Sequence[ModelName], linac_name: str, seed: int, out
             *patient_beams(linac, islice(indices, _TRAINING_BEAMS)),
         )
         for name in missing:
-            fitted = trainer_of(name)([each.example for each in taught], linac.analytic(quality), Run(seed))
+            fitted = trainer_of(name)(
+                [each.example for each in taught], linac.analytic(quality), TrainingRun(seed)
+            )
             with staged_folder(_folder(out, linac, quality, name)) as stage:
                 for file, content in fitted.files.items():
                     (stage / file).write_bytes(content)
@@ -49,10 +52,10 @@ def gamma_trials(
     for name in names:
         files = {file.name: file.read_bytes() for file in _folder(out, linac, case.quality, name).iterdir()}
         converters[name] = LearnedConverter.from_files(name, files, analytic)
-    predict = cache(partial(linac.bench.predict, case.beam, case.quality))
+    predict = cache(partial(predict_around, beam=case.beam, quality=case.quality, machine=linac.machine))
     for each in deliveries(linac, case, HEADLINE):
         cleaned, facts = clean(each.delivery.image), each.delivery.image.acquisition
-        x_mm, y_mm = linac.bench.machine.calibration(case.quality, facts).offset.during(case.beam, facts)
+        x_mm, y_mm = linac.machine.calibration(case.quality, facts).offset.during(case.beam, facts)
         for name, converter in converters.items():
             measured = converter.dose_of(cleaned, facts).shifted(-x_mm, -y_mm)
             usual, tight = (

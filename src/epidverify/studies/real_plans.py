@@ -11,20 +11,19 @@ from epidverify.api.commission import CommissionOptions, commission
 from epidverify.api.commissioning_plan import write_commissioning_plan
 from epidverify.api.simulate import simulate
 from epidverify.commission.delivery_limits import recognise_mlc
-from epidverify.core.delivery import is_step_and_shoot
+from epidverify.core.beams import is_step_and_shoot
 from epidverify.core.errors import InputError
 from epidverify.core.plan import Beam
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.discovery import discover
-from epidverify.formats.plan_writer import write_plan
+from epidverify.formats.plans.write import write_plan
 from epidverify.machine.folder import MACHINE_FILE, load_machine
 from epidverify.simulate.beam_data import measure_beam_data
 from epidverify.simulate.catalogue import virtual_linac
 from epidverify.simulate.linac import VirtualLinac
 from epidverify.simulate.plans import plan_of
 from epidverify.storage import staged_folder
-from epidverify.studies.bench import PANELS, CommissionedLinac, StudyBeam
-from epidverify.verify.bench import Bench
+from epidverify.studies.linacs import PANELS, CommissionedLinac, StudyBeam
 
 _HALCYON_SID_MM = 1540.0
 
@@ -55,7 +54,7 @@ class Installation:
             with tempfile.TemporaryDirectory() as scratch, staged_folder(machines / name) as stage:
                 for quality in self.qualities:
                     self._commission(linac, quality, is_halcyon, Path(scratch, str(quality)), stage)
-        return CommissionedLinac(linac, Bench(load_machine(machines / name).machine))
+        return CommissionedLinac(linac, load_machine(machines / name).machine)
 
     def _commission(
         self, linac: VirtualLinac, quality: BeamQuality, is_halcyon: bool, work: Path, machine: Path

@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from epidverify.api.executor import Executor, JobError
 from epidverify.core.criteria import Record
 from epidverify.core.progress import Progress, silent
+from epidverify.jobs.executor import Executor, JobError
 from epidverify.storage import staged_folder
-from epidverify.studies.bench import PANELS, CommissionedLinac, StudyBeam, commissioned
+from epidverify.studies.linacs import PANELS, CommissionedLinac, StudyBeam, commissioned
 from epidverify.studies.real_plans import Installation, beams_in
 
 Row = TypeVar("Row", bound=Record)
@@ -20,7 +20,7 @@ Work = Callable[[CommissionedLinac, StudyBeam], list[Row]]
 
 
 @dataclass(frozen=True)
-class Study:
+class BeamStudy:
     """The beams are those of the folder `plans` or, without one, of plans that the virtual linacs make."""
 
     out: Path

@@ -11,7 +11,7 @@ from epidverify.core.arrays import Floats
 from epidverify.core.criteria import Criteria, Verdict
 from epidverify.studies.errors import CONDITIONS, NO_ERROR, UNMODELLED
 from epidverify.studies.tables import markdown_table
-from epidverify.studies.trials import GammaTrial, Trial
+from epidverify.studies.trials import ErrorTrial, GammaTrial
 
 _GAMMA_NAMES = ("3 %/2 mm", "2 %/2 mm")
 _NONE = str(NO_ERROR)
@@ -49,7 +49,7 @@ def area_under_curve(faultless: Floats, faulty: Floats) -> float:
     return float(np.mean(np.sign(faulty[:, None] - faultless)) + 1) / 2
 
 
-def sensitivity_tables(trials: Sequence[Trial], learned: Sequence[GammaTrial] = ()) -> str:
+def sensitivity_tables(trials: Sequence[ErrorTrial], learned: Sequence[GammaTrial] = ()) -> str:
     """Fields that run off the panel never pass, so the shares of verdicts leave them out."""
     tests, covered = [*_gamma_tests(trials), _fit_test(trials)], [t for t in trials if t.outcome.is_covered]
     heads = ("Error", "Beams", *_test_heads(tests), "Right cause first, %", "Verdict not `pass`, %")
@@ -65,7 +65,7 @@ def sensitivity_tables(trials: Sequence[Trial], learned: Sequence[GammaTrial] = 
     return "\n".join(tables)
 
 
-def roc_figure(trials: Sequence[Trial], learned: Sequence[GammaTrial] = ()) -> Figure:
+def roc_figure(trials: Sequence[ErrorTrial], learned: Sequence[GammaTrial] = ()) -> Figure:
     figure, fit = Figure(figsize=(13, 6.8), layout="constrained"), _fit_test(trials)
     curves = [(fit, "fit", "black", "-")]
     for place, (converter, own) in enumerate({ANALYTIC: trials, **_by_converter(learned)}.items()):
@@ -107,7 +107,7 @@ def _gamma_tests(trials: Sequence[GammaTrial]) -> list[_Test]:
     ]
 
 
-def _fit_test(trials: Sequence[Trial]) -> _Test:
+def _fit_test(trials: Sequence[ErrorTrial]) -> _Test:
     return _Test("fit", _by_condition(trials, (trial.fit_score for trial in trials)), 1.0)
 
 
@@ -124,7 +124,7 @@ def _test_cells(tests: Sequence[_Test], condition: str) -> list[str]:
     return [condition, beams, *(t.area(condition) for t in tests), *(t.caught(condition) for t in tests)]
 
 
-def _detection_rows(trials: Sequence[Trial], tests: Sequence[_Test]) -> Iterator[Sequence[str]]:
+def _detection_rows(trials: Sequence[ErrorTrial], tests: Sequence[_Test]) -> Iterator[Sequence[str]]:
     for condition in tests[0].scores:
         own = [trial for trial in trials if trial.condition == condition]
         right = "" if condition == _NONE else _percent(trial.right_cause_first for trial in own)
@@ -135,17 +135,17 @@ def _detection_rows(trials: Sequence[Trial], tests: Sequence[_Test]) -> Iterator
         )
 
 
-def _passes(trials: Iterable[Trial]) -> str:
+def _passes(trials: Iterable[ErrorTrial]) -> str:
     return str(sum(trial.outcome.verdict == Verdict.PASS for trial in trials))
 
 
-def _dose_rows(trials: Sequence[Trial]) -> Iterator[Sequence[str]]:
+def _dose_rows(trials: Sequence[ErrorTrial]) -> Iterator[Sequence[str]]:
     for percent in (3.5, 5):
         off = [trial for trial in trials if trial.dose_change_percent > percent]
         yield f"{percent:g} %", str(len(off)), _passes(off)
 
 
-def _unknown_rows(trials: Sequence[Trial]) -> Iterator[Sequence[str]]:
+def _unknown_rows(trials: Sequence[ErrorTrial]) -> Iterator[Sequence[str]]:
     groups = {str(kind): [t for t in trials if t.condition == str(kind)] for kind in UNMODELLED}
     for name, own in (groups | {"all": [trial for kind in groups.values() for trial in kind]}).items():
         moved = [t for t in own if max(t.dose_change_percent, t.point_change_percent) >= 3]
@@ -161,7 +161,7 @@ def _converter_rows(learned: Sequence[GammaTrial]) -> Iterator[Sequence[str]]:
             yield converter, *_test_cells(tests, condition)
 
 
-def _coverage_rows(trials: Sequence[Trial]) -> Iterator[Sequence[str]]:
+def _coverage_rows(trials: Sequence[ErrorTrial]) -> Iterator[Sequence[str]]:
     kinds = {
         kind: [t.misses[kind] for t in trials if kind in t.misses]
         for kind in ("output", "leaf_gap", "leaf", "collimator")

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from functools import partial
 
-from epidverify.api.executor import Executor
 from epidverify.core.errors import InputError
+from epidverify.jobs.executor import Executor
 from epidverify.machine.trained import MODEL_NAMES, ModelName
-from epidverify.studies.bench import PANELS
 from epidverify.studies.errors import FURTHER, HEADLINE, UNMODELLED
-from epidverify.studies.running import Study
-from epidverify.studies.trials import GammaTrial, Trial, trials_of
+from epidverify.studies.linacs import PANELS
+from epidverify.studies.running import BeamStudy
+from epidverify.studies.trials import ErrorTrial, GammaTrial, trials_of
 
 
 def model_names(asked: Sequence[str]) -> list[ModelName]:
@@ -24,15 +24,15 @@ def model_names(asked: Sequence[str]) -> list[ModelName]:
     return names
 
 
-def trials(study: Study, beams: int, further_beams: int) -> list[Trial]:
+def trials(study: BeamStudy, beams: int, further_beams: int) -> list[ErrorTrial]:
     return [
-        *study.run(partial(trials_of, HEADLINE), Trial, beams, "headline-errors"),
-        *study.run(partial(trials_of, UNMODELLED), Trial, further_beams, "unknown-errors"),
-        *study.run(partial(trials_of, FURTHER), Trial, further_beams, "further-errors"),
+        *study.run(partial(trials_of, HEADLINE), ErrorTrial, beams, "headline-errors"),
+        *study.run(partial(trials_of, UNMODELLED), ErrorTrial, further_beams, "unknown-errors"),
+        *study.run(partial(trials_of, FURTHER), ErrorTrial, further_beams, "further-errors"),
     ]
 
 
-def learned_trials(study: Study, beams: int, names: Sequence[ModelName]) -> list[GammaTrial]:
+def learned_trials(study: BeamStudy, beams: int, names: Sequence[ModelName]) -> list[GammaTrial]:
     if not names:
         return []
     from epidverify.studies.learned import gamma_trials, train_converters

@@ -10,7 +10,7 @@ from epidverify.core.quality import BeamQuality
 from epidverify.core.readings import Readings
 from epidverify.learn.examples import Example
 from epidverify.learn.pairs import example_of
-from epidverify.studies.bench import PANELS, CommissionedLinac
+from epidverify.studies.linacs import PANELS, CommissionedLinac
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Taught:
 
 def taught(linac: CommissionedLinac, quality: BeamQuality, plan: str, beam: Beam, seed: int) -> Taught:
     delivery = linac.linac.deliver(beam, (), seed)
-    example = example_of(linac.bench.machine, quality, plan, beam, delivery.image)
+    example = example_of(linac.machine, quality, plan, beam, delivery.image)
     return Taught(example, Readings(delivery.dose, delivery.dose.grid.dx_mm).shifted(*example.offset_mm))
 
 

@@ -6,20 +6,21 @@ from typing import Self
 
 import numpy as np
 
-from epidverify.compare.diagnosis.causes import COLLIMATOR, GAP, OUTPUT, Cause
-from epidverify.compare.diagnosis.predictions import Predictions
-from epidverify.compare.diagnosis.selection import Explanation
 from epidverify.compare.statistics import Comparison, compare
 from epidverify.convert.choice import ANALYTIC
 from epidverify.core.criteria import Criteria, GammaCriteria, Record, Verdict
 from epidverify.core.planes import Dose
+from epidverify.diagnose.causes import COLLIMATOR, GAP, OUTPUT, Cause
+from epidverify.diagnose.predictions import Predictions
+from epidverify.diagnose.records import Finding
+from epidverify.diagnose.selection import Explanation
 from epidverify.simulate.faults import Fault
 from epidverify.simulate.linac import SimulatedDelivery
-from epidverify.studies.bench import CommissionedLinac, StudyBeam
 from epidverify.studies.errors import CONDITIONS, NO_ERROR, UNMODELLED, Condition, faults_for, names_the_fault
+from epidverify.studies.linacs import CommissionedLinac, StudyBeam
 from epidverify.verify.checks.dose import COVERAGE
-from epidverify.verify.delivery import JudgedDelivery
-from epidverify.verify.result import BeamResult, Finding
+from epidverify.verify.delivery import CheckedDelivery
+from epidverify.verify.result import BeamResult
 
 _CRITERIA, _TIGHT = Criteria(), GammaCriteria(dose_percent=2)
 _EVENTS = ("stuck_leaf", "incomplete", "dropped_segment", "segment_mu")
@@ -57,7 +58,7 @@ class GammaTrial(Record):
     pass_rates_percent: tuple[float, float]
 
 
-class Trial(GammaTrial):
+class ErrorTrial(GammaTrial):
     """`fit_score` is the strongest cause over its threshold, whatever the error was.
 
     `misses` holds (fitted − true) / sigma, by kind. Where the true dose exceeds half its maximum, the error
@@ -95,14 +96,14 @@ def deliveries(
         yield Delivered(condition, faults, linac.deliver(case, faults, number))
 
 
-def trials_of(conditions: Sequence[Condition], linac: CommissionedLinac, case: StudyBeam) -> list[Trial]:
+def trials_of(conditions: Sequence[Condition], linac: CommissionedLinac, case: StudyBeam) -> list[ErrorTrial]:
     trials, kept, perfect = [], Predictions(), linac.linac.dose(case.beam)
     for each in deliveries(linac, case, conditions):
         header = each.delivery.image.acquisition
         if each.condition not in UNMODELLED:
             # It would give away some errors without the image.
             header = replace(header, meterset_mu=None, collimator_deg=None, jaws_x_mm=None, jaws_y_mm=None)
-        trials.append(_trial(linac, case, each, linac.judged(case, each.delivery, header, kept), perfect))
+        trials.append(_trial(linac, case, each, *linac.verified(case, each.delivery, header, kept), perfect))
     return trials
 
 
@@ -112,22 +113,27 @@ def comparisons(predicted: Dose, measured: Dose) -> tuple[Comparison, Comparison
 
 
 def _trial(
-    linac: CommissionedLinac, case: StudyBeam, made: Delivered, judged: JudgedDelivery, perfect: Dose
-) -> Trial:
-    outcome, found, faults = BeamOutcome.of(judged.result), judged.diagnosis.found, made.faults
+    linac: CommissionedLinac,
+    case: StudyBeam,
+    made: Delivered,
+    result: BeamResult,
+    checked: CheckedDelivery,
+    perfect: Dose,
+) -> ErrorTrial:
+    outcome, found, faults = BeamOutcome.of(result), checked.diagnosis.found, made.faults
     scores = [reading.sigmas_from_zero / found.threshold(cause) for cause, reading in found.readings.items()]
     # An event is listed whatever its sigma.
     scores += [2.0 for finding in outcome.findings if finding.kind in _EVENTS]
     is_right = [any(names_the_fault(finding, fault) for fault in faults) for finding in outcome.causes]
     high = perfect.gy > perfect.gy.max() / 2
     true_gy, ratios = made.delivery.dose.gy[high], made.delivery.dose.gy[high] / perfect.gy[high]
-    tight = compare(judged.doses.predicted, judged.doses.measured, _TIGHT).statistics
-    return Trial(
+    tight = compare(checked.doses.predicted, checked.doses.measured, _TIGHT).statistics
+    return ErrorTrial(
         linac=linac.linac.model,
         technique=case.technique,
         beam_seed=case.seed,
         condition=str(made.condition),
-        pass_rates_percent=(judged.result.pass_rate_percent or 0, tight.pass_rate_percent),
+        pass_rates_percent=(result.pass_rate_percent or 0, tight.pass_rate_percent),
         outcome=outcome,
         faults=tuple(faults),
         fit_score=max(scores, default=0.0),

@@ -1,120 +1,150 @@
-"""Judging one beam: its latest delivery, and every earlier one."""
+"""One beam's result: of its latest delivery, with every earlier one."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
-from epidverify.core.checks import IMAGE, Check, Question
-from epidverify.core.criteria import Verdict
-from epidverify.core.delivery import between_mu
+from epidverify.core.arrays import Floats
+from epidverify.core.checks import IMAGE, Check, Outcome
+from epidverify.core.complexity import modulation_complexity
 from epidverify.core.errors import EpidVerifyError
 from epidverify.core.plan import Beam, Plan
 from epidverify.match import BeamMatch, Delivery
-from epidverify.match.header_check import meterset_tolerance_mu
+from epidverify.match.header_check import COLLIMATOR, JAWS, MU
 from epidverify.predict.choice import model_for
-from epidverify.verify.bench import image_file
-from epidverify.verify.checks.commissioning import COMMISSIONING
-from epidverify.verify.checks.dose import COVERAGE, rate_text
-from epidverify.verify.checks.identity import IDENTITY, identity_checks
-from epidverify.verify.delivery import Judge, judge_delivery, planned_fields
+from epidverify.verify.checks.dose import unplanned_findings
+from epidverify.verify.checks.gantry import GANTRY
+from epidverify.verify.checks.repeats import earlier_check
+from epidverify.verify.configuration import Configuration
+from epidverify.verify.delivery import CheckedDelivery, check_delivery
 from epidverify.verify.maps import BeamMaps
-from epidverify.verify.result import BeamResult
-from epidverify.verify.verdict import decide, verdict_of
+from epidverify.verify.measure import DeliveryDoses, image_file, quality_of
+from epidverify.verify.result import Angles, BeamResult, ModelUsed
+from epidverify.verify.verdict import decide
 
-EARLIER = Question("earlier_delivery")
-# These say nothing against the delivery itself, and the latest one answers for them.
-_NOT_OF_THE_DELIVERY = (COVERAGE.name, COMMISSIONING.name)
+_HEADER_NAMES = {MU.name: "MU", JAWS.name: "jaws", COLLIMATOR.name: "collimator", GANTRY.name: "gantry"}
 
 
-def judge_beam(match: BeamMatch, plan: Plan, judge: Judge) -> tuple[BeamResult, BeamMaps | None]:
+def verify_beam(plan: Plan, match: BeamMatch, config: Configuration) -> tuple[BeamResult, BeamMaps | None]:
     """Whatever is wrong with this beam's input makes it `not_evaluated`, and leaves the other beams alone."""
-    beam, earlier, of_earlier = match.beam, [], []
+    beam = match.beam
     if match.latest is None:
         # The image of a beam that cannot be predicted is not recognised, though it may be there.
-        causes = [*_not_commissioned(beam, judge)] or match.checks
-        return BeamResult.of(causes, **planned_fields(beam, None), notes=match.notes), None
-    latest, maps = _judged(beam, match.latest, plan, judge)
+        return beam_result(match, [*_not_commissioned(beam, config)] or match.checks, None, config), None
+    earlier, of_earlier = [], []
     for delivery in match.earlier:
-        result, check = _judged_earlier(beam, delivery, plan, judge)
-        earlier.append(result)
-        of_earlier.append(check)
-    return BeamResult.of(
-        [*latest.checks, *match.checks, *of_earlier],
-        **dict(latest)
-        | {
-            "notes": (*match.notes, *latest.notes),
-            "match_method": match.method,
-            "match_margin": match.margin,
-            "earlier_images": [image_file(i.acquisition) for each in match.earlier for i in each.images],
-            "earlier_deliveries": earlier,
-        },
-    ), maps
+        own = _for_earlier(delivery, config)
+        earlier.append(beam_result(BeamMatch(beam, delivery), *_checked(plan, beam, delivery, own), own))
+        of_earlier.append(earlier_check(plan, beam, delivery, earlier[-1], own))
+    checks, checked = _checked(plan, beam, match.latest, config)
+    result = beam_result(match, [*checks, *match.checks, *of_earlier], checked, config, earlier)
+    return result, checked.basis.maps(checked.comparison) if checked else None
 
 
-def _not_commissioned(beam: Beam, judge: Judge) -> Iterator[Check]:
-    bench = judge.bench
+def _checked(
+    plan: Plan, beam: Beam, delivery: Delivery, config: Configuration
+) -> tuple[Sequence[Check], CheckedDelivery | None]:
     try:
-        if not any(beam.quality.admits(quality) for quality in bench.qualities):
-            bench.quality_of(beam)
-        model_for(bench.machine, bench.qualities[0], beam)
+        checked = check_delivery(plan, beam, delivery, config)
+    except EpidVerifyError as error:
+        return [IMAGE.not_checked(error.code, str(error))], None
+    return checked.checks, checked
+
+
+def _for_earlier(delivery: Delivery, config: Configuration) -> Configuration:
+    """A delivery of another day has no reference for its drift, and is judged without one."""
+    drift = config.drift if config.drift and config.drift.covers(delivery.images[-1]) else None
+    return replace(config, drift=drift, finds_detectable=False)
+
+
+def _not_commissioned(beam: Beam, config: Configuration) -> Iterator[Check]:
+    try:
+        if not any(beam.quality.admits(quality) for quality in config.qualities):
+            quality_of(beam, (), config)
+        model_for(config.machine, config.qualities[0], beam)
     except EpidVerifyError as error:
         yield IMAGE.not_checked(error.code, str(error))
 
 
-def _judged(beam: Beam, delivery: Delivery, plan: Plan, judge: Judge) -> tuple[BeamResult, BeamMaps | None]:
-    headers = [image.acquisition for image in delivery.images]
-    identity = identity_checks(plan, headers, judge.bench.machine, judge.criteria)
-    try:
-        judged = judge_delivery(beam, delivery, judge)
-    except EpidVerifyError as error:
-        checks = [IMAGE.not_checked(error.code, str(error)), *(check for check in identity if check.objects)]
-        return BeamResult.of(checks, **planned_fields(beam, delivery)), None
-    return BeamResult.of([*identity, *judged.result.checks], **dict(judged.result)), judged.maps
-
-
-def _judged_earlier(beam: Beam, delivery: Delivery, plan: Plan, judge: Judge) -> tuple[BeamResult, Check]:
-    """An earlier delivery's result, and what it means for the beam. A good repeat does not undo a fault."""
-    judge = replace(judge, detectable=False)
-    if judge.references and not judge.references.covers(delivery.images[-1]):
-        judge = replace(judge, references=None)
-    result, file = _judged(beam, delivery, plan, judge)[0], delivery.images[-1].acquisition.source.name
-    which = f"an earlier delivery ({file})"
-    verdict, against = _of_delivery(result)
-    if verdict == Verdict.PASS:
-        return result, EARLIER.passed("passed", f"{which} passed", file=file)
-    if (stop_mu := _stop_mu(beam, delivery, result, judge)) is not None:
-        text = f"{which} stopped at {stop_mu:.1f} of {beam.meterset_mu:.1f} MU, and was right until then"
-        return result, EARLIER.passed("stopped", text, file=file, delivered_mu=stop_mu)
-    rate = result.pass_rate_percent
-    how = "could not be judged" if rate is None else f"did not pass, at {rate_text(rate)} %"
-    return result, EARLIER.review(
-        "not_judged" if rate is None else "did_not_pass",
-        f"{which} {how} ({against[0].text})",
-        "find out what was different then, since a repeat does not show that it cannot happen again",
-        file=file,
-        verdict=result.verdict.value,
-        pass_rate_percent=rate,
+def beam_result(
+    match: BeamMatch,
+    checks: Sequence[Check],
+    checked: CheckedDelivery | None,
+    config: Configuration,
+    earlier: Sequence[BeamResult] = (),
+) -> BeamResult:
+    """The verdict with all that it rests on. Without `checked`, the beam gave no dose and has no figures."""
+    beam, header = match.beam, match.images[-1].acquisition if match.images else None
+    verdict, reasons = decide(checks)
+    result = partial(
+        BeamResult,
+        verdict=verdict,
+        reasons=reasons,
+        checks=tuple(checks),
+        number=beam.number,
+        name=beam.name,
+        planned_mu=beam.meterset_mu,
+        planned_quality=str(beam.quality),
+        planned_machine_name=beam.machine_name,
+        modulation_complexity=modulation_complexity(beam),
+        gantry=_angles(beam.gantry_deg, header.gantry_deg if header else None),
+        collimator=_angles(beam.collimator_deg, header.collimator_deg if header else None),
+        match_method=match.method,
+        match_margin=match.margin,
+        earlier_images=tuple(
+            image_file(image.acquisition) for each in match.earlier for image in each.images
+        ),
+        earlier_deliveries=tuple(earlier),
+    )
+    if checked is None:
+        return result(notes=match.notes)
+    doses, diagnosis, statistics = checked.doses, checked.diagnosis, checked.comparison.statistics
+    model = config.machine.qualities[str(doses.quality)]
+    compared = {check.name for check in checks if check.outcome != Outcome.NOT_CHECKED}
+    return result(
+        notes=(*match.notes, *checked.opinion.notes, *_notes(doses, config)),
+        pass_rate_percent=statistics.pass_rate_percent,
+        mean_gamma=statistics.mean_gamma,
+        max_gamma=statistics.max_gamma,
+        above_1_5_percent=statistics.above_1_5_percent,
+        points=statistics.points,
+        coverage_percent=statistics.coverage_percent,
+        dose_ratio=statistics.dose_ratio,
+        fit=diagnosis.fit,
+        findings=(*diagnosis.findings, *unplanned_findings(checked.comparison.unplanned)),
+        explained_percent=diagnosis.explained_percent,
+        detectable=diagnosis.detectable,
+        shift_taken_out_mm=diagnosis.shift_mm,
+        background_taken_out_gy=doses.background_gy,
+        predicted_max_gy=float(doses.predicted.gy.max()),
+        header_checked=tuple(shown for name, shown in _HEADER_NAMES.items() if name in compared),
+        converter=", ".join(dict.fromkeys(each.conversion.converter for each in doses.images)),
+        learned_model=checked.opinion.used,
+        model=ModelUsed(
+            quality=str(doses.quality),
+            sha256=model.sha256,
+            commissioned_at=model.commissioned_at,
+            rests_on=model.beam.rests_on,
+            dose_is_nominal=model.beam.dose_is_nominal,
+            simulated=model.calibration is not None and model.calibration.simulated,
+        ),
+        images=tuple(each.image for each in doses.images),
+        drift=doses.drift,
+        reference=checked.basis.used,
     )
 
 
-def _of_delivery(result: BeamResult) -> tuple[Verdict, list[Check]]:
-    own = [check for check in result.checks if check.name not in _NOT_OF_THE_DELIVERY]
-    verdict = decide(own)[0]
-    return verdict, [check for check in own if verdict_of(check) == verdict]
-
-
-def _stop_mu(beam: Beam, delivery: Delivery, result: BeamResult, judge: Judge) -> float | None:
-    """Where a delivery stopped, if it passes as that much of the beam and no more."""
-    stated_mu = sum(image.acquisition.meterset_mu or 0 for image in delivery.positions[-1])
-    fitted_mu = (
-        beam.meterset_mu + finding.value for finding in result.findings if finding.kind == "incomplete"
+def _angles(planned_deg: Floats, delivered_deg: float | None) -> Angles:
+    return Angles(
+        planned_start_deg=planned_deg[0] % 360,
+        planned_end_deg=planned_deg[-1] % 360,
+        delivered_deg=delivered_deg,
     )
-    short_mu = beam.meterset_mu - meterset_tolerance_mu(beam, judge.criteria.tolerances)
-    mu = stated_mu if 0 < stated_mu <= short_mu else next(fitted_mu, 0)
-    if mu <= 0 or any(check.objects for check in result.checks if check.name in IDENTITY):
-        return None
-    with suppress(EpidVerifyError):
-        part = judge_delivery(between_mu(beam, 0, mu), delivery, replace(judge, reference_doses=None))
-        if _of_delivery(part.result)[0] == Verdict.PASS:
-            return mu
-    return None
+
+
+def _notes(doses: DeliveryDoses, config: Configuration) -> Iterator[str]:
+    if percent := 100 * doses.background_gy / float(doses.predicted.gy.max()):
+        yield f"an even background of {percent:+.2f} % of the maximum was taken out"
+    fitted = {sha256 for model in config.machine.qualities.values() for sha256 in model.input_sha256}
+    if any(each.image.sha256 in fitted for each in doses.images):
+        yield "the machine was commissioned with this image, so agreement with it is no independent check"

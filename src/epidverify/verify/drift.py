@@ -4,16 +4,18 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from epidverify.compare.statistics import compare
+from epidverify.core.beams import open_field
 from epidverify.core.criteria import GammaCriteria
-from epidverify.core.delivery import open_field
 from epidverify.core.errors import InputError, MachineError
 from epidverify.core.image import StoredImage
 from epidverify.core.plan import Beam
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.discovery import Inventory
 from epidverify.match.header_check import check_headers
-from epidverify.verify.bench import Bench, beams_by_image, image_file
 from epidverify.verify.checks.dose import rate_text
+from epidverify.verify.configuration import Configuration
+from epidverify.verify.match import match_files
+from epidverify.verify.measure import image_file, measure_image, predict_around, quality_of
 from epidverify.verify.result import Drift
 
 MOST_DRIFT_PERCENT = 3.0
@@ -29,18 +31,18 @@ class _Reference:
     beam: Beam | None
 
 
-class References:
+class DriftReferences:
     """The reference images that the user gave. Each is measured once, when a beam first needs it."""
 
-    def __init__(self, inventory: Inventory, bench: Bench) -> None:
+    def __init__(self, inventory: Inventory, config: Configuration) -> None:
         if unusable := [p for p in inventory.problems if p.may_be_delivery or p.kind == "plan"]:
             raise InputError(f"the reference cannot be used: {unusable[0]}")
         if not inventory.images:
             raise InputError("--reference-image names no portal image: give the day's image of an open field")
-        planned = beams_by_image(bench.match(inventory, {}))
-        self._bench = bench.analytic_only()
+        planned = match_files(inventory, {}, config).beams_by_image()
+        self._config = config.analytic_only()
         self._references = [
-            _Reference(image, planned[image].beam if image in planned else None) for image in inventory.images
+            _Reference(image, planned[image][1] if image in planned else None) for image in inventory.images
         ]
         self._drifts: dict[tuple[_Reference, BeamQuality], Drift] = {}
 
@@ -80,16 +82,16 @@ class References:
         stated = (reference.image.acquisition.quality, reference.beam.quality if reference.beam else None)
         if not all(quality.admits(claim) for claim in stated if claim):
             return False
-        return self._bench.quality_of(reference.beam, [reference.image]) == quality
+        return quality_of(reference.beam, [reference.image], self._config) == quality
 
     def _measured_drift(self, reference: _Reference, quality: BeamQuality) -> Drift:
         facts = reference.image.acquisition
         name, beam = facts.source.name, reference.beam or _field_in_header(reference.image, quality)
-        for check in check_headers(beam, [[facts]], self._bench.machine.criteria.tolerances):
+        for check in check_headers(beam, [[facts]], self._config.criteria.tolerances):
             if check.objects:
                 raise InputError(f"{name}: not delivered as planned, so it is no reference: {check.reason}")
-        measured = self._bench.measure(reference.image, quality, reference.beam).dose
-        predicted = self._bench.predict(beam, quality, measured.grid)
+        measured = measure_image(reference.image, quality, reference.beam, self._config).dose
+        predicted = predict_around(measured.grid, beam, quality, self._config.machine)
         area_mm2 = (predicted.gy > predicted.gy.max() / 2).sum() * predicted.grid.dx_mm * predicted.grid.dy_mm
         if beam.is_modulated or area_mm2 < _SMALLEST_FIELD_MM2:
             raise InputError(f"{name}: a reference must be a still, open field of at least 40 × 40 mm")

@@ -1,4 +1,4 @@
-"""Judging a plan: its worst beam, and what the files around it add."""
+"""One plan's result: its beams, and what the files around it add."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -6,51 +6,49 @@ from collections.abc import Callable, Iterator, Sequence
 from epidverify.core.checks import PLAN, Check, Outcome, Question
 from epidverify.core.complexity import plan_complexity
 from epidverify.core.criteria import Verdict
-from epidverify.core.image import Acquisition
-from epidverify.core.plan import Plan
+from epidverify.core.plan import ExcludedBeam, Plan
 from epidverify.core.progress import Progress, silent
-from epidverify.formats.discovery import Problem
-from epidverify.formats.plan import IMAGING_MU
-from epidverify.match import Matching, PlanMatch
-from epidverify.match.ledger import same_patient
-from epidverify.verify.beam import judge_beam
-from epidverify.verify.delivery import Judge
+from epidverify.formats.options import ReadOptions, entry_for
+from epidverify.match import PlanMatch
+from epidverify.verify.beam import verify_beam
+from epidverify.verify.checks.pooling import pooled_checks, pooled_fits
+from epidverify.verify.configuration import Configuration
 from epidverify.verify.maps import BeamMaps
-from epidverify.verify.pooling import pooled_checks, pooled_fits
 from epidverify.verify.result import BeamResult, PlanFile, PlanResult, SkippedBeam, UnusedFile
-from epidverify.verify.verdict import verdict_of
+from epidverify.verify.verdict import decide, verdict_of
 
-# Called as each beam is judged, so that no planes need be kept.
+# Called as each beam is verified, so that no planes need be kept.
 ShowBeam = Callable[[BeamResult, BeamMaps], None]
 _EXTRA_IMAGES = Question("extra_images")
 
 
-def judge_plan(
-    match: PlanMatch,
-    matching: Matching,
-    problems: Sequence[Problem],
-    judge: Judge,
-    show: ShowBeam | None = None,
-    progress: Progress = silent,
+def plan_result(
+    match: PlanMatch, config: Configuration, show: ShowBeam | None = None, progress: Progress = silent
 ) -> PlanResult:
-    plan = match.plan
-    beams = [
-        BeamResult.of([PLAN.not_checked("unsupported_beam", beam.reason)], number=beam.number, name=beam.name)
-        for beam in plan.excluded
-        if not beam.skipped
-    ]
+    """Verify each beam of a matched plan, and decide on the plan."""
+    plan, criteria = match.plan, config.criteria
+    beams = [_unsupported(beam) for beam in plan.excluded if not beam.skipped]
     for done, beam_match in enumerate(match.beams):
         progress("Verifying beams", done, len(match.beams))
-        result, maps = judge_beam(beam_match, plan, judge)
+        result, maps = verify_beam(plan, beam_match, config)
         if show and maps:
             show(result, maps)
         beams.append(result)
     beams.sort(key=lambda beam: beam.number)
-    pooled = tuple(pooled_fits(beams, judge.bench.machine))
-    of_pool = pooled_checks(pooled, beams, judge.criteria.tolerances)
-    machine_criteria = judge.bench.machine.criteria
-    return PlanResult.of(
-        [*_of_beams(beams), *of_pool, *_of_extra_images(match, matching, beams)],
+    pooled = tuple(pooled_fits(beams, config.machine))
+    checks = (
+        *_of_beams(beams),
+        *pooled_checks(pooled, beams, criteria.tolerances),
+        *_of_extra_images(match, beams),
+    )
+    verdict, reasons = decide(checks)
+    unused = {each.name: each.reason for each in match.unused}
+    for each in config.reference.unused() if config.reference else ():
+        unused.setdefault(each.name, each.reason)
+    return PlanResult(
+        verdict=verdict,
+        reasons=reasons,
+        checks=checks,
         beams=tuple(beams),
         pooled=pooled,
         skipped_beams=tuple(
@@ -58,38 +56,22 @@ def judge_plan(
             for beam in plan.excluded
             if beam.skipped
         ),
-        unused_files=tuple(_unused_files(plan, matching, problems)),
+        unused_files=tuple(UnusedFile(file=name, reason=reason) for name, reason in unused.items()),
         plan=plan_file(plan),
-        criteria=judge.criteria,
-        machine_criteria=None if judge.criteria == machine_criteria else machine_criteria,
+        machine=config.stored,
+        criteria=criteria,
+        machine_criteria=None if criteria == config.machine.criteria else config.machine.criteria,
+        compared_with="reference" if config.reference else "prediction",
+        stated_by_user=(*dict.fromkeys(_stated(config.read, beams)), *config.remarks),
         dose_is_nominal=any(beam.model.dose_is_nominal for beam in beams if beam.model),
         simulated=any(image.acquisition.simulated for beam in match.beams for image in beam.images),
     )
 
 
-def bearing_on(
-    match: PlanMatch, matching: Matching, problems: Sequence[Problem]
-) -> tuple[Matching, tuple[Problem, ...]]:
-    """As little as gives the same result from `judge_plan`. The match is the first of the plans."""
-    plan, uids = match.plan, _uids(match)
-    owners = {other.plan.patient.id.casefold(): other.plan for other in matching.plans}
-
-    def owner_if_other(patient_id: str | None) -> Plan | None:
-        return (
-            None
-            if same_patient(patient_id, plan)
-            else owners.get((patient_id or "").casefold(), owners.get(""))
-        )
-
-    kept, others = [], []
-    for unmatched in matching.unmatched:
-        facts = unmatched.image.acquisition
-        owner = owner_if_other(facts.patient.id)
-        if owner is None or _may_be_unplanned(facts, plan, uids):
-            kept.append(unmatched)
-            others += [PlanMatch(owner, ())] if owner else []
-    own_problems = tuple(problem for problem in problems if owner_if_other(problem.patient_id) is None)
-    return Matching((match, *others), tuple(kept)), own_problems
+def _unsupported(beam: ExcludedBeam) -> BeamResult:
+    checks = (PLAN.not_checked("unsupported_beam", beam.reason),)
+    verdict, reasons = decide(checks)
+    return BeamResult(verdict=verdict, reasons=reasons, checks=checks, number=beam.number, name=beam.name)
 
 
 def plan_file(plan: Plan) -> PlanFile:
@@ -125,40 +107,29 @@ def _of_beams(beams: Sequence[BeamResult]) -> Iterator[Check]:
         yield check.model_copy(update={"text": text, "values": same | {"beams": numbers}})
 
 
-def _of_extra_images(match: PlanMatch, matching: Matching, beams: Sequence[BeamResult]) -> Iterator[Check]:
+def _of_extra_images(match: PlanMatch, beams: Sequence[BeamResult]) -> Iterator[Check]:
     """An image that may be of this plan, yet is of none of its beams, may show a beam that nobody planned."""
     against = (check for beam in beams for check in beam.checks if verdict_of(check) != Verdict.PASS)
-    already_named, uids = {check.values.get("file") for check in against}, _uids(match)
-    for unmatched in matching.unmatched:
-        facts, name = unmatched.image.acquisition, unmatched.image.acquisition.source.name
-        if _may_be_unplanned(facts, match.plan, uids) and name not in already_named:
-            text = f"{name} may be of this plan, but was matched to no beam ({unmatched.reason})"
-            yield _EXTRA_IMAGES.review(
-                "image_of_no_beam", text, "pair it with its beam, or remove it", file=name
-            )
+    already_named = {check.values.get("file") for check in against}
+    for image in (image for image in match.extra_images if image.name not in already_named):
+        text = f"{image.name} may be of this plan, but was matched to no beam ({image.reason})"
+        yield _EXTRA_IMAGES.review(
+            "image_of_no_beam", text, "pair it with its beam, or remove it", file=image.name
+        )
 
 
-def _uids(match: PlanMatch) -> set[str | None]:
-    """An image paired by hand may reference another plan, and then so would its repeat."""
-    return {match.plan.uid, *(image.acquisition.plan_uid for beam in match.beams for image in beam.images)}
-
-
-def _may_be_unplanned(facts: Acquisition, plan: Plan, uids: set[str | None]) -> bool:
-    for beam in plan.excluded:
-        if beam.number == facts.beam_number and (not beam.skipped or (facts.meterset_mu or 0) <= IMAGING_MU):
-            return False
-    return facts.plan_uid in uids if facts.plan_uid else same_patient(facts.patient.id, plan)
-
-
-def _unused_files(plan: Plan, matching: Matching, problems: Sequence[Problem]) -> Iterator[UnusedFile]:
-    """Another patient's file is left to that patient's result, if there is one, and their ID is not shown."""
-    files = [
-        (u.image.acquisition.source.name, u.image.acquisition.patient.id, u.reason)
-        for u in matching.unmatched
-    ]
-    files += [(problem.name, problem.patient_id or "", problem.reason) for problem in problems]
-    for name, patient_id, reason in files:
-        if same_patient(patient_id, plan):
-            yield UnusedFile(file=name, reason=reason)
-        elif not any(same_patient(patient_id, other.plan) for other in matching.plans):
-            yield UnusedFile(file=name, reason="it is of another patient")
+def _stated(read: ReadOptions, beams: Sequence[BeamResult]) -> Iterator[str]:
+    """What the user said that bears on the dose, for the record."""
+    if read.quality:
+        yield f"beam quality {read.quality}"
+    if read.scale_factor is not None:
+        yield f"scale factor {read.scale_factor:g} for images that have none"
+    for image in (image for beam in beams for image in beam.images):
+        if entry := entry_for(image.file, read.scale_factors):
+            yield f"scale factor {read.scale_factors[entry]:g} for {image.file}"
+    if read.inverted is not None:
+        yield f"MOSAIQ pixels {'fall' if read.inverted else 'rise'} with dose"
+    if read.unity_centre_pixel:
+        yield "beam axis at column {:g}, row {:g}".format(*read.unity_centre_pixel)
+    for used in (beam.reference for beam in beams if beam.reference and beam.reference.setup_from_user):
+        yield f"SSD {used.ssd_mm:.0f} mm and depth {used.depth_mm:.0f} mm for reference doses that state none"

@@ -1,71 +1,21 @@
 """What a verification found, and all that it rests on. docs/result.md describes the fields."""
 
-from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field
 
 from epidverify import __version__
 from epidverify.core.checks import PLAN, Check
 from epidverify.core.criteria import Criteria, Record, Verdict
+from epidverify.diagnose.records import Detectable, Estimate, Finding
 from epidverify.verify.verdict import decide
-
-FindingKind = Literal[
-    "output",
-    "leaf_gap",
-    "bank",
-    "leaf",
-    "stuck_leaf",
-    "jaw",
-    "collimator",
-    "shift",
-    "dropped_segment",
-    "segment_mu",
-    "incomplete",
-    "leaf_lag",
-    "jaw_tracking",
-    "unplanned_dose",
-    "unexplained",
-]
-
-
-class Estimate(Record):
-    """Delivered minus planned."""
-
-    value: float
-    sigma: float
-
-
-class Detectable(Record):
-    """The smallest error that gamma would have failed, and that the fit would have found.
-
-    None means that no error up to `searched_up_to` would have been.
-    """
-
-    gamma: float | None
-    fit: float | None
-    searched_up_to: float
 
 
 class PooledFit(Record):
     quality: str
     beams: tuple[int, ...]
     fit: dict[str, Estimate]
-
-
-class Finding(Record):
-    """`text` says it in plain words. `place_mm` is marked on the difference map."""
-
-    kind: FindingKind
-    value: float
-    sigma: float | None
-    unit: str
-    text: str
-    past_tolerance: bool
-    leaf_pair: int | None = None
-    bank: str | None = None
-    place_mm: tuple[float, float] | None = None
 
 
 class ImageFile(Record):
@@ -142,12 +92,6 @@ class Judged(Record):
     verdict: Verdict
     reasons: tuple[str, ...]
     checks: tuple[Check, ...] = ()
-
-    @classmethod
-    def of(cls, checks: Iterable[Check], /, **fields: Any) -> Self:
-        checks = tuple(checks)
-        verdict, reasons = decide(checks)
-        return cls.model_validate(fields | {"verdict": verdict, "reasons": reasons, "checks": checks})
 
 
 class Angles(Record):
@@ -248,6 +192,10 @@ class PlanResult(Judged):
     reports: tuple[str, ...] = ()
 
     @classmethod
-    def unverified(cls, code: str, reason: str, **fields: Any) -> Self:
+    def unverified(
+        cls, code: str, reason: str, plan: PlanFile | None = None, machine: MachineUsed | None = None
+    ) -> Self:
         """For a plan that could not be read or judged at all."""
-        return cls.of([PLAN.not_checked(code, reason)], **fields)
+        checks = (PLAN.not_checked(code, reason),)
+        verdict, reasons = decide(checks)
+        return cls(verdict=verdict, reasons=reasons, checks=checks, plan=plan, machine=machine)

@@ -18,7 +18,7 @@ from epidverify.core.errors import InputError
 router = APIRouter()
 
 
-class Pairing(Record):
+class BeamChoice(Record):
     plan: int
     beam: int
 
@@ -60,7 +60,7 @@ def upload_files(files: list[UploadFile], store: TheStore, user: Who) -> list[Re
 
 
 @router.post("/files/{file}/pairing", status_code=204)
-def pair(file: int, pairing: Pairing, store: TheStore, user: Who) -> None:
+def pair(file: int, pairing: BeamChoice, store: TheStore, user: Who) -> None:
     actions.pair(store, file, pairing.plan, pairing.beam, user.name)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from epidverify.commission.beam_data.comparison import USUAL_RADIUS_MM, Comparisons, compare
-from epidverify.commission.beam_data.parameters import DETECTOR, PARAMETERS, Parameter, Space, value_of
+from epidverify.commission.beam_data.parameters import DETECTOR, PARAMETERS, BeamParameter, Space, value_of
 from epidverify.commission.beam_data.residuals import Residuals, chosen_for_fit
 from epidverify.commission.beam_data.screening import plausible
 from epidverify.commission.beam_data.tank import Tank
@@ -33,7 +33,7 @@ _AGREEING_SCALES = 0.03
 
 
 @dataclass(frozen=True)
-class FittedValue:
+class FittedBeamValue:
     """`from_data` is false where the data barely narrow the prior, so that the value is mostly assumed."""
 
     key: str
@@ -49,7 +49,7 @@ class BeamDataFit:
     quality: BeamQuality
     model: BeamModel
     comparisons: Comparisons
-    values: tuple[FittedValue, ...]
+    values: tuple[FittedBeamValue, ...]
     off_axis_reach_mm: float
     fitted_on: BeamData
     sources: tuple[SourceFile, ...]
@@ -89,7 +89,7 @@ def fit_beam_data(
     shaped = any(not isinstance(item, Outputs) or len(item.fields) > 1 for item in data.measurements)
     model = model.model_copy(update={"from_beam_data": shaped, "rests_on": _described(data, prior)})
     values = tuple(
-        FittedValue(key, value_of(prior, key), value, bool(share < _FIXED_SHARE))
+        FittedBeamValue(key, value_of(prior, key), value, bool(share < _FIXED_SHARE))
         for (key, value), share in zip(space.values(point).items(), remaining, strict=False)
     )
     comparisons = compare(data, model, quality, layers, radius_mm)
@@ -105,7 +105,7 @@ def _reach_mm(profile: Profile) -> float:
     return float(np.clip(clear_mm, 0, scanned_mm))
 
 
-def _can_act(parameter: Parameter, data: BeamData, layers: Sequence[LeafLayer]) -> bool:
+def _can_act(parameter: BeamParameter, data: BeamData, layers: Sequence[LeafLayer]) -> bool:
     """An edge is fitted only where a profile crosses it."""
     profiles, by_leaves = data.every(Profile), head_of(layers).leaves_set
     crossed = {profile.direction for profile in profiles}

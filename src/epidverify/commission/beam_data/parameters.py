@@ -19,7 +19,7 @@ _KNOT_SIGMAS = np.array([0.008, 0.01, 0.015, 0.02, 0.02, 0.025, 0.025, 0.03, 0.0
 
 
 @dataclass(frozen=True)
-class Parameter:
+class BeamParameter:
     """`key` is its place in machine.toml, and `sigma` the spread expected between linacs."""
 
     key: str
@@ -29,33 +29,33 @@ class Parameter:
 
 
 PARAMETERS = (
-    Parameter("water.tpr_20_10", 0.01, 0.58, 0.81),
-    Parameter("water.primary_range_scale", 0.15, 0.4, 2.5),
-    Parameter("water.scatter_weight_scale", 0.1, 0.4, 2.0),
-    Parameter("water.scatter_range_scale", 0.15, 0.4, 2.5),
-    Parameter("water.attenuation_per_m", 0.2, -2, 2),
-    Parameter("water.off_axis_attenuation_per_m", 0.15, -1, 2),
-    Parameter("water.scatter_growth_per_m", 0.6, -4, 4),
-    Parameter("source_sigma_mm", 0.25, 0.2, 3),
-    Parameter("jaws_x.blur_mm", 0.25, 0.1, 3),
-    Parameter("jaws_y.blur_mm", 0.25, 0.1, 3),
-    Parameter("jaws_x.offset_mm", 0.3, -2, 2),
-    Parameter("jaws_y.offset_mm", 0.3, -2, 2),
-    Parameter("leaves.gap_mm", 0.2, -2, 2.5),
-    Parameter("head_scatter.narrow_weight", 0.012, 0, 0.2),
-    Parameter("head_scatter.narrow_sigma_mm", 2.0, 2, 16),
-    Parameter("head_scatter.broad_weight", 0.015, 0, 0.2),
-    Parameter("head_scatter.broad_sigma_mm", 4.0, 12, 50),
-    Parameter("head_scatter.falloff", 0.15, 0, 2),
-    Parameter("head_scatter.monitor_backscatter", 0.008, -0.02, 0.06),
-    Parameter(DETECTOR, 1.0, 0.3, 5),
+    BeamParameter("water.tpr_20_10", 0.01, 0.58, 0.81),
+    BeamParameter("water.primary_range_scale", 0.15, 0.4, 2.5),
+    BeamParameter("water.scatter_weight_scale", 0.1, 0.4, 2.0),
+    BeamParameter("water.scatter_range_scale", 0.15, 0.4, 2.5),
+    BeamParameter("water.attenuation_per_m", 0.2, -2, 2),
+    BeamParameter("water.off_axis_attenuation_per_m", 0.15, -1, 2),
+    BeamParameter("water.scatter_growth_per_m", 0.6, -4, 4),
+    BeamParameter("source_sigma_mm", 0.25, 0.2, 3),
+    BeamParameter("jaws_x.blur_mm", 0.25, 0.1, 3),
+    BeamParameter("jaws_y.blur_mm", 0.25, 0.1, 3),
+    BeamParameter("jaws_x.offset_mm", 0.3, -2, 2),
+    BeamParameter("jaws_y.offset_mm", 0.3, -2, 2),
+    BeamParameter("leaves.gap_mm", 0.2, -2, 2.5),
+    BeamParameter("head_scatter.narrow_weight", 0.012, 0, 0.2),
+    BeamParameter("head_scatter.narrow_sigma_mm", 2.0, 2, 16),
+    BeamParameter("head_scatter.broad_weight", 0.015, 0, 0.2),
+    BeamParameter("head_scatter.broad_sigma_mm", 4.0, 12, 50),
+    BeamParameter("head_scatter.falloff", 0.15, 0, 2),
+    BeamParameter("head_scatter.monitor_backscatter", 0.008, -0.02, 0.06),
+    BeamParameter(DETECTOR, 1.0, 0.3, 5),
 )
 
 
 class Space:
     """Models as points whose coordinates count the prior's sigmas: the parameters, then the knots."""
 
-    def __init__(self, prior: BeamModel, parameters: list[Parameter], off_axis_reach_mm: float) -> None:
+    def __init__(self, prior: BeamModel, parameters: list[BeamParameter], off_axis_reach_mm: float) -> None:
         self.prior, self.parameters = prior, parameters
         self.sigmas = np.array([parameter.sigma for parameter in parameters])
         self.start = np.array([value_of(prior, parameter.key) for parameter in parameters])

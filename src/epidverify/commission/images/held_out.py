@@ -8,15 +8,15 @@ import numpy as np
 from epidverify.commission.images.pairing import Pair
 from epidverify.commission.images.parameters import Models
 from epidverify.commission.images.solver import Solution
-from epidverify.compare.diagnosis.causes import Cause
-from epidverify.compare.diagnosis.inference import Reading
-from epidverify.compare.diagnosis.scene import Scene
-from epidverify.compare.diagnosis.search import plain_readings
-from epidverify.compare.diagnosis.selection import SPREAD_FIELDS, usual
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.cleaning import CleanImage
 from epidverify.core.errors import ComparisonError
 from epidverify.core.progress import Progress
+from epidverify.diagnose.causes import Cause
+from epidverify.diagnose.inference import FittedSize
+from epidverify.diagnose.scene import Scene
+from epidverify.diagnose.search import plain_readings
+from epidverify.diagnose.selection import SPREAD_FIELDS, usual
 from epidverify.machine.spread import Spread
 from epidverify.predict.dose import field_grid, predict_dose
 
@@ -60,7 +60,7 @@ def _lit_area_mm2(image: CleanImage) -> float:
     return np.count_nonzero(image.signal.values > 0.25 * image.peak) * grid.dx_mm * grid.dy_mm
 
 
-def _readings(pair: Pair, image: CleanImage, models: Models) -> dict[Cause, Reading]:
+def _readings(pair: Pair, image: CleanImage, models: Models) -> dict[Cause, FittedSize]:
     beam, acquisition = pair.beam, pair.image.acquisition
     x_mm, y_mm = models.offset.during(beam, acquisition)
     measured = AnalyticConverter(models.beam, models.panel).dose_of(image, acquisition).shifted(-x_mm, -y_mm)
@@ -71,7 +71,7 @@ def _readings(pair: Pair, image: CleanImage, models: Models) -> dict[Cause, Read
         return {}
 
 
-def _excess(readings: dict[Cause, Reading], typical: Spread) -> Iterable[tuple[str, float]]:
+def _excess(readings: dict[Cause, FittedSize], typical: Spread) -> Iterable[tuple[str, float]]:
     """For each spread that this image can show: the variance that its errors suggest."""
     suggested = defaultdict(list)
     for cause, reading in readings.items():

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from epidverify.convert.cleaning import clean
+from epidverify.core.beams import open_field
 from epidverify.core.criteria import Tolerances
-from epidverify.core.delivery import open_field
 from epidverify.core.image import StoredImage
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose

@@ -7,7 +7,7 @@ import numpy as np
 from epidverify.commission.images.observation import Observation
 from epidverify.commission.images.parameters import FLOOD, Models, Parameter
 from epidverify.core.arrays import Floats
-from epidverify.core.delivery import open_field
+from epidverify.core.beams import open_field
 from epidverify.core.grid import Grid
 from epidverify.core.image import Acquisition
 from epidverify.core.quality import BeamQuality

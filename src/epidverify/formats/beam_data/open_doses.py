@@ -26,10 +26,9 @@ from epidverify.formats.beam_data.measurements import (
 )
 from epidverify.formats.dicom import Unusable, open_dataset, reading, text
 from epidverify.formats.discovery import Inventory
-from epidverify.formats.dose import Cut, StoredDose, dose_of_one_delivery
+from epidverify.formats.doses.phantom import AGREEMENT_MM, Placing, is_turned, placing_of
+from epidverify.formats.doses.read import Cut, StoredDose, dose_of_one_delivery
 from epidverify.formats.files import InputFile
-from epidverify.formats.phantom import AGREEMENT_MM
-from epidverify.formats.placing import Placing, is_turned, placing_of
 
 _VOLUME_DEPTHS_MM = (50.0, 100.0)
 

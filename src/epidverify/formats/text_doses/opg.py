@@ -13,7 +13,7 @@ _CHAMBER_MM = 4.0
 _MM_PER_UNIT = {"mm": 1.0, "cm": 10.0}
 
 
-class _Header(dict[str, str]):
+class _OpgHeader(dict[str, str]):
     def number(self, key: str) -> float | None:
         words = self.get(key, "").split()
         return as_number(words[0], key) if words else None
@@ -30,7 +30,7 @@ def read_opg(source: SourceFile, content: bytes) -> TextDose:
     if "<asciibody>" not in lines or "</asciibody>" not in lines:
         raise BrokenError(CUT_SHORT)
     start, stop = lines.index("<asciibody>"), lines.index("</asciibody>")
-    header = _Header((key, value.strip()) for key, _, value in (n.partition(":") for n in lines[:start]))
+    header = _OpgHeader((key, value.strip()) for key, _, value in (n.partition(":") for n in lines[:start]))
     if header.get("Plane") != "XY":
         raise BrokenError(f"Plane is {header.get('Plane', '')[:20]!r}: export the plane of the array, XY")
     if header.number("Device Rotation"):

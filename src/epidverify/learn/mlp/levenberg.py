@@ -12,7 +12,7 @@ _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-3, 1e-12, 1e10
 _DAMPING_FACTOR = 10.0
 
 
-class Problem(Protocol):
+class LeastSquares(Protocol):
     def residuals(self, parameters: Floats) -> Floats: ...
 
     def jacobian(self, parameters: Floats) -> Floats:
@@ -20,14 +20,14 @@ class Problem(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class DampedStep:
     """`cost` is the sum of the squared residuals."""
 
     parameters: Floats
     cost: float
 
 
-def descend(problem: Problem, start: Floats, least_improvement: float) -> Iterator[Step]:
+def descend(problem: LeastSquares, start: Floats, least_improvement: float) -> Iterator[DampedStep]:
     """Each step lowers the cost. The last lowers it by less than that share, or no step can lower it."""
     parameters, damping = start, _FIRST_DAMPING
     residuals = problem.residuals(parameters)
@@ -45,6 +45,6 @@ def descend(problem: Problem, start: Floats, least_improvement: float) -> Iterat
             if damping > _MOST_DAMPING:
                 return
         parameters, damping = trial, max(damping / _DAMPING_FACTOR, _LEAST_DAMPING)
-        yield Step(parameters, cost)
+        yield DampedStep(parameters, cost)
         if before - cost < least_improvement * before:
             return

@@ -10,7 +10,7 @@ from epidverify.convert.mlp import MlpConverter, MlpSettings
 from epidverify.convert.mlp_inputs import SPACING_MM
 from epidverify.core.arrays import Floats
 from epidverify.core.errors import InputError
-from epidverify.learn.examples import Example, Fitted, Run
+from epidverify.learn.examples import Example, Fitted, TrainingRun
 from epidverify.learn.mlp.chambers import THRESHOLD_PERCENT, Chambers, chambers_of
 from epidverify.learn.mlp.levenberg import descend
 from epidverify.learn.mlp.problem import WEIGHTS, DetectorProblem, first_weights, network_of
@@ -24,7 +24,7 @@ _FEWEST_READINGS = 4 * WEIGHTS
 _SPACINGS_MM = (0.25, 2.0)
 
 
-def fit(examples: Sequence[Example], analytic: AnalyticConverter, run: Run) -> Fitted:
+def fit(examples: Sequence[Example], analytic: AnalyticConverter, run: TrainingRun) -> Fitted:
     """It takes seconds, so it keeps no checkpoints. Of `analytic` it uses only the panel's model."""
     spacing_mm, random = run.spacing_mm or SPACING_MM, np.random.default_rng(run.seed)
     if not _SPACINGS_MM[0] <= spacing_mm <= _SPACINGS_MM[1]:
@@ -62,7 +62,7 @@ def fit(examples: Sequence[Example], analytic: AnalyticConverter, run: Run) -> F
     return Fitted(MlpConverter(network_of(weights), settings, analytic.panel).files(), history, notes)
 
 
-def _for_validation(examples: Sequence[Example], run: Run) -> list[Example]:
+def _for_validation(examples: Sequence[Example], run: TrainingRun) -> list[Example]:
     parts = folds_by_plan(examples, max(run.folds or 0, _FOLDS), run.seed)
     return min(parts, key=len) if len(parts) >= _FEWEST_PLANS_TO_VALIDATE else []
 
@@ -81,7 +81,7 @@ def _settings(chambers: Chambers, spacing_mm: float) -> MlpSettings:
 
 
 def _train(
-    training: DetectorProblem, validation: DetectorProblem | None, start: Floats, run: Run
+    training: DetectorProblem, validation: DetectorProblem | None, start: Floats, run: TrainingRun
 ) -> tuple[Floats, int, tuple[Epoch, ...]]:
     """The best weights, their epoch counted from 1, and every epoch."""
     most_epochs = run.most_epochs or MOST_EPOCHS

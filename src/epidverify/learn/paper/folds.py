@@ -13,7 +13,7 @@ import torch
 from epidverify.convert.converter import Converter
 from epidverify.convert.paper_unet import PaperUnetConverter
 from epidverify.core.errors import ComparisonError, InputError
-from epidverify.learn.examples import Example, Run
+from epidverify.learn.examples import Example, TrainingRun
 from epidverify.learn.export import onnx_of
 from epidverify.learn.paper.network import PaperUnet
 from epidverify.learn.paper.references import References, true_dose_modulation
@@ -55,7 +55,7 @@ class TrainedFold:
         return self.modulated.files(onnx_of(self.network, 1))
 
 
-def split(examples: Sequence[Example], run: Run) -> list[Fold]:
+def split(examples: Sequence[Example], run: TrainingRun) -> list[Fold]:
     """Each fold tests on a fifth of the plans and validates on a fifth of the rest, however few are run."""
     if (plans := len({example.plan for example in examples})) < FEWEST_PLANS:
         raise InputError(
@@ -70,7 +70,7 @@ def split(examples: Sequence[Example], run: Run) -> list[Fold]:
     return folds[: run.folds or FOLDS]
 
 
-def train_fold(fold: Fold, references: References, panel: PanelModel, run: Run) -> TrainedFold:
+def train_fold(fold: Fold, references: References, panel: PanelModel, run: TrainingRun) -> TrainedFold:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.set_flush_denormal(True)
     try:
@@ -94,7 +94,7 @@ def mean_scores(converter: Converter, examples: Sequence[Example]) -> tuple[floa
 
 
 def _both_steps(
-    fold: Fold, references: References, panel: PanelModel, run: Run, device: torch.device
+    fold: Fold, references: References, panel: PanelModel, run: TrainingRun, device: torch.device
 ) -> TrainedFold:
     settings, square = references.settings, references.tdm_square
     seed, first_epochs = 1000 * run.seed + fold.number, run.most_epochs or MOST_EPOCHS

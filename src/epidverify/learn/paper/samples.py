@@ -19,7 +19,7 @@ _DENSE_MM = 1.0
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class PaperSample:
     """`target` and `known` are on the network's pixels, or at the detectors that `averaging` leads to."""
 
     image: torch.Tensor
@@ -33,7 +33,9 @@ class Sample:
         return ((output - self.target).square() * self.known).sum() / self.known.sum()
 
 
-def sample_of(example: Example, settings: PaperSettings, panel: PanelModel, device: torch.device) -> Sample:
+def sample_of(
+    example: Example, settings: PaperSettings, panel: PanelModel, device: torch.device
+) -> PaperSample:
     def tensor(values: Floats) -> torch.Tensor:
         return torch.from_numpy(np.array(values, np.float32)).to(device)
 
@@ -55,7 +57,9 @@ def sample_of(example: Example, settings: PaperSettings, panel: PanelModel, devi
     if not known.any():
         raise InputError(f"{example.name}: none of its dose lies on the panel")
     image = tensor(frame.filled(signal.values / settings.unit_signal, part))
-    return Sample(image, tensor(target_gy / settings.unit_gy), torch.from_numpy(known).to(device), averaging)
+    return PaperSample(
+        image, tensor(target_gy / settings.unit_gy), torch.from_numpy(known).to(device), averaging
+    )
 
 
 def is_dense(target: Readings, grid: Grid) -> bool:

@@ -13,7 +13,7 @@ import torch
 from epidverify.core.errors import EpidVerifyError
 from epidverify.learn.checkpoints import restore_checkpoint, save_checkpoint
 from epidverify.learn.paper.network import PaperUnet
-from epidverify.learn.paper.samples import Sample
+from epidverify.learn.paper.samples import PaperSample
 from epidverify.machine.trained import Epoch
 
 BATCH = 4
@@ -32,8 +32,8 @@ class Step:
     stage: str
     learning_rate: float
     tdm: torch.Tensor
-    training: Sequence[Sample]
-    validation: Sequence[Sample]
+    training: Sequence[PaperSample]
+    validation: Sequence[PaperSample]
     seed: int
     most_epochs: int
     checkpoints: Path | None
@@ -122,11 +122,11 @@ def _validated(network: PaperUnet, step: Step, number: int, rate: float, trainin
     )
 
 
-def _batches(samples: Sequence[Sample]) -> list[Sequence[Sample]]:
+def _batches(samples: Sequence[PaperSample]) -> list[Sequence[PaperSample]]:
     return [samples[first : first + BATCH] for first in range(0, len(samples), BATCH)]
 
 
-def _errors(network: PaperUnet, batch: Sequence[Sample], tdm: torch.Tensor, half: bool) -> torch.Tensor:
+def _errors(network: PaperUnet, batch: Sequence[PaperSample], tdm: torch.Tensor, half: bool) -> torch.Tensor:
     images = torch.stack([sample.image for sample in batch])[:, None]
     with torch.autocast(tdm.device.type, torch.float16, enabled=half):
         outputs = network(images)[:, 0] * tdm

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from epidverify.convert.analytic import AnalyticConverter
-from epidverify.learn.examples import Example, Fitted, Run, modulated_beams
+from epidverify.learn.examples import Example, Fitted, TrainingRun, modulated_beams
 from epidverify.learn.paper.folds import FOLDS, mean_scores, split, train_fold
 from epidverify.learn.paper.references import references_of
 
 
-def fit(examples: Sequence[Example], analytic: AnalyticConverter, run: Run) -> Fitted:
+def fit(examples: Sequence[Example], analytic: AnalyticConverter, run: TrainingRun) -> Fitted:
     """The examples have been screened. Open fields give the units and the TDM, and are not trained on."""
     references = references_of(examples, analytic.panel, run.spacing_mm)
     folds = split(modulated_beams(examples), run)

@@ -7,7 +7,6 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from epidverify.compare.diagnosis.causes import GAP, JAWS, OFFSET, Cause, delivered
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.unet import MODULATION_GRID, Region
 from epidverify.core.arrays import Floats
@@ -17,6 +16,7 @@ from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
 from epidverify.core.readings import Readings
 from epidverify.core.resample import interpolate
+from epidverify.diagnose.causes import GAP, JAWS, OFFSET, Cause, delivered
 from epidverify.learn.examples import Example
 from epidverify.learn.scoring import CRITERIA
 from epidverify.machine.beam import BeamModel

@@ -12,7 +12,7 @@ from epidverify.convert.analytic import SPACING_MM, AnalyticConverter
 from epidverify.convert.unet import MODULATION_FILE, NETWORK_FILE
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.learn.checkpoints import restore_checkpoint, save_checkpoint
-from epidverify.learn.examples import Example, Fitted, Run
+from epidverify.learn.examples import Example, Fitted, TrainingRun
 from epidverify.learn.export import onnx_of
 from epidverify.learn.unet.model import Model
 from epidverify.learn.unet.network import Corrector, pretrained_trunk
@@ -24,7 +24,7 @@ _TRUNK_RATE, _HEAD_RATE, _MODULATION_RATE = 1e-3, 5e-3, 2e-2
 _WARM_UP_SHARE = 0.05
 
 
-def fit(examples: Sequence[Example], analytic: AnalyticConverter, run: Run) -> Fitted:
+def fit(examples: Sequence[Example], analytic: AnalyticConverter, run: TrainingRun) -> Fitted:
     if run.spacing_mm not in (None, SPACING_MM):
         raise InputError(f"unet works on the analytic converter's {SPACING_MM:g} mm grid: give no spacing")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -46,7 +46,7 @@ def epochs_for(beams: int) -> int:
 
 
 def optimise(
-    tasks: Sequence[tuple[Model, Sample]], epochs: int, run: Run, trunk_rate: float = _TRUNK_RATE
+    tasks: Sequence[tuple[Model, Sample]], epochs: int, run: TrainingRun, trunk_rate: float = _TRUNK_RATE
 ) -> tuple[Epoch, ...]:
     """Adam, a beam at a time. In pretraining, the models of several machines share one trunk."""
     models = list(dict.fromkeys(model for model, _ in tasks))

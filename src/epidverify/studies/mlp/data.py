@@ -35,7 +35,7 @@ class DataSet:
 
 
 @dataclass(frozen=True, eq=False)
-class HeldOut:
+class HeldOutBeam:
     """Both doses are in the gantry frame."""
 
     site: str
@@ -51,7 +51,7 @@ class Beams:
     analytic: AnalyticConverter
     on_arrays: tuple[Example, ...]
     on_faulty_doses: tuple[Example, ...]
-    held_out: tuple[HeldOut, ...]
+    held_out: tuple[HeldOutBeam, ...]
     pairing: tuple[TargetRow, ...]
     left_out: tuple[Dropped, ...]
 
@@ -98,7 +98,7 @@ def beams_of(data: DataSet, seed: int, progress: Progress) -> Beams:
     on_references, reference_pairing = paired(data.references, replace(options, table=None))
     references, faulty = _doses(on_references if data.references else examples), _doses(on_faulty)
     held_out = tuple(
-        HeldOut(site, example, references[example.image], faulty.get(example.image))
+        HeldOutBeam(site, example, references[example.image], faulty.get(example.image))
         for example, site in tested.items()
         if example.image in references
     )

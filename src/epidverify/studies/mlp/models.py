@@ -12,7 +12,7 @@ from epidverify.convert.converter import Converter
 from epidverify.convert.learned import LearnedConverter
 from epidverify.core.criteria import Record
 from epidverify.core.progress import Progress
-from epidverify.learn.examples import Example, Run
+from epidverify.learn.examples import Example, TrainingRun
 from epidverify.learn.validation import trainer_of
 from epidverify.machine.trained import Epoch, ModelName
 from epidverify.storage import staged_folder
@@ -27,7 +27,7 @@ class _Training(Record):
 
 
 @dataclass(frozen=True)
-class Model:
+class StudyModel:
     converter: Converter
     history: tuple[Epoch, ...]
     notes: tuple[str, ...]
@@ -40,11 +40,13 @@ def trained(
     seed: int,
     out: Path,
     progress: Progress,
-) -> Model:
+) -> StudyModel:
     folder = out / "models" / f"{name}-{_fingerprint(examples, analytic, seed)}"
     if not (folder / _RECORD).exists():
         checkpoints = folder / "checkpoints"
-        fitted = trainer_of(name)(examples, analytic, Run(seed, checkpoints=checkpoints, progress=progress))
+        fitted = trainer_of(name)(
+            examples, analytic, TrainingRun(seed, checkpoints=checkpoints, progress=progress)
+        )
         with staged_folder(folder) as stage:
             (stage / _FILES).mkdir()
             for file, content in fitted.files.items():
@@ -54,7 +56,7 @@ def trained(
         shutil.rmtree(checkpoints, ignore_errors=True)
     record = _Training.model_validate_json((folder / _RECORD).read_bytes())
     files = {file.name: file.read_bytes() for file in (folder / _FILES).iterdir()}
-    return Model(LearnedConverter.from_files(name, files, analytic), record.history, record.notes)
+    return StudyModel(LearnedConverter.from_files(name, files, analytic), record.history, record.notes)
 
 
 def _fingerprint(examples: Sequence[Example], analytic: AnalyticConverter, seed: int) -> str:

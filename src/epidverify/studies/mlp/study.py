@@ -14,7 +14,7 @@ from epidverify.machine.trained import ModelName
 from epidverify.report.page import png_of
 from epidverify.storage import staged_folder
 from epidverify.studies.mlp import figures, summary
-from epidverify.studies.mlp.data import Beams, HeldOut
+from epidverify.studies.mlp.data import Beams, HeldOutBeam
 from epidverify.studies.mlp.models import trained
 from epidverify.studies.mlp.published import THRESHOLD_PERCENT
 from epidverify.studies.mlp.scores import Exposure, PointPairs, Rates, exposure_of, point_pairs, rates_of
@@ -78,7 +78,7 @@ def run_study(
     return text
 
 
-def _converted(case: HeldOut, converters: Mapping[str, Converter]) -> dict[str, Dose]:
+def _converted(case: HeldOutBeam, converters: Mapping[str, Converter]) -> dict[str, Dose]:
     example = case.example
     return {
         name: example.in_gantry_frame(converter.dose_of(example.image, example.acquisition))
@@ -87,7 +87,7 @@ def _converted(case: HeldOut, converters: Mapping[str, Converter]) -> dict[str, 
 
 
 def _scored(
-    cases: Sequence[HeldOut], converters: Mapping[str, Converter], progress: Progress
+    cases: Sequence[HeldOutBeam], converters: Mapping[str, Converter], progress: Progress
 ) -> tuple[list[Rates], dict[str, list[PointPairs]]]:
     rates, pairs = list[Rates](), {name: list[PointPairs]() for name in converters}
     for done, case in enumerate(cases):

@@ -5,17 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from epidverify.api.executor import Executor
 from epidverify.core.progress import Progress
-from epidverify.formats.dose_writer import write_dose
-from epidverify.formats.plan_writer import write_plan
+from epidverify.formats.doses.write import write_dose
+from epidverify.formats.plans.write import write_plan
+from epidverify.jobs.executor import Executor
 from epidverify.simulate import files
 from epidverify.simulate.beam_data import on_millimetre_grid
 from epidverify.simulate.catalogue import virtual_linac
 from epidverify.simulate.faults import Fault, with_fault
 from epidverify.simulate.plans import make_plan, plan_of
 from epidverify.storage import staged_folder
-from epidverify.studies.bench import commissioned
+from epidverify.studies.linacs import commissioned
 from epidverify.studies.mlp.data import DataSet
 
 LINAC = "clinac"

@@ -16,8 +16,8 @@ from epidverify.core.grid import Grid
 from epidverify.core.image import Acquisition
 from epidverify.core.planes import Dose, Signal
 from epidverify.core.readings import Readings
-from epidverify.formats.plan import read_plan
-from epidverify.formats.plan_writer import write_plan
+from epidverify.formats.plans.read import read_plan
+from epidverify.formats.plans.write import write_plan
 from epidverify.learn.examples import Example
 from epidverify.simulate.plans import plan_of
 from epidverify.storage import staged_folder
@@ -27,7 +27,7 @@ Role = Literal["training", "control", "squares", "commissioning"]
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class StudyImage:
     """`truth` is the dose that a virtual linac really delivered, in the frame of the example's target."""
 
     example: Example
@@ -57,7 +57,7 @@ def cases_file(data: Path, role: Role, number: int) -> Path:
     return data / role / f"{number:04d}.safetensors"
 
 
-def save_cases(path: Path, cases: Sequence[Case]) -> None:
+def save_cases(path: Path, cases: Sequence[StudyImage]) -> None:
     facts, arrays = [], {}
     for index, case in enumerate(cases):
         example, image = case.example, case.example.image
@@ -88,7 +88,7 @@ def save_cases(path: Path, cases: Sequence[Case]) -> None:
         (stage / path.name).write_bytes(save(arrays, {"facts": _FACTS.dump_json(facts).decode()}))
 
 
-def load_cases(data: Path, role: Role) -> list[Case]:
+def load_cases(data: Path, role: Role) -> list[StudyImage]:
     return [case for path in sorted((data / role).glob("*.safetensors")) for case in _cases_in(path)]
 
 
@@ -96,7 +96,7 @@ def load_examples(data: Path, role: Role) -> list[Example]:
     return [case.example for path in sorted((data / role).glob("*.safetensors")) for case in _cases_in(path)]
 
 
-def _cases_in(path: Path) -> list[Case]:
+def _cases_in(path: Path) -> list[StudyImage]:
     with safe_open(path, "np") as file:
         all_facts = _FACTS.validate_json(file.metadata()["facts"])
         arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118  (not a dict)
@@ -113,5 +113,5 @@ def _cases_in(path: Path) -> list[Case]:
         example = Example(
             facts.name, facts.plan, beam, image, facts.acquisition, facts.offset_mm, readings["target"]
         )
-        cases.append(Case(example, readings.get("truth")))
+        cases.append(StudyImage(example, readings.get("truth")))
     return cases

@@ -8,11 +8,11 @@ import numpy as np
 
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.learned import LearnedConverter
-from epidverify.learn.examples import Example, Run
+from epidverify.learn.examples import Example, TrainingRun
 from epidverify.learn.paper.folds import MOST_EPOCHS, Fold, TrainedFold, split, train_fold
 from epidverify.learn.paper.references import References, references_of
 from epidverify.learn.validation import trainer_of
-from epidverify.studies.unet.cases import Case, Role, load_cases
+from epidverify.studies.unet.cases import Role, StudyImage, load_cases
 from epidverify.studies.unet.scores import FoldScores, ModelScores, scores_of
 
 PAPER_AMOUNTS = (18, 37, 56, 74, 93, 112, 130, 149, 168, 186)
@@ -27,13 +27,13 @@ class Data:
     analytic: AnalyticConverter
     dropped: frozenset[str]
 
-    def cases(self, role: Role) -> list[Case]:
+    def cases(self, role: Role) -> list[StudyImage]:
         return [case for case in load_cases(self.folder, role) if case.example.name not in self.dropped]
 
     def examples(self, role: Role) -> list[Example]:
         return [case.example for case in self.cases(role)]
 
-    def references(self, run: Run) -> References:
+    def references(self, run: TrainingRun) -> References:
         """The control squares serve here alone, to normalise."""
         squares = [*self.examples("squares"), *self.examples("commissioning")]
         return references_of(squares, self.analytic.panel, run.spacing_mm)
@@ -44,19 +44,19 @@ def amounts_of(beams: int) -> list[int]:
     return sorted({round(amount * beams / PAPER_AMOUNTS[-1]) for amount in PAPER_AMOUNTS})
 
 
-def trained_fold(data: Data, run: Run, number: int) -> TrainedFold:
+def trained_fold(data: Data, run: TrainingRun, number: int) -> TrainedFold:
     """Quick if the fold has run: its checkpoints are taken up."""
     fold = split(data.examples("training"), run)[number - 1]
     return train_fold(fold, data.references(run), data.analytic.panel, run)
 
 
-def fold_job(data: Data, run: Run, number: int) -> FoldScores:
+def fold_job(data: Data, run: TrainingRun, number: int) -> FoldScores:
     cases = {case.example: case for case in data.cases("training")}
     fold = split(list(cases), run)[number - 1]
     return _scored(data, run, fold, [cases[example] for example in fold.test])
 
 
-def amount_job(data: Data, run: Run, beams: int, number: int) -> FoldScores:
+def amount_job(data: Data, run: TrainingRun, beams: int, number: int) -> FoldScores:
     """Each fold draws its own beams. The cap on epochs grows as they shrink, to allow as many batches."""
     examples = data.examples("training")
     run = replace(run, most_epochs=round((run.most_epochs or MOST_EPOCHS) * len(examples) / beams))
@@ -66,7 +66,7 @@ def amount_job(data: Data, run: Run, beams: int, number: int) -> FoldScores:
     return _scored(data, run, fold, data.cases("control"))
 
 
-def default_model_job(data: Data, run: Run, beams: int) -> ModelScores:
+def default_model_job(data: Data, run: TrainingRun, beams: int) -> ModelScores:
     """`unet`, from the commissioning images and the first `beams` training beams."""
     examples = [*data.examples("commissioning"), *data.examples("training")[:beams]]
     fitted = trainer_of("unet")(examples, data.analytic, run)
@@ -75,7 +75,7 @@ def default_model_job(data: Data, run: Run, beams: int) -> ModelScores:
     return ModelScores(model=f"unet, {beams} beams", control=control, squares=squares)
 
 
-def _scored(data: Data, run: Run, fold: Fold, cases: Sequence[Case]) -> FoldScores:
+def _scored(data: Data, run: TrainingRun, fold: Fold, cases: Sequence[StudyImage]) -> FoldScores:
     references = data.references(run)
     trained = train_fold(fold, references, data.analytic.panel, run)
     return FoldScores(

@@ -16,14 +16,14 @@ from epidverify.core.grid import Grid
 from epidverify.core.resample import interpolate
 from epidverify.learn.examples import Example
 from epidverify.learn.scoring import CRITERIA, GAMMA_CAP
-from epidverify.studies.unet.cases import Case
+from epidverify.studies.unet.cases import StudyImage
 from epidverify.studies.unet.scores import MODULATED, PLAIN, cropped
 
 _SQUARES_MM = (15, 100, 200)
 _BEAMS = 6
 
 
-def square_profiles(plain: Converter, modulated: PaperUnetConverter, squares: Sequence[Case]) -> Figure:
+def square_profiles(plain: Converter, modulated: PaperUnetConverter, squares: Sequence[StudyImage]) -> Figure:
     examples = [case.example for case in squares]
     nearest = (min(examples, key=lambda each: abs((each.square_mm or 0) - mm)) for mm in _SQUARES_MM)
     shown, settings = list(dict.fromkeys(nearest)), modulated.settings
@@ -51,7 +51,7 @@ def square_profiles(plain: Converter, modulated: PaperUnetConverter, squares: Se
     return figure
 
 
-def example_beams(converter: Converter, control: Sequence[Case]) -> Figure:
+def example_beams(converter: Converter, control: Sequence[StudyImage]) -> Figure:
     """The first beam of each plan, then the second, and so on."""
     by_plan: dict[str, list[Example]] = {}
     for case in control:

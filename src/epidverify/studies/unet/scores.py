@@ -20,7 +20,7 @@ from epidverify.learn.paper.references import CROP_PIXELS
 from epidverify.learn.paper.samples import resampled
 from epidverify.learn.scoring import GAMMA_CAP, SCORING_SPACING_MM, score
 from epidverify.machine.trained import Epoch
-from epidverify.studies.unet.cases import Case
+from epidverify.studies.unet.cases import StudyImage
 
 Figure = Annotated[float, PlainSerializer(lambda value: float(f"{value:.5g}"))]
 Against = Literal["predicted", "true"]
@@ -34,7 +34,7 @@ MEASURES = {
 _CENTRE_MM = 2.0
 
 
-class Agreement(Record):
+class GammaScore(Record):
     """The errors are mean absolute ones over the cropped panel; the relative one is of the maximum."""
 
     mean_gamma: Figure
@@ -46,8 +46,8 @@ class Agreement(Record):
 
 class BeamScore(Record):
     name: str
-    predicted: Agreement
-    true: Agreement | None = None
+    predicted: GammaScore
+    true: GammaScore | None = None
 
 
 class ModelScores(Record):
@@ -77,7 +77,7 @@ def values(scores: Sequence[BeamScore], measure: str, against: Against = "predic
     return [getattr(own, measure) for each in scores if (own := getattr(each, against))]
 
 
-def scores_of(converter: Converter, cases: Sequence[Case]) -> list[BeamScore]:
+def scores_of(converter: Converter, cases: Sequence[StudyImage]) -> list[BeamScore]:
     scores = []
     for case in cases:
         example = case.example
@@ -97,7 +97,7 @@ def cropped(reference: Readings, example: Example) -> Dose:
     return Dose(grid, area_average(reference.dose.gy, reference.dose.grid, grid))
 
 
-def _agreement(dose: Dose, reference: Readings, example: Example) -> Agreement:
+def _agreement(dose: Dose, reference: Readings, example: Example) -> GammaScore:
     wanted = cropped(reference, example)
     grid = wanted.grid
     try:
@@ -112,7 +112,7 @@ def _agreement(dose: Dose, reference: Readings, example: Example) -> Agreement:
         centre = Grid(*example.offset_mm, _CENTRE_MM, _CENTRE_MM, 1, 1)
         ratio = area_average(gy, grid, centre)[0, 0] / area_average(wanted.gy, grid, centre)[0, 0]
         centre_percent = 100 * (float(ratio) - 1)
-    return Agreement(
+    return GammaScore(
         mean_gamma=mean_gamma,
         pass_rate_percent=pass_rate_percent,
         absolute_error_cgy=100 * error_gy,

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from epidverify.api.examples import gather_examples
-from epidverify.api.executor import Executor, JobError
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.paper_unet import PaperUnetConverter
 from epidverify.core.criteria import Record
 from epidverify.core.errors import InputError
 from epidverify.core.progress import Progress, silent
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
-from epidverify.learn.examples import Run
+from epidverify.jobs.executor import Executor, JobError
+from epidverify.learn.examples import TrainingRun
 from epidverify.learn.paper.folds import FEWEST_PLANS, FOLDS, MOST_EPOCHS, split
 from epidverify.learn.paper.references import DEFAULT_SPACING_MM
 from epidverify.learn.scoring import Dropped, screen
@@ -21,7 +21,7 @@ from epidverify.machine.beam import BeamModel
 from epidverify.machine.panel import PanelModel
 from epidverify.report.page import png_of
 from epidverify.storage import staged_folder
-from epidverify.studies.bench import commissioned
+from epidverify.studies.linacs import commissioned
 from epidverify.studies.unet import jobs, pictures, plots
 from epidverify.studies.unet.cases import load_examples
 from epidverify.studies.unet.own import sort_data
@@ -62,9 +62,9 @@ class Study:
     amounts: Training = Training(2.0, 2)
     default_model: bool = True
 
-    def run(self, training: Training) -> Run:
+    def run(self, training: Training) -> TrainingRun:
         checkpoints = self.out.resolve() / "checkpoints"
-        return Run(self.seed, training.spacing_mm, training.most_epochs, training.folds, checkpoints)
+        return TrainingRun(self.seed, training.spacing_mm, training.most_epochs, training.folds, checkpoints)
 
     @property
     def source(self) -> str:
@@ -107,7 +107,7 @@ def run_study(study: Study, executor: Executor, progress: Progress = silent) -> 
     }
     by_amount = kept(jobs.amount_job, FoldScores, "Training on less data", named)
     counts = sorted({beams, min(beams, jobs.FEW_BEAMS)}, reverse=True) if study.default_model else []
-    named = {f"unet-{count:03d}": (Run(study.seed), count) for count in counts}
+    named = {f"unet-{count:03d}": (TrainingRun(study.seed), count) for count in counts}
     default_models = kept(jobs.default_model_job, ModelScores, "Training unet", named)
 
     selected = min(by_fold, key=lambda fold: fold.mean_gamma)
@@ -162,7 +162,7 @@ def _data(study: Study, prepared: _Prepared) -> jobs.Data:
     )
 
 
-def _counted(data: jobs.Data, run: Run) -> tuple[int, int, int]:
+def _counted(data: jobs.Data, run: TrainingRun) -> tuple[int, int, int]:
     """The training beams, their plans and the folds. Too few are refused before any training."""
     examples = data.examples("training")
     folds = len(split(examples, run))
@@ -199,7 +199,7 @@ def _prepared(study: Study, progress: Progress) -> _Prepared:
         linac = commissioned("agility", study.seed, study.out / "machines", progress)
         deliver_data(linac, data, progress)
         facts, quality = load_examples(data, "squares")[0].acquisition, linac.linac.qualities[0]
-        machine = linac.bench.machine
+        machine = linac.machine
         analytic = AnalyticConverter(
             machine.qualities[str(quality)].beam, machine.calibration(quality, facts).panel
         )

@@ -15,8 +15,8 @@ from epidverify.learn.pairs import example_of
 from epidverify.simulate.linac import SimulatedDelivery, VirtualLinac
 from epidverify.simulate.paper_plans import CONTROL, TRAINING, control_plans, training_plans
 from epidverify.simulate.plans import plan_of
-from epidverify.studies.bench import CommissionedLinac, commissioning_plan_of
-from epidverify.studies.unet.cases import Case, Role, cases_file, save_cases
+from epidverify.studies.linacs import CommissionedLinac, commissioning_plan_of
+from epidverify.studies.unet.cases import Role, StudyImage, cases_file, save_cases
 
 CONTROL_SQUARES_MM = (15, 50, 80, 100, 150, 200)
 
@@ -51,9 +51,9 @@ def _commissioning_plan(linac: VirtualLinac) -> Plan:
     return plan_of([beam for beam in written.plan.beams if not is_control_size(beam)], "commissioning")
 
 
-def _case(linac: CommissionedLinac, plan: str, delivery: SimulatedDelivery) -> Case:
+def _case(linac: CommissionedLinac, plan: str, delivery: SimulatedDelivery) -> StudyImage:
     beam = delivery.beam
-    example = example_of(linac.bench.machine, linac.bench.quality_of(beam), plan, beam, delivery.image)
+    example = example_of(linac.machine, linac.machine.quality_for(beam.quality), plan, beam, delivery.image)
     true = delivery.dose.shifted(*example.offset_mm)
     panel = example.image.signal.grid.box
     first = replace(true.grid, nx=1, ny=1).shifted(
@@ -61,4 +61,4 @@ def _case(linac: CommissionedLinac, plan: str, delivery: SimulatedDelivery) -> C
     )
     over_panel: Grid = first.extended_to(panel.grown(2.0))[0]
     truth = Readings(Dose(over_panel, true.gy[true.grid.place_of(over_panel)]), over_panel.dx_mm)
-    return Case(replace(example, name=f"{plan}/{beam.name}"), truth)
+    return StudyImage(replace(example, name=f"{plan}/{beam.name}"), truth)

@@ -9,7 +9,7 @@ from epidverify.compare.statistics import Comparison, GammaStatistics
 from epidverify.compare.unplanned import UnplannedPatch
 from epidverify.core.checks import Check, Question
 from epidverify.core.criteria import Criteria, DoseLimit, PatchLimits
-from epidverify.verify.result import Finding
+from epidverify.diagnose.records import Finding, place_text
 
 GAMMA, COVERAGE, DOSE = Question("gamma"), Question("coverage"), Question("dose")
 PATCH, UNPLANNED = Question("gamma_patch"), Question("unplanned_dose")
@@ -99,10 +99,6 @@ def patch_check(gamma: GammaMap, limits: PatchLimits) -> Check:
         x_mm=patch.x_mm,
         y_mm=patch.y_mm,
     )
-
-
-def place_text(x_mm: float, y_mm: float) -> str:
-    return f"around x = {round(x_mm)}, y = {round(y_mm)} mm"
 
 
 def _unplanned_checks(patches: tuple[UnplannedPatch, ...]) -> Iterator[Check]:

@@ -4,16 +4,17 @@ from contextlib import suppress
 
 import numpy as np
 
-from epidverify.compare.diagnosis.causes import SHIFT_X, SHIFT_Y
-from epidverify.compare.diagnosis.effects import rigid_effects
 from epidverify.core.checks import Check, Question
 from epidverify.core.errors import EpidVerifyError
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
+from epidverify.diagnose.causes import SHIFT_X, SHIFT_Y
+from epidverify.diagnose.effects import rigid_effects
 from epidverify.match import Delivery, dose_of
 from epidverify.predict.dose import field_grid
-from epidverify.verify.bench import Bench
+from epidverify.verify.configuration import Configuration
+from epidverify.verify.measure import DeliveryDoses, measure_image, predict_around, scene_of
 
 ENERGY = Question("energy")
 # One quality fits clearly better if it leaves at most this share of the other's misfit.
@@ -22,20 +23,20 @@ _CLEARLY = 0.7
 _FITS_PERCENT = 4.0
 
 
-def energy_check(beam: Beam, delivery: Delivery, quality: BeamQuality, analytic: Dose, bench: Bench) -> Check:
-    """`analytic` is the delivery's dose as the planned `quality`. Matching has refused any other header."""
-    headers = [image.acquisition for image in delivery.images]
+def energy_check(beam: Beam, delivery: Delivery, doses: DeliveryDoses, config: Configuration) -> Check:
+    """`doses` are the delivery's as the planned quality. Matching has refused a header with any other."""
+    quality, headers = doses.quality, [image.acquisition for image in delivery.images]
     if all(header.quality and not header.energy_from_user for header in headers):
         return ENERGY.passed("as_planned", f"the image states {headers[-1].quality}", planned=str(quality))
     others = {}
-    for other in (other for other in bench.qualities if other != quality):
+    for other in (other for other in config.qualities if other != quality):
         # A quality that lacks this panel distance cannot be tried.
         with suppress(EpidVerifyError):
-            others[other] = _misfit_percent(beam, other, _dose_as(other, beam, delivery, bench), bench)
+            others[other] = _misfit_percent(beam, other, _dose_as(other, beam, delivery, config), config)
     silent = "the image does not state its energy"
     if not others:
         return ENERGY.not_checked("not_in_header", silent)
-    own, best = _misfit_percent(beam, quality, analytic, bench), min(others, key=others.__getitem__)
+    own, best = _misfit_percent(beam, quality, doses.analytic, config), min(others, key=others.__getitem__)
     values = {"misfit_percent": own, "other_misfit_percent": others[best]}
     if others[best] < min(_CLEARLY * own, _FITS_PERCENT):
         return ENERGY.review(
@@ -53,14 +54,14 @@ def energy_check(beam: Beam, delivery: Delivery, quality: BeamQuality, analytic:
     return ENERGY.not_checked("qualities_alike", text, planned=str(quality), other=str(best), **values)
 
 
-def _dose_as(quality: BeamQuality, beam: Beam, delivery: Delivery, bench: Bench) -> Dose:
-    analytic = bench.analytic_only()
-    return dose_of(delivery, lambda image: analytic.measure(image, quality, beam).dose)
+def _dose_as(quality: BeamQuality, beam: Beam, delivery: Delivery, config: Configuration) -> Dose:
+    return dose_of(delivery, lambda image: measure_image(image, quality, beam, config.analytic_only()).dose)
 
 
-def _misfit_percent(beam: Beam, quality: BeamQuality, measured: Dose, bench: Bench) -> float:
+def _misfit_percent(beam: Beam, quality: BeamQuality, measured: Dose, config: Configuration) -> float:
     """Measured less predicted dose, as RMS in % of the predicted. A shift of the panel is left aside."""
-    scene = bench.scene(beam, quality, bench.predict(beam, quality, field_grid(beam)), measured)
+    predicted = predict_around(field_grid(beam), beam, quality, config.machine)
+    scene = scene_of(beam, quality, predicted, measured, config.machine)
     effects = rigid_effects(scene, scene.planned_gy)
     shifts = np.column_stack([scene.weighted(effects[cause]) for cause in (SHIFT_X, SHIFT_Y)])
     left = scene.weighted(scene.measured - scene.planned_gy)

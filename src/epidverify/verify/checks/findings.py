@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from epidverify.core.checks import Check, Question
-from epidverify.verify.result import Finding
+from epidverify.diagnose.records import Finding
 
 FIT = Question("fit")
 _MLC = "have the MLC checked, and deliver the beam again"

@@ -11,7 +11,6 @@ from epidverify.core.plan import Plan
 from epidverify.machine.machine import Machine
 
 _LINAC, _PATIENT, _DATE = Question("linac"), Question("patient"), Question("date")
-IDENTITY = (_LINAC.name, _PATIENT.name, _DATE.name)
 
 
 def identity_checks(

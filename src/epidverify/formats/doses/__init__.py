@@ -1,0 +1,1 @@
+"""RT Doses, and the doses of single beams from any file."""

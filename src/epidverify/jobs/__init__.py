@@ -1,0 +1,1 @@
+"""Independent jobs, in this process, in others or on a cluster; and resuming a batch of them."""

@@ -1,0 +1,132 @@
+"""The measured and the predicted dose of a delivery, on the same points."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from epidverify.compare.background import background_gy
+from epidverify.convert.choice import Conversion
+from epidverify.convert.cleaning import clean
+from epidverify.core.grid import Grid
+from epidverify.core.image import Acquisition, StoredImage
+from epidverify.core.plan import Beam
+from epidverify.core.planes import Dose
+from epidverify.core.quality import BeamQuality
+from epidverify.diagnose.predictions import Predictions
+from epidverify.diagnose.scene import Scene
+from epidverify.machine.machine import Machine
+from epidverify.match import Delivery, dose_of
+from epidverify.predict.choice import model_for
+from epidverify.predict.dose import MARGIN_MM, predict_dose
+from epidverify.predict.fluence import field_box
+from epidverify.verify.configuration import Configuration
+from epidverify.verify.result import Drift, ImageFile, JudgedImage
+
+
+@dataclass(frozen=True, eq=False)
+class ConvertedImage:
+    """One image as dose, by the chosen converter and by the analytic one, without the panel's offset."""
+
+    dose: Dose
+    analytic: Dose
+    image: JudgedImage
+    conversion: Conversion
+
+
+@dataclass(frozen=True, eq=False)
+class DeliveryDoses:
+    """The points of the measured and the analytic dose are among the predicted dose's.
+
+    Both have been corrected for `drift`, and `background_gy` has been subtracted from both.
+    """
+
+    quality: BeamQuality
+    predicted: Dose
+    measured: Dose
+    analytic: Dose
+    images: tuple[ConvertedImage, ...]
+    drift: Drift | None
+    background_gy: float
+
+
+def measure_and_predict(beam: Beam, delivery: Delivery, config: Configuration) -> DeliveryDoses:
+    """Raises an EpidVerifyError if the images give no dose, or the machine was not commissioned for them."""
+    quality = quality_of(beam, delivery.images, config)
+    drift = config.drift.drift_for(delivery.images[-1], quality) if config.drift else None
+    converted = {image: measure_image(image, quality, beam, config) for image in delivery.images}
+
+    def whole(dose_in: Callable[[ConvertedImage], Dose]) -> Dose:
+        dose = dose_of(delivery, lambda image: dose_in(converted[image]))
+        return replace(dose, gy=dose.gy * drift.factor) if drift else dose
+
+    measured, analytic = whole(lambda image: image.dose), whole(lambda image: image.analytic)
+    predicted = predict_around(measured.grid, beam, quality, config.machine)
+    open_field_gy = beam.meterset_mu * config.machine.qualities[str(quality)].beam.gy_per_fluence_mu
+    if level_gy := background_gy(predicted, analytic, open_field_gy):
+        measured, analytic = (replace(dose, gy=dose.gy - level_gy) for dose in (measured, analytic))
+    return DeliveryDoses(quality, predicted, measured, analytic, tuple(converted.values()), drift, level_gy)
+
+
+def without_shift(
+    doses: DeliveryDoses, shift_mm: tuple[float, float], beam: Beam, machine: Machine
+) -> DeliveryDoses:
+    """The doses of a field that appeared this far from its place on the panel."""
+    measured, analytic = (
+        dose.shifted(-shift_mm[0], -shift_mm[1]) for dose in (doses.measured, doses.analytic)
+    )
+    predicted = predict_around(measured.grid, beam, doses.quality, machine)
+    return replace(doses, predicted=predicted, measured=measured, analytic=analytic)
+
+
+def quality_of(beam: Beam | None, images: Sequence[StoredImage], config: Configuration) -> BeamQuality:
+    """The one commissioned quality that agrees with the plan, the images and the user."""
+    stated = [beam.quality if beam else None, *(image.acquisition.quality for image in images)]
+    # In a plan of several energies, the user's word is about the beams of its own.
+    energies, chosen = {quality.energy_mv for quality in stated if quality}, config.read.quality
+    return config.machine.quality_for(*stated, chosen if chosen and energies <= {chosen.energy_mv} else None)
+
+
+def measure_image(
+    image: StoredImage, quality: BeamQuality, beam: Beam | None, config: Configuration
+) -> ConvertedImage:
+    """The beam gives the gantry angles for the panel's offset. The converter never sees it."""
+    header = image.acquisition
+    x_mm, y_mm = config.machine.calibration(quality, header).offset.during(beam, header)
+    cleaned = clean(image.load())
+    conversion = config.converters.convert(config.machine, quality, cleaned, header)
+    record = JudgedImage(
+        file=header.source.name,
+        sha256=header.source.sha256,
+        taken_at=header.taken_at,
+        machine_name=header.machine_name,
+        simulated=header.simulated,
+        distance_mm=header.sid_mm,
+        panel_offset_mm=(x_mm, y_mm),
+        repaired_pixels=cleaned.repaired_pixels,
+        masked_pixels=cleaned.masked_pixels,
+    )
+    dose, analytic = (each.shifted(-x_mm, -y_mm) for each in (conversion.dose, conversion.analytic))
+    return ConvertedImage(dose, analytic, record, conversion)
+
+
+def predict_around(measured: Grid, beam: Beam, quality: BeamQuality, machine: Machine) -> Dose:
+    """On the measured points, and beyond them as far as the field reaches, so that coverage is honest."""
+    grid, _ = measured.extended_to(field_box(beam).grown(MARGIN_MM))
+    return predict_dose(beam, model_for(machine, quality, beam), grid)
+
+
+def scene_of(
+    beam: Beam,
+    quality: BeamQuality,
+    predicted: Dose,
+    measured: Dose,
+    machine: Machine,
+    kept: Predictions | None = None,
+) -> Scene:
+    """The two doses as the fit takes them."""
+    calibration = machine.qualities[str(quality)].calibration
+    offset = calibration.offset if calibration else None
+    return Scene.of(beam, model_for(machine, quality, beam), predicted, measured, offset, kept)
+
+
+def image_file(header: Acquisition) -> ImageFile:
+    return ImageFile(file=header.source.name, sha256=header.source.sha256, taken_at=header.taken_at)
