@@ -1,12 +1,13 @@
 """The fast routines of cleaning, each against a slow and obvious twin."""
 
+from itertools import product
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from scipy import linalg
 
-from epidverify.convert import bands, toeplitz
+from epidverify.convert import bands
 from epidverify.convert.bad_pixels import _repair_single_pixels, robust_peak
 from epidverify.convert.cleaning import _within_flood_field
 from epidverify.core.grid import Grid
@@ -15,29 +16,49 @@ from epidverify.core.planes import Signal
 seeds = st.integers(0, 2**32)
 
 
-@given(size=st.integers(1, 40), length=st.floats(0.3, 20), noise=st.floats(1e-4, 10))
-def test_a_toeplitz_inverse_is_the_general_one(size, length, noise):
-    column = np.exp(-((np.arange(size) / length) ** 2)) + noise * (np.arange(size) == 0)
-    matrix, inverse = linalg.toeplitz(column), np.empty((size, size))
-    assert toeplitz.invert(column, inverse) == pytest.approx(np.linalg.slogdet(matrix)[1], abs=1e-7)
-    assert inverse @ matrix == pytest.approx(np.eye(size), abs=1e-6)
+def covariance_terms(bins, column_mm, logarithms):
+    first = 4 * (np.arange(bins) - bins // 2)
+    terms = [np.equal.outer(first // width, first // width) for width in (128, 64)] + [np.eye(bins)]
+    terms += [np.exp(-0.5 * (column_mm * (first[:, None] - first) / mm) ** 2) for mm in (1.5, 8, 40)]
+    return np.exp(logarithms)[:, None, None] * np.array(terms)
 
 
 @given(seed=seeds)
 def test_the_bands_are_those_of_the_whole_covariance(seed):
     random = np.random.default_rng(seed)
-    first, logarithms = 4 * np.arange(-37, 40), random.uniform(-12, 3, 6)
-    profile = random.normal(size=len(first))
-    terms = [np.equal.outer(first // width, first // width) for width in (128, 64)] + [np.eye(len(first))]
-    terms += [np.exp(-0.5 * (0.3 * (first[:, None] - first) / mm) ** 2) for mm in (1.5, 8, 40)]
-    terms = np.exp(logarithms)[:, None, None] * np.array(terms)
+    profile, logarithms = random.normal(size=78), random.uniform(-12, 3, 6)
+    terms = covariance_terms(len(profile), 0.3, logarithms)
     inverse = np.linalg.inv(terms.sum(axis=0))
     pull = inverse @ profile
-    unlikeliness, slopes, found = bands._Process(first, 0.3, profile).explain(logarithms)
-    assert unlikeliness == pytest.approx(profile @ pull - np.linalg.slogdet(inverse)[1], rel=1e-6)
+    deviance, slopes, found = bands._Process(profile, 0.3).explain(logarithms)
+    assert deviance == pytest.approx(profile @ pull - np.linalg.slogdet(inverse)[1], rel=1e-6)
     expected = [np.sum(term * (inverse - np.outer(pull, pull))) for term in terms]
     assert slopes == pytest.approx(expected, abs=1e-5 * np.abs(expected).max())
     assert found == pytest.approx(terms[:2].sum(axis=0) @ pull, abs=1e-4)
+
+
+@settings(max_examples=6)
+@given(seed=seeds, half=st.integers(32, 160), column_mm=st.floats(0.1, 1.5), noise=st.floats(0, 1))
+@example(seed=0, half=160, column_mm=0.1, noise=0)
+def test_the_bands_are_sound_at_every_corner_of_the_bounds(seed, half, column_mm, noise):
+    profile = np.sin(np.arange(2 * half) / 30) + np.random.default_rng(seed).normal(0, noise, 2 * half)
+    process = bands._Process(profile, column_mm)
+    for corner in map(np.array, product(bands._LOG_VARIANCE_BOUNDS, repeat=6)):
+        terms = covariance_terms(len(profile), column_mm, corner)
+        pull = np.linalg.solve(terms.sum(axis=0), profile)
+        deviance, slopes, found = process.explain(corner)
+        expected = profile @ pull + np.linalg.slogdet(terms.sum(axis=0))[1]
+        assert deviance == pytest.approx(expected, rel=1e-4, abs=0.01)
+        assert found == pytest.approx(terms[:2].sum(axis=0) @ pull, abs=1e-4 * max(1, np.abs(found).max()))
+        assert np.isfinite(slopes).all()
+
+
+@pytest.mark.parametrize("columns", [256, 257, 259, 262, 385])
+def test_a_band_is_found_on_a_panel_of_any_width(columns):
+    steps = 0.01 * ((np.arange(columns) - columns // 2) // 64 == -1)
+    values = steps + np.random.default_rng(0).normal(0, 0.001, (60, columns))
+    found = bands.band_offsets(Signal(Grid(0, 0, 0.4, 0.4, columns, 60), values), 1.0)
+    assert found == pytest.approx(steps - steps.mean(), abs=5e-4)
 
 
 @given(seed=seeds, rows=st.integers(1, 12), columns=st.integers(1, 40), share=st.floats(0, 1))

@@ -9,10 +9,8 @@ of every term, and a panel without bands is left as it is.
 import math
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import fft, optimize
+from scipy import linalg, optimize
 
-from epidverify.convert import toeplitz
 from epidverify.core.arrays import Floats
 from epidverify.core.planes import Signal
 
@@ -23,6 +21,8 @@ _RADIATION_LENGTHS_MM = (1.5, 8.0, 40.0)
 _DARK_ROWS = 48
 _DARK_ROW_SHARE_OF_PEAK = 0.4
 _LARGEST_SHARE_OF_PEAK = 0.2
+# Of each term, for a profile of variance 1. Their ratio keeps the covariance's condition number below 1e12.
+_LOG_VARIANCE_BOUNDS = (-16, 3)
 
 
 def band_offsets(signal: Signal, peak: float) -> Floats:
@@ -34,11 +34,13 @@ def band_offsets(signal: Signal, peak: float) -> Floats:
     dark = np.argsort(brightness)[:_DARK_ROWS]
     if brightness[dark[-1]] > _DARK_ROW_SHARE_OF_PEAK * peak or columns < 2 * _BLOCK_COLUMNS[0]:
         return np.zeros(columns)
-    bins, bin_of = np.unique((np.arange(columns) - columns // 2) // _BIN_COLUMNS, return_inverse=True)
+    # As many bins on either side of the centre: an odd last column joins the bin before it.
+    half = math.ceil(columns // 2 / _BIN_COLUMNS)
+    bin_of = np.minimum((np.arange(columns) - columns // 2) // _BIN_COLUMNS + half, 2 * half - 1)
     profile = np.bincount(bin_of, _quantile_of_rows(values[dark].T, 0.5)) / np.bincount(bin_of)
     if np.ptp(profile) == 0:
         return np.zeros(columns)
-    process = _Process(bins * _BIN_COLUMNS, signal.grid.dx_mm, (profile - profile.mean()) / profile.std())
+    process = _Process((profile - profile.mean()) / profile.std(), signal.grid.dx_mm)
     offsets = process.likeliest_bands() * profile.std()
     if np.ptp(offsets) > _LARGEST_SHARE_OF_PEAK * peak:
         return np.zeros(columns)
@@ -57,56 +59,53 @@ def _quantile_of_rows(values: Floats, share: float) -> Floats:
 class _Process:
     """The variances are those of each width of block, of the noise, and of each length of radiation.
 
-    The covariance of noise and radiation depends only on distance, and the blocks add little rank to it.
-    So it is inverted as a Toeplitz matrix, and the blocks enter by Woodbury's identity.
+    The covariance is its own mirror image about the panel's centre. So the even and the odd part of the
+    profile are independent, and two factorisations of half the size take a quarter of the time of one.
     """
 
-    def __init__(self, first_columns: NDArray[np.intp], column_mm: float, profile: Floats) -> None:
-        apart_mm = (first_columns - first_columns[0]) * column_mm
-        radiation = [np.exp(np.maximum(-0.5 * (apart_mm / mm) ** 2, -50)) for mm in _RADIATION_LENGTHS_MM]
-        self._by_lag = np.array([apart_mm == 0, *radiation])
-        places = [first_columns // width for width in _BLOCK_COLUMNS]
-        members = [np.equal.outer(place, np.unique(place)) for place in places]
-        self._blocks = np.hstack(members)
-        self._width_of_block = np.repeat(np.arange(len(members)), [each.shape[1] for each in members])
-        self._profile = profile
-        self._inverse = np.empty((len(profile), len(profile)))
+    def __init__(self, profile: Floats, column_mm: float) -> None:
+        left, right = np.split(profile, 2)
+        self._parts = np.array([right + left[::-1], right - left[::-1]]) / math.sqrt(2)
+        self._noise_guess = np.var(np.diff(profile)) + 1e-6
+        bins = np.arange(len(right))
+        places = [bins * _BIN_COLUMNS // width for width in _BLOCK_COLUMNS]
+        # Indexed by term, by part, and by two bins. No block reaches across the centre.
+        self._terms = np.empty((len(places) + 1 + len(_RADIATION_LENGTHS_MM), 2, len(bins), len(bins)))
+        for term, place in zip(self._terms, [*places, bins], strict=False):
+            term[:] = np.equal.outer(place, place)
+        apart_mm = np.arange(len(profile)) * _BIN_COLUMNS * column_mm
+        for term, mm in zip(self._terms[len(places) + 1 :], _RADIATION_LENGTHS_MM, strict=True):
+            by_lag = np.exp(np.maximum(-0.5 * (apart_mm / mm) ** 2, -50))
+            same_side = linalg.toeplitz(by_lag[: len(bins)])
+            across = linalg.hankel(by_lag[1 : len(bins) + 1], by_lag[len(bins) :])
+            term[0], term[1] = same_side + across, same_side - across
 
     def likeliest_bands(self) -> Floats:
-        terms = len(_BLOCK_COLUMNS) + len(self._by_lag)
-        start = np.full(terms, np.log(np.var(np.diff(self._profile)) + 1e-6))
+        start = np.full(len(self._terms), np.log(self._noise_guess))
         start[-1] = 0
         fit = optimize.minimize(
             lambda logarithms: self.explain(logarithms)[:2],
             start,
             jac=True,
-            bounds=[(-16, 3)] * terms,
+            bounds=[_LOG_VARIANCE_BOUNDS] * len(start),
             options={"maxiter": 15, "ftol": 1e-4},
         )
         return self.explain(fit.x)[2]
 
     def explain(self, logarithms: Floats) -> tuple[float, Floats, Floats]:
-        """For these log variances: the profile's unlikeliness, the slope of that, and the bands in it."""
-        of_blocks, of_rest = (
-            np.exp(logarithms[: len(_BLOCK_COLUMNS)]),
-            np.exp(logarithms[len(_BLOCK_COLUMNS) :]),
-        )
-        inverse, blocks = self._inverse, self._blocks * np.sqrt(of_blocks)[self._width_of_block]
-        log_determinant = toeplitz.invert(of_rest @ self._by_lag, inverse)
-        weighted = inverse @ blocks
-        core = np.eye(blocks.shape[1]) + blocks.T @ weighted
-        uncertainty = np.linalg.inv(core)
-        heights = uncertainty @ (self._profile @ weighted)
-        bands = blocks @ heights
-        pull = inverse @ (self._profile - bands)
-        # The whole inverse lacks the outer products of these rows, whose sums by lag are autocorrelations.
-        rows = np.vstack([np.linalg.cholesky(uncertainty).T @ weighted.T, pull])
-        length = fft.next_fast_len(2 * len(pull), real=True)
-        spectra = fft.rfft(rows, length)
-        lacking = fft.irfft((spectra.real**2 + spectra.imag**2).sum(axis=0), length)[: len(pull)]
-        by_lag = toeplitz.upper_sums(inverse) - lacking
-        by_lag[1:] *= 2
-        block_slopes = np.bincount(self._width_of_block, 1 - np.diag(uncertainty) - heights**2)
-        misfit = (self._profile - bands) @ pull + heights @ heights
-        unlikeliness = float(misfit + log_determinant + np.linalg.slogdet(core)[1])
-        return unlikeliness, np.concatenate([block_slopes, of_rest * (self._by_lag @ by_lag)]), bands
+        """For these log variances: twice the negative log-likelihood, its gradient, and the bands."""
+        variances, terms = np.exp(logarithms), self._terms.reshape(len(logarithms), -1)
+        matrices = (variances @ terms).reshape(self._terms.shape[1:])
+        deviance, solved = 0.0, np.empty_like(self._parts)
+        for matrix, part, solution in zip(matrices, self._parts, solved, strict=True):
+            root = linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+            solution[:] = linalg.cho_solve((root, True), part, check_finite=False)
+            deviance += part @ solution + 2 * np.log(root.diagonal()).sum()
+            # The terms are symmetric, so one triangle of the inverse, doubled, stands for both.
+            triangle = linalg.lapack.dpotri(root, lower=True, overwrite_c=True)[0].T
+            np.fill_diagonal(triangle, triangle.diagonal() / 2)
+            matrix[:] = 2 * triangle - np.outer(solution, solution)
+        blocks = slice(len(_BLOCK_COLUMNS))
+        even, odd = variances[blocks] @ (self._terms[blocks, 0] @ solved.T).transpose(2, 0, 1)
+        bands = np.concatenate([(even - odd)[::-1], even + odd]) / math.sqrt(2)
+        return float(deviance), variances * (terms @ matrices.ravel()), bands
