@@ -53,7 +53,7 @@ def installed_fonts(tmp_path_factory):
     write_font(folder / "d.otf", "Thai", "สมชาย")
     (folder / "e.ttf").write_text("damaged")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fonts, "findSystemFonts", lambda: list(map(str, folder.iterdir())))
+        patch.setattr("matplotlib.font_manager.findSystemFonts", lambda: list(map(str, folder.iterdir())))
         fonts._system_fonts.cache_clear(), fonts.fonts_for.cache_clear()
         yield
     fonts._system_fonts.cache_clear(), fonts.fonts_for.cache_clear()

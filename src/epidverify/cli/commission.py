@@ -8,7 +8,7 @@ from rich import box
 from rich.table import Table
 
 from epidverify.cli import options as shared
-from epidverify.cli.common import clear_errors, shown_progress
+from epidverify.cli.common import clear_errors, lasting_imports, shown_progress
 from epidverify.cli.common import out as console
 from epidverify.cli.output import plain, say
 from epidverify.core.errors import InputError
@@ -63,11 +63,12 @@ def commission(
     pairings: shared.Pairings = None,
 ) -> None:
     """Fit a machine from open fields, plans with their images, and beam data."""
-    from epidverify.api import commission as api
-    from epidverify.commission.replacement import NotReplaced
-    from epidverify.commission.update import OtherLinac
-    from epidverify.formats.beam_data import DoseSetup
-    from epidverify.predict.dose import Phantom
+    with lasting_imports():
+        from epidverify.api import commission as api
+        from epidverify.commission.replacement import NotReplaced
+        from epidverify.commission.update import OtherLinac
+        from epidverify.formats.beam_data import DoseSetup
+        from epidverify.predict.dose import Phantom
 
     with clear_errors():
         options = api.CommissionOptions(

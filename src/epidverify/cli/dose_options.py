@@ -95,6 +95,8 @@ def reference_options(
     paths: Sequence[Path] | None, ssd_mm: float | None, depth_mm: float | None, table: Path | None
 ) -> "ReferenceOptions | None":
     require_paths("--reference", paths, ssd_mm, depth_mm, table)
+    if not paths:
+        return None
     from epidverify.verify.reference import ReferenceOptions
 
-    return ReferenceOptions(tuple(paths), ssd_mm, depth_mm, table) if paths else None
+    return ReferenceOptions(tuple(paths), ssd_mm, depth_mm, table)

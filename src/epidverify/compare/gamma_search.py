@@ -25,8 +25,10 @@ from epidverify.compare.gamma_tile import (
     X,
     Y,
     is_worth_opening,
+    larger,
     match_cell,
     match_edge,
+    smaller,
     to_box,
 )
 from epidverify.core.arrays import Floats, Mask, read_only
@@ -60,12 +62,12 @@ def distance_to_surface(
     own = surface.grid
     sides = own.dx_mm / distance_mm, own.dy_mm / distance_mm
     doses, cap = (read_only(gy, Single), read_only(tolerance_gy, Single)), float(min(cap, LARGEST_GAMMA))
+    x, y = (grid.x_mm - own.x0_mm) / distance_mm, (grid.y_mm - own.y0_mm) / distance_mm
     if nearby := nearby_cells(grid, own, distance_mm):
         points = *doses, read_only(wanted, np.bool_), cap, found
-        _in_bands(search_nearby, grid.ny, surface.gy, cells, *sides, *nearby, *points)
+        _in_bands(search_nearby, grid.ny, surface.gy, cells, *nearby, *sides, x, y, *points)
         wanted = wanted & np.isnan(found)
     if wanted.any():
-        x, y = (grid.x_mm - own.x0_mm) / distance_mm, (grid.y_mm - own.y0_mm) / distance_mm
         points = *doses, read_only(wanted, np.bool_), cap, found
         _in_bands(_search_rows, grid.ny, surface.gy, *_quadtree(surface.gy, cells), *sides, x, y, *points)
     return found
@@ -90,19 +92,33 @@ def _quadtree(gy: Floats, cells: Mask) -> tuple[Floats, Floats, Indices]:
         rows, columns = (rows + 1) // 2, (columns + 1) // 2
         levels.append((first, rows, columns))
     least, greatest = np.empty((2, levels[-1][0] + 1), dtype=Single)
-    for bounds, extreme, unknown in ((least, np.minimum, np.inf), (greatest, np.maximum, -np.inf)):
-        finer: Floats = bounds[: cells.size].reshape(cells.shape)
-        pairs = extreme(gy[:-1], gy[1:])
-        extreme(pairs[:, :-1], pairs[:, 1:], out=finer)
-        finer[~cells] = unknown
-        for first, rows, columns in levels[1:]:
-            pairs = finer[::2].copy()
-            extreme(pairs[: len(finer) // 2], finer[1::2], out=pairs[: len(finer) // 2])
-            finer = bounds[first : first + rows * columns].reshape(rows, columns)
-            finer[:] = pairs[:, ::2]
-            paired = finer[:, : pairs.shape[1] // 2]
-            extreme(paired, pairs[:, 1::2], out=paired)
-    return least, greatest, np.array(levels, dtype=np.int64)
+    table = np.array(levels, dtype=np.int64)
+    _fill_quadtree(gy, cells, table, least, greatest)
+    return least, greatest, table
+
+
+@compiled
+def _fill_quadtree(gy: Floats, cells: Mask, levels: Indices, least: Floats, greatest: Floats) -> None:
+    rows, columns = cells.shape
+    for row in range(rows):
+        lower, upper, known = gy[row], gy[row + 1], cells[row]
+        low, high = least[row * columns :], greatest[row * columns :]
+        for ix in range(columns):
+            a, b, c, d = lower[ix], lower[ix + 1], upper[ix], upper[ix + 1]
+            low[ix] = smaller(smaller(a, b), smaller(c, d)) if known[ix] else Single(np.inf)
+            high[ix] = larger(larger(a, b), larger(c, d)) if known[ix] else Single(-np.inf)
+    for level in range(1, len(levels)):
+        finer, rows, columns = levels[level - 1, 0], levels[level - 1, 1], levels[level - 1, 2]
+        for row in range(levels[level, 1]):
+            # At an odd edge, the last block stands in for its missing sibling.
+            below, above = finer + 2 * row * columns, finer + min(2 * row + 1, rows - 1) * columns
+            for ix in range(levels[level, 2]):
+                left, right = 2 * ix, min(2 * ix + 1, columns - 1)
+                a, b = np.uint64(below + left), np.uint64(below + right)
+                c, d = np.uint64(above + left), np.uint64(above + right)
+                block = np.uint64(levels[level, 0] + row * levels[level, 2] + ix)
+                least[block] = smaller(smaller(least[a], least[b]), smaller(least[c], least[d]))
+                greatest[block] = larger(larger(greatest[a], greatest[b]), larger(greatest[c], greatest[d]))
 
 
 @compiled
@@ -127,8 +143,15 @@ def _search_rows(
     tile = np.empty(BEST + LANES, Single)
     blocks = np.empty((4 * len(levels), 3), np.int64)
     distances = np.empty(4 * len(levels), Single)
+    in_column = np.empty(len(x) + TILE_WIDTH, np.bool_)
     for row in range(first_row, stop_row, TILE_HEIGHT):
+        in_column.fill(False)
+        for iy in range(row, min(row + TILE_HEIGHT, stop_row)):
+            for ix in range(len(x)):
+                in_column[ix] |= wanted[iy, ix]
         for column in range(0, len(x), TILE_WIDTH):
+            if not in_column[column : column + TILE_WIDTH].any():
+                continue
             guide = int(np.int64(-1))  # the lane that sets the order; a bare -1 would compile _walk twice
             for lane in range(LANES):
                 iy, ix = row + lane // TILE_WIDTH, column + lane % TILE_WIDTH
@@ -142,8 +165,6 @@ def _search_rows(
                         guide = lane
                 else:
                     tile[X + lane] = tile[Y + lane] = tile[DOSE + lane] = tile[WEIGHT + lane] = 0.0
-            if guide < 0:
-                continue
             _walk(
                 tile, guide, x[column], y[row], dx, dy, surface_gy, least, greatest, levels, blocks, distances
             )

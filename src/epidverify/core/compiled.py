@@ -2,20 +2,22 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime.nrt import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-if TYPE_CHECKING:
-    prange = range
-else:
-    prange = numba.prange
-
 
 def compiled(function: Function) -> Function:
-    return _cached(function, nogil=True)
+    """Compile at the first call, and keep the code on disk. It runs without the GIL."""
+    dispatcher: Any = numba.njit(error_model="numpy", nogil=True)(function)
+    # numba raises this where no folder is writable. Each run then compiles for itself.
+    with suppress(RuntimeError):
+        dispatcher._cache = _QuickCache(function)  # type: ignore[no-untyped-call]
+    return cast(Function, dispatcher)
 
 
 def inlined(function: Function) -> Function:
@@ -24,14 +26,15 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(**options)(function))  # type: ignore[call-overload]
 
 
-def threaded(function: Function) -> Function:
-    """Compile with `prange` loops spread over the cores."""
-    return _cached(function, parallel=True)
+class _QuickCache(FunctionCache):
+    """numba loads its whole compiler before it looks in the cache, which takes a fifth of a second.
 
+    Cached code needs only the runtime. Where the code is not cached, compiling loads the rest.
+    """
 
-def _cached(function: Function, **options: Any) -> Function:
-    dispatcher = numba.njit(error_model="numpy", **options)(function)
-    # numba raises this where no folder is writable. Each run then compiles for itself.
-    with suppress(RuntimeError):
-        dispatcher.enable_caching()
-    return cast(Function, dispatcher)
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            rtsys.initialize(target_context)
+            return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+        except (AttributeError, TypeError, OSError):  # Another numba, or a file in use: numba's own way.
+            return super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]

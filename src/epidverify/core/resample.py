@@ -1,42 +1,68 @@
 """Moving values between grids."""
 
+import math
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse, special
+from scipy import sparse
 
 from epidverify.core.arrays import Floats, read_only
-from epidverify.core.compiled import compiled
+from epidverify.core.compiled import compiled, inlined
 from epidverify.core.grid import Grid
 
 Indices = NDArray[np.uint32]
 
+# This far from a step, the blur changes its integral by less than 1e-12 sigma.
+_NO_BLUR_SIGMAS = 7.0
 
-def _blurred_ramp(distance_mm: Floats, sigma_mm: float) -> Floats:
+
+@inlined
+def _blurred_ramp(distance_mm: float, sigma_mm: float) -> float:
     """The integral of a unit step that a Gaussian has blurred."""
-    if sigma_mm == 0:
-        return np.maximum(distance_mm, 0.0)
+    if abs(distance_mm) >= _NO_BLUR_SIGMAS * sigma_mm:
+        return max(distance_mm, 0.0)
     z = distance_mm / sigma_mm
-    ramp: Floats = sigma_mm * (z * special.ndtr(z) + np.exp(-0.5 * z * z) / np.sqrt(2 * np.pi))
-    return ramp
+    return sigma_mm * (z * math.erfc(-z / math.sqrt(2)) / 2 + math.exp(-0.5 * z * z) / math.sqrt(2 * math.pi))
+
+
+@compiled
+def _bin_weights(edges_mm: Floats, to_edges_mm: Floats, sigma_mm: float) -> Floats:
+    """`edges_mm` has a row for each new bin: the edges of the old bins that reach it."""
+    weights = np.empty((len(edges_mm), edges_mm.shape[1] - 1), np.float32)
+    for row in range(len(weights)):
+        low_mm, high_mm, before = to_edges_mm[row], to_edges_mm[row + 1], 0.0
+        for tap in range(edges_mm.shape[1]):
+            mm = edges_mm[row, tap]
+            beyond = _blurred_ramp(high_mm - mm, sigma_mm) - _blurred_ramp(low_mm - mm, sigma_mm)
+            if tap:
+                weights[row, tap - 1] = (before - beyond) / (high_mm - low_mm)
+            before = beyond
+    return weights
 
 
 def rebinning(from_edges_mm: Floats, to_edges_mm: Floats, sigma_mm: float = 0.0) -> sparse.csr_array:
     """The matrix that blurs a piecewise-constant profile and averages it over new bins, exactly.
 
-    The profile is zero outside its edges.
+    The profile is zero outside its edges. A fit asks for the same few matrices thousands of times, so they
+    are shared between callers, and must not be changed.
     """
+    keys = (np.asarray(edges_mm, float).tobytes() for edges_mm in (from_edges_mm, to_edges_mm))
+    return _rebinning(*keys, float(sigma_mm))
+
+
+@lru_cache(maxsize=32)
+def _rebinning(from_edges: bytes, to_edges: bytes, sigma_mm: float) -> sparse.csr_array:
+    from_edges_mm, to_edges_mm = np.frombuffer(from_edges), np.frombuffer(to_edges)
     bins, new_bins = len(from_edges_mm) - 1, len(to_edges_mm) - 1
     reach_mm = 4.5 * sigma_mm
     first = np.clip(np.searchsorted(from_edges_mm, to_edges_mm[:-1] - reach_mm, "right") - 1, 0, bins)
     stop = np.clip(np.searchsorted(from_edges_mm, to_edges_mm[1:] + reach_mm), first, bins)
     band = np.minimum(first[:, None] + np.arange((stop - first).max() + 1), stop[:, None])
-    edges = from_edges_mm[band]
-    beyond = _blurred_ramp(to_edges_mm[1:, None] - edges, sigma_mm)
-    beyond -= _blurred_ramp(to_edges_mm[:-1, None] - edges, sigma_mm)
-    weights = -np.diff(beyond, axis=1) / np.diff(to_edges_mm)[:, None]
+    weights = _bin_weights(from_edges_mm[band], to_edges_mm, sigma_mm)
     row_starts = np.arange(new_bins + 1) * weights.shape[1]
     columns = np.minimum(band[:, :-1], bins - 1).ravel()
-    return sparse.csr_array((weights.ravel().astype(np.float32), columns, row_starts), shape=(new_bins, bins))
+    return sparse.csr_array((weights.ravel(), columns, row_starts), shape=(new_bins, bins))
 
 
 def apply_separably(along_y: sparse.csr_array, values: Floats, along_x: sparse.csr_array) -> Floats:

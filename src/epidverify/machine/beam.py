@@ -20,8 +20,7 @@ class JawModel(Record):
     blur_mm: float = Field(ge=0)
     offset_mm: float = 0.0
     transmission: float = Field(default=0.002, ge=0, lt=1)
-    # Left out at zero, so that a model from before it keeps its hash.
-    depth_mm: float = Field(default=0.0, ge=0, le=250, exclude_if=lambda mm: mm == 0)
+    depth_mm: float = Field(default=0.0, ge=0, le=250)
 
 
 class LeafModel(Record):
@@ -99,5 +98,4 @@ class BeamModel(Record):
     leaves: LeafModel
     head_scatter: HeadScatterModel
     water: WaterModel
-    # Left out where absent, so that a model from before it keeps its hash.
-    beam_data: BeamDataRecord | None = Field(default=None, exclude_if=lambda record: record is None)
+    beam_data: BeamDataRecord | None = None

@@ -18,7 +18,8 @@ def check_whole(machine: Machine, settings: Mapping[str, Any], text: str, report
     """Refuse a `machine.toml` that lacks what format 1 always wrote, or what the reports beside it show."""
     stored = set(dotted_keys(settings))
     for key in dotted_keys(machine.model_dump(include={"qualities"}, exclude_none=True)):
-        if key not in stored:
+        # Format 1 wrote a jaw's depth only where it was not zero.
+        if key not in stored and not key.endswith((".jaws_x.depth_mm", ".jaws_y.depth_mm")):
             raise Damaged(f"{key} is missing")
     calibrated = [key for key, model in machine.qualities.items() if model.calibration]
     if machine.panel and not calibrated:

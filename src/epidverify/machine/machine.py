@@ -24,8 +24,8 @@ DISTANCE_TOLERANCE_MM = 20.0
 class Mlc(Record):
     axis: Literal["x", "y"]
     boundaries_mm: tuple[tuple[float, ...], ...]
-    # Known only where the boundaries do not tell the head, and left out otherwise.
-    maker: Maker | None = Field(default=None, exclude_if=lambda maker: maker is None)
+    # Known only where the boundaries do not tell the head.
+    maker: Maker | None = None
 
     @classmethod
     def of(cls, beam: Beam) -> "Mlc | None":
@@ -74,8 +74,7 @@ class Calibration(Record):
     spread: Spread = Spread()
     distances_mm: tuple[float, ...] = Field(min_length=1)
     simulated: bool = False
-    # Left out where absent, since trained models know their machine by its hash.
-    record: CommissioningRecord | None = Field(default=None, exclude_if=lambda record: record is None)
+    record: CommissioningRecord | None = None
 
 
 class QualityModel(Record):
@@ -89,7 +88,8 @@ class QualityModel(Record):
 
     @property
     def sha256(self) -> str:
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+        """Of the values that `machine.toml` stores."""
+        return hashlib.sha256(self.model_dump_json(exclude_none=True).encode()).hexdigest()
 
 
 class Machine(Record):

@@ -83,8 +83,7 @@ class PanelModel(Record):
     rotation_deg: float = Field(default=0.0, ge=-1, le=1)
     enlargement: float = Field(default=1.0, gt=0.98, lt=1.02)
     flood_distance_mm: float = Field(gt=0)
-    # Left out where absent, so that a model from before it keeps its hash.
-    layout: PanelLayout | None = Field(default=None, exclude_if=lambda layout: layout is None)
+    layout: PanelLayout | None = None
 
     @model_validator(mode="after")
     def _kernel_is_whole(self) -> Self:
@@ -107,13 +106,13 @@ class PanelModel(Record):
         magnification = acquisition.sid_mm / acquisition.sad_mm
         u_mm = (grid.x_mm - panel.x_mm.mean()) * magnification
         v_mm = (grid.y_mm[:, None] - panel.y_mm.mean()) * magnification
-        on_panel_mm = np.sqrt(u_mm**2 + v_mm**2)
+        on_panel = grid.shifted(-panel.x_mm.mean(), -panel.y_mm.mean()).scaled(magnification)
         x_mm, y_mm, u_mm, v_mm = (mm.astype(np.float32) for mm in (grid.x_mm, grid.y_mm[:, None], u_mm, v_mm))
         tilt = (1 + self.tilt_per_100_mm[0] / 100 * u_mm) + self.tilt_per_100_mm[1] / 100 * v_mm
         # The fitted flood curve already holds the softening of a centred panel.
         shrink = acquisition.sad_mm / self.flood_distance_mm
         moved = self._softened(x_mm, y_mm) / self._softened(shrink * u_mm, shrink * v_mm)
-        flood = (self.flood.at(on_panel_mm) * self.flood_correction.at(on_panel_mm)).astype(np.float32)
+        flood = self.flood.on(on_panel) * self.flood_correction.on(on_panel)
         response = self.signal_per_mu / magnification**2 * tilt * flood * moved
         if self.layout:
             in_flood = self._flood_field(self.layout.flood_edge_loss, grid, acquisition, panel)

@@ -16,6 +16,7 @@ from epidverify.predict.sweep import sweep_strips
 # No linac's beam reaches farther from its axis, and a missing jaw stands beyond it.
 REACH_MM = 256.0
 _CARRIAGE_BLUR_MM = 3.0
+_PENUMBRA_SIGMAS = np.linspace(0, 3.5, 8)
 
 
 def _no_jaws(control_points: int) -> Floats:
@@ -120,7 +121,7 @@ def transmitted(aperture: Aperture, box: Box, pixel_mm: float, shared_zones: boo
         shared = below != above
         banks = banks.transpose(1, 0, 2) + (leaves.offset_mm + offsets_mm)[:, None, None]
         # Each pair acts as three devices: alone, beside the pair above it, and beside the pair below.
-        beside = [_beside_neighbour(banks, step, leaves.tongue_relief_mm) for step in (1, -1)]
+        beside = [_beside_neighbour(banks, step, leaves.tongue_relief_mm) for step in (1, -1) if zone_mm]
         for pair, acts, role in ((below, True, shared), (above, shared, 2)):
             acts = acts & (pair >= 0) & (pair < layer.pairs)
             pair = np.clip(pair, 0, layer.pairs - 1)
@@ -181,10 +182,14 @@ def _shield_by_frame(mu: Floats, aperture: Aperture, x_mm: Floats, y_mm: Floats)
     leaves, (low_mm, high_mm) = aperture.leaves, aperture.carriages_mm
     behind = special.ndtr(np.maximum(low_mm - x_mm, x_mm - high_mm) / _CARRIAGE_BLUR_MM).astype(np.float32)
     span_mm = aperture.layers[0].boundaries_mm[[0, -1]]
-    beside_mm = np.maximum(span_mm[0] - y_mm, y_mm - span_mm[1])
-    mu[beside_mm <= 0] *= 1 - behind * (1 - leaves.carriage_factor)
-    mu[(beside_mm > 0) & (beside_mm <= leaves.beside_margin_mm)] = 0
-    mu[beside_mm > 0] *= leaves.beside_transmission * (1 - behind * (1 - leaves.carriage_factor_beside))
+    first, stop = np.searchsorted(y_mm, span_mm[0]), np.searchsorted(y_mm, span_mm[1], "right")
+    mu[first:stop] *= 1 - behind * (1 - leaves.carriage_factor)
+    for rows, beside_mm in (
+        (mu[:first], span_mm[0] - y_mm[:first]),
+        (mu[stop:], y_mm[stop:] - span_mm[1]),
+    ):
+        rows *= leaves.beside_transmission * (1 - behind * (1 - leaves.carriage_factor_beside))
+        rows[beside_mm <= leaves.beside_margin_mm] = 0
 
 
 def _by_pair(leaves: LeafModel, layer: LeafLayer, is_first: bool) -> list[Floats]:
@@ -208,7 +213,7 @@ def _strip_edges(aperture: Aperture, zone_mm: float, box: Box) -> Floats:
     for jaw_mm in aperture.cross_jaws_mm.T:
         low, high = jaw_mm.min(), jaw_mm.max()
         # Strips that move with the jaw keep the fluence a smooth function of its position.
-        edges += [low - blur_mm * np.linspace(0, 3.5, 8), high + blur_mm * np.linspace(0, 3.5, 8)]
+        edges += [low - blur_mm * _PENUMBRA_SIGMAS, high + blur_mm * _PENUMBRA_SIGMAS]
         if high > low:
             spacing_mm = max(blur_mm, 0.25)
             edges.append(np.arange(max(low, -REACH_MM), min(high, REACH_MM), spacing_mm))

@@ -3,11 +3,9 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
-from scipy import sparse
 
 from epidverify.core.arrays import Floats
 from epidverify.core.beams import at_moments
@@ -64,13 +62,8 @@ def _primary_mu(aperture: Aperture, grid: Grid, sigma_mm: float) -> Floats:
     box = grid.box.grown(5 * sigma_mm + 6 * aperture.leaves.tip_length_mm)
     strips = transmitted(aperture, box, _STRIP_PIXEL_MM)
     along_y = rebinning(strips.y_edges_mm, grid.y_edges_mm, sigma_mm)
-    along_x = _along_strips(float(strips.x_edges_mm[0]), strips.mu.shape[1], grid, sigma_mm)
+    along_x = rebinning(strips.x_edges_mm, grid.x_edges_mm, sigma_mm)
     return np.asarray(along_y @ (along_x @ strips.mu.T).T)
-
-
-@lru_cache(maxsize=8)
-def _along_strips(first_mm: float, pixels: int, grid: Grid, sigma_mm: float) -> sparse.csr_array:
-    return rebinning(first_mm + _STRIP_PIXEL_MM * np.arange(pixels + 1), grid.x_edges_mm, sigma_mm)
 
 
 def _with_monitor_backscatter(aperture: Aperture, model: BeamModel) -> Aperture:

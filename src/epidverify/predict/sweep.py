@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epidverify.core.arrays import Floats
-from epidverify.core.compiled import compiled
+from epidverify.core.compiled import compiled, inlined
 
 _JAW, _BANK1, _BANK2 = 0, 1, 2
 
 
-@compiled
+@inlined
 def _add_edge(curvature: Floats, start: float, end: float, jump: float) -> None:
     """Add a step that moves evenly from `start` to `end`, in pixels, to a profile's second differences."""
     last = len(curvature) - 4.0
@@ -41,29 +41,31 @@ def _add_edge(curvature: Floats, start: float, end: float, jump: float) -> None:
         curvature[pixel + 2] += slope * 0.5 * part * part
 
 
-@compiled
+@inlined
 def _profile(curvature: Floats, level: float, tip_fraction: float, tip_pixels: float, out: Floats) -> None:
-    """Sum the edges of jaws and both banks, and let the beam die away behind the leaves' tips."""
-    pixels = len(out)
-    for kind in range(3):
-        slope = value = 0.0
-        for pixel in range(pixels):
-            slope += curvature[kind, pixel]
-            value += slope
-            curvature[kind, pixel] = value
+    """Sum the edges of jaws and both banks, and let the beam die away behind the leaves' tips.
+
+    Each running sum waits for its own last step, so they share one loop and the waits overlap.
+    """
+    jaw, bank1, bank2 = curvature[_JAW], curvature[_BANK1], curvature[_BANK2]
     keep = tip_pixels / (1 + tip_pixels)
-    tail = curvature[_BANK1, pixels - 1]
-    for pixel in range(pixels - 1, -1, -1):
-        tail = keep * tail + (1 - keep) * curvature[_BANK1, pixel]
-        curvature[_BANK1, pixel] += tip_fraction * (tail - curvature[_BANK1, pixel])
-    tail = curvature[_BANK2, 0]
-    for pixel in range(pixels):
-        tail = keep * tail + (1 - keep) * curvature[_BANK2, pixel]
-        bank2 = curvature[_BANK2, pixel] + tip_fraction * (tail - curvature[_BANK2, pixel])
-        out[pixel] = level + curvature[_JAW, pixel] + curvature[_BANK1, pixel] + bank2
+    jaw_slope = slope1 = slope2 = value1 = value2 = 0.0
+    tail = bank2[0]
+    for pixel in range(len(out)):
+        jaw_slope, slope1, slope2 = jaw_slope + jaw[pixel], slope1 + bank1[pixel], slope2 + bank2[pixel]
+        level, value1, value2 = level + jaw_slope, value1 + slope1, value2 + slope2
+        fresh = (1 - keep) * value2
+        tail = fresh + keep * tail
+        bank1[pixel] = (1 - keep) * value1
+        jaw[pixel] = level + (1 - tip_fraction) * (value1 + value2) + tip_fraction * tail
+    tail = value1
+    for count in range(len(out)):
+        back = np.uint64(len(out) - 1 - count)
+        tail = bank1[back] + keep * tail
+        out[back] = jaw[back] + tip_fraction * tail
 
 
-@compiled
+@inlined
 def _cut(before: float, after: float, times: Floats, count: int) -> int:
     """If a distance changes sign during a step, sort that moment into `times`. Return their new number."""
     if before * after >= 0:
@@ -124,6 +126,8 @@ def sweep_strips(
             # The step is cut wherever two edges cross, and as a jaw's penumbra passes over the strip.
             times[0], times[1], count = 0.0, 1.0, 2
             for side in range(2):
+                if cross_jaws[step, side] == cross_jaws[step + 1, side]:
+                    continue
                 for sigmas in range(-3, 4):
                     mark = y + sigmas * cross_jaw_sigma
                     count = _cut(

@@ -6,7 +6,6 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 import matplotlib
-from matplotlib.font_manager import findSystemFonts
 from matplotlib.ft2font import FaceFlags, FT2Font, LoadFlags, StyleFlags
 
 from epidverify.report.text import JOINERS
@@ -59,6 +58,8 @@ def _shows(font: FT2Font, letter: str) -> bool:
 @cache
 def _system_fonts() -> list[str]:
     """The best first. matplotlib's own list would miss those installed since its first use."""
+    from matplotlib.font_manager import findSystemFonts
+
     ranks = {}
     for file in findSystemFonts():
         with suppress(OSError, RuntimeError):

@@ -16,6 +16,7 @@ from epidverify.report.text import by_direction, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from PIL.Image import Image
 
 DISCLAIMER = "Not a certified medical device. It checks the delivery, not the dose in the patient."
 
@@ -45,13 +46,16 @@ def _data_uri(png: bytes) -> str:
     return Markup("data:image/png;base64," + base64.b64encode(png).decode())
 
 
-def png_of(figure: "Figure", dpi: int = 170) -> bytes:
-    """Give users' text to the figure with `parse_math=False`, or a $ in it starts a formula."""
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-    from PIL import Image
+def png_of(figure: "Figure | Image", dpi: int = 170) -> bytes:
+    """Give users' text to a matplotlib figure with `parse_math=False`, or a $ in it starts a formula."""
+    import PIL.Image
 
-    figure.set_dpi(dpi)
-    pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
+    if not isinstance(figure, PIL.Image.Image):
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+        figure.set_dpi(dpi)
+        pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
+        figure = PIL.Image.frombytes("RGBA", size, pixels).convert("RGB")
     picture = BytesIO()
-    Image.frombytes("RGBA", size, pixels).convert("RGB").save(picture, "PNG", compress_level=4)
+    figure.save(picture, "PNG", compress_level=3)
     return picture.getvalue()

@@ -8,7 +8,7 @@ from reportlab import rl_config
 from reportlab.lib.enums import TA_LEFT, TA_RIGHT
 from reportlab.lib.pagesizes import A4
 from reportlab.lib.units import mm
-from reportlab.platypus import Flowable, Image, KeepInFrame, PageBreak, SimpleDocTemplate, Spacer, Table
+from reportlab.platypus import Flowable, KeepInFrame, PageBreak, SimpleDocTemplate, Spacer, Table
 
 from epidverify.core.criteria import Verdict
 from epidverify.report import content, fit_facts, provenance
@@ -16,6 +16,7 @@ from epidverify.report.columns import fit_columns
 from epidverify.report.content import Fact, Listing
 from epidverify.report.figure import HEIGHT_IN, WIDTH_IN
 from epidverify.report.page import DISCLAIMER
+from epidverify.report.pdf_picture import picture
 from epidverify.report.text import printable
 from epidverify.report.typesetting import paragraph, shortened, shortened_to_fit, width_of
 from epidverify.verify.result import BeamResult, PlanResult
@@ -203,7 +204,7 @@ def _beam_page(beam: BeamResult, figure: bytes | None) -> list[Flowable]:
     page = [_banner(beam.verdict, lines), *_lists(content.beam_lists(beam))]
     if figure:
         page += [
-            Image(BytesIO(figure), _FIGURE_WIDTH, _FIGURE_WIDTH * HEIGHT_IN / WIDTH_IN),
+            picture(figure, _FIGURE_WIDTH, _FIGURE_WIDTH * HEIGHT_IN / WIDTH_IN),
             _text(content.FIGURE_CAPTION, 7, textColor=_SOFT),
         ]
     return [*page, *_fit(fit_facts.of_beam(beam)), _heading("Provenance"), *_facts(provenance.of_beam(beam))]

@@ -15,10 +15,8 @@ from itertools import groupby, pairwise
 from typing import Any
 from xml.sax.saxutils import escape
 
-from matplotlib.font_manager import get_font
 from matplotlib.ft2font import FT2Font, LoadFlags
 from matplotlib.path import Path as Outline
-from matplotlib.textpath import TextToPath
 from reportlab.lib.enums import TA_RIGHT
 from reportlab.lib.styles import ParagraphStyle
 from reportlab.pdfbase import pdfmetrics
@@ -124,6 +122,8 @@ class _Lettering:
 
     def fill(self, canvas: Any, line: str, paths: dict[str, PDFPathObject]) -> None:
         """Draw the line from the origin, in units of `_EM`. `paths` keeps the glyphs for the next line."""
+        from matplotlib.textpath import TextToPath
+
         placed, shapes, _ = TextToPath().get_glyphs_with_font(self._font(), self._directed(line))
         for glyph, x, y, _ in placed:
             if len(shapes[glyph][0]):
@@ -135,6 +135,8 @@ class _Lettering:
                 canvas.restoreState()
 
     def _font(self) -> FT2Font:
+        from matplotlib.font_manager import get_font
+
         font = get_font(self.files)
         font.set_size(_EM, 72)
         return font

@@ -21,6 +21,7 @@ from epidverify.core.criteria import Verdict
 from epidverify.core.errors import InputError
 from epidverify.core.progress import Progress
 from epidverify.core.quality import BeamQuality
+from epidverify.core.threads import thread_pool
 from epidverify.machine.beam import BeamModel
 from epidverify.machine.machine import DISTANCE_TOLERANCE_MM, Calibration, CommissioningRecord
 from epidverify.machine.offset import PanelOffset
@@ -110,10 +111,13 @@ def _prepared(
     repeats = Counter(aperture_of(pair.beam) for pair in cleaned)
 
     def observed(panel: PanelModel) -> list[Observation]:
-        return [
-            observe(pair.beam, pair.image.acquisition, image, panel, repeats[aperture_of(pair.beam)])
-            for pair, image in cleaned.items()
-        ]
+        def one(pair: Pair) -> Observation:
+            return observe(
+                pair.beam, pair.image.acquisition, cleaned[pair], panel, repeats[aperture_of(pair.beam)]
+            )
+
+        with thread_pool() as pool:
+            return list(pool.map(one, cleaned))
 
     pairs = max((pair.beam.layers[0].pairs for pair in cleaned if pair.beam.layers), default=0)
     by_pair = {
@@ -141,9 +145,14 @@ def _assessed(
 ) -> dict[Pair, Assessment]:
     own = dict(zip(used, solution.own, strict=True))
     assessments = {}
-    for done, (pair, image) in enumerate(cleaned.items()):
-        progress("Checking the fit", done, len(cleaned))
-        assessments[pair] = assess(pair, image, solution.models, own.get(pair))
+    with thread_pool() as pool:
+        pending = {
+            pair: pool.submit(assess, pair, image, solution.models, own.get(pair))
+            for pair, image in cleaned.items()
+        }
+        for done, (pair, assessment) in enumerate(pending.items()):
+            progress("Checking the fit", done, len(cleaned))
+            assessments[pair] = assessment.result()
     return assessments
 
 

@@ -12,6 +12,7 @@ from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.cleaning import CleanImage
 from epidverify.core.errors import ComparisonError
 from epidverify.core.progress import Progress
+from epidverify.core.threads import thread_pool
 from epidverify.diagnose.causes import Cause
 from epidverify.diagnose.inference import FittedSize
 from epidverify.diagnose.scene import Scene
@@ -46,11 +47,15 @@ def held_out_spread(
         apertures[i] for i in np.unique(np.linspace(0, len(apertures) - 1, _MOST_APERTURES).astype(int))
     ]
     excess: dict[str, list[float]] = defaultdict(list)
-    for done, group in enumerate(chosen):
-        progress("Trying held-out images", done, len(chosen))
-        pair = pairs[group[-1]]
-        for name, variance in _excess(_readings(pair, cleaned[pair], solution.without(group)), typical):
-            excess[name].append(variance)
+
+    def held_out(group: Sequence[int]) -> dict[Cause, FittedSize]:
+        return _readings(pairs[group[-1]], cleaned[pairs[group[-1]]], solution.without(group))
+
+    with thread_pool() as pool:
+        for done, readings in enumerate([pool.submit(held_out, group) for group in chosen]):
+            progress("Trying held-out images", done, len(chosen))
+            for name, variance in _excess(readings.result(), typical):
+                excess[name].append(variance)
     found = {name: _blended(name, variances) for name, variances in excess.items()}
     return Spread.model_validate(found | {"held_out_images": len(chosen)})
 

@@ -1,23 +1,24 @@
 """Robust Gauss-Newton over all of a quality's images at once."""
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from itertools import chain, repeat
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg, optimize
+from scipy import linalg
 
 from epidverify.commission.images.forward import OWN, Expected, jacobians, own_covariance
 from epidverify.commission.images.observation import Observation
 from epidverify.commission.images.parameters import GAIN, Models, Parameter
 from epidverify.commission.images.priors import prior_covariance
+from epidverify.commission.images.quadratic import bounded_solution
 from epidverify.core.arrays import Floats
 from epidverify.core.progress import Progress
+from epidverify.core.threads import thread_pool
 
 _ROUNDS = 12
 _FIRST_DAMPING = 10.0
@@ -88,10 +89,8 @@ class _Unknowns:
 
     def step(self, point: Floats, images: Sequence["_Linearised"], damping: float) -> Floats:
         normal, gradient = self.equations(point, images)
-        root = linalg.cholesky(normal + damping * self.precision)
-        target = linalg.solve_triangular(root, gradient, trans="T")
-        return np.asarray(
-            optimize.lsq_linear(root, target, (self.low - point, self.high - point), method="bvls").x
+        return bounded_solution(
+            normal + damping * self.precision, gradient, self.low - point, self.high - point
         )
 
 
@@ -113,7 +112,7 @@ def solve(
     task: str,
 ) -> Solution:
     unknowns = _Unknowns(observations, parameters, prior)
-    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+    with thread_pool() as pool:
 
         def evaluated(point: Floats) -> list[Expected]:
             return list(
@@ -132,16 +131,16 @@ def solve(
                 derivatives = _derivatives(expected, parameters, pool)
                 for rows, place in zip(derivatives, unknowns.places, strict=True):
                     rows *= unknowns.scale[place, None]
-            images = list(map(_Linearised, expected, derivatives, unknowns.places))
+            images = list(pool.map(_Linearised, expected, derivatives, unknowns.places))
             step = unknowns.step(point, images, damping)
             trial = evaluated(point + step)
-            for before, after, rows, place in zip(expected, trial, derivatives, unknowns.places, strict=True):
-                _broyden_update(rows, step[place], after.values - before.values)
+            steps = (step[place] for place in unknowns.places)
+            list(pool.map(_broyden_update, derivatives, steps, expected, trial))
             if cost(point + step, trial, images) < cost(point, expected, images):
                 point, expected, damping = point + step, trial, damping / 3
             else:
                 damping = 4 * max(damping, 1)
-    images = list(map(_Linearised, expected, derivatives, unknowns.places))
+        images = list(pool.map(_Linearised, expected, derivatives, unknowns.places))
 
     def without(left_out: Collection[int]) -> Models:
         others = [image for index, image in enumerate(images) if index not in left_out]
@@ -182,8 +181,8 @@ def _cost(expected: Expected, noise: float) -> float:
     return float(np.sum((observation.weights * _OUTLYING) ** 2 * 2 * (np.sqrt(1 + outlying**2) - 1)))
 
 
-def _broyden_update(rows: Floats, step: Floats, change: Floats) -> None:
+def _broyden_update(rows: Floats, step: Floats, before: Expected, after: Expected) -> None:
     """Correct the derivatives by what a step really did."""
     step = step.astype(np.float32)
     if step.any():
-        rows += np.outer(step / (step @ step), change - step @ rows)
+        rows += np.outer(step / (step @ step), after.values - before.values - step @ rows)
