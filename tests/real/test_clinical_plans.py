@@ -105,3 +105,12 @@ def test_with_one_quality_the_energy_is_not_checked_but_its_dose_is(beam_of):
     beam = judged("agility", beam_of("monaco-sliding-nine-beams"), "energy=10", qualities=["6x"])
     assert (beam.verdict, check_of(beam, "energy").outcome) == ("fail", "not_checked")
     assert all(finding.kind != "output" or "energy" in finding.text for finding in beam.findings)
+
+
+@pytest.mark.parametrize("plan", ["eclipse-sliding", "xio-static"])
+def test_an_offset_of_the_leaves_is_not_taken_out_as_the_panels_shift(beam_of, plan):
+    offset = judged("clinac", beam_of(plan), "bank=1.8,side=X1", "bank=1.8,side=X2")
+    assert (offset.verdict, kinds(offset)) == ("review", ["bank", "bank"])
+    assert [finding.value for finding in offset.findings] == pytest.approx([1.8, 1.8], abs=0.3)
+    shifted = judged("clinac", beam_of(plan), "shift=1.6")
+    assert (shifted.verdict, kinds(shifted)) == ("pass", ["shift"])

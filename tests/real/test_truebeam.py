@@ -183,3 +183,17 @@ def test_a_machine_from_open_fields_blames_no_leaf(real_data, tmp_path):
     arc, open_field = verify([real_data / "truebeam/6x/verify/leaf-speed-2018-10-12"], tmp_path)[0].beams
     assert (arc.verdict, arc.findings) == ("review", ()) and "leaves_not_commissioned" in objections(arc)
     assert (open_field.verdict, check_of(open_field, "commissioning").code) == ("pass", "weak")
+
+
+@pytest.mark.parametrize("arc", ["leaf-speed-2018-10-12", "dose-rate"])
+def test_leaves_that_are_offset_from_the_jaws_do_not_pass(copy_of, truebeam_machine, arc):
+    def move_leaves(plan):
+        for point in (point for beam in plan.BeamSequence for point in beam.ControlPointSequence):
+            for device in point.get("BeamLimitingDevicePositionSequence", []):
+                if device.RTBeamLimitingDeviceType == "MLCX":
+                    device.LeafJawPositions = [round(mm - 1.6, 3) for mm in device.LeafJawPositions]
+
+    folder = copy_of(f"6x/verify/{arc}")
+    edit_dicom(next(folder.glob("RP.*")), move_leaves)
+    beam = arc_of(folder, truebeam_machine)
+    assert beam.verdict != "pass" and [finding.kind for finding in beam.findings] == ["bank", "bank"]

@@ -169,13 +169,28 @@ def test_two_good_deliveries_pass(clinic, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("days", "outcome"), [(-90, "review"), (-1, "review"), (0, "passed"), (30, "passed")]
+    ("hours", "has_time", "outcome"),
+    [
+        (-90 * 24, False, "review"),
+        (-24, False, "review"),
+        (-3, True, "review"),
+        (-1, True, "not_checked"),
+        (0, False, "not_checked"),
+        (1, True, "passed"),
+        (30 * 24, False, "passed"),
+    ],
 )
-def test_an_image_that_is_older_than_its_plan_does_not_pass(elekta, tmp_path, days, outcome):
-    judged(elekta, tmp_path, SQUARE, (SQUARE, {"taken_at": MORNING + timedelta(days=days)}))
-    edit_dicom(tmp_path / "plan.dcm", lambda plan: setattr(plan, "RTPlanDate", f"{MORNING:%Y%m%d}"))
-    (beam,) = elekta.verify(tmp_path).beams
-    assert (check_of(beam, "date").outcome, beam.verdict == "pass") == (outcome, outcome == "passed")
+def test_an_image_that_is_older_than_its_plan_does_not_pass(elekta, tmp_path, hours, has_time, outcome):
+    def dated(plan):
+        plan.RTPlanDate, plan.RTPlanTime = f"{MORNING:%Y%m%d}", f"{MORNING:%H%M%S}" * has_time
+
+    judged(elekta, tmp_path, SQUARE, (SQUARE, {"taken_at": MORNING + timedelta(hours=hours)}))
+    edit_dicom(tmp_path / "plan.dcm", dated)
+    result = elekta.verify(tmp_path)
+    (beam,) = result.beams
+    assert (check_of(beam, "date").outcome, beam.verdict == "pass") == (outcome, outcome != "review")
+    (paired,) = elekta.verify(tmp_path, only_plan=result.plan.uid, pairings={"0.dcm": 1}).beams
+    assert check_of(paired, "date").outcome == outcome
 
 
 @pytest.mark.parametrize(
@@ -186,6 +201,7 @@ def test_an_image_that_is_older_than_its_plan_does_not_pass(elekta, tmp_path, da
         (Patient("P1", "Other^Person"), "review"),
         (Patient("", "PHÄNTOM, test"), "passed"),
         (Patient("P1", "Test^P."), "passed"),
+        (Patient("", "T^P"), "not_checked"),
         (Patient("", ""), "not_checked"),
     ],
 )
@@ -327,3 +343,13 @@ def test_a_small_even_background_is_taken_out_and_hides_no_error(clinic, tmp_pat
         taken_out and factor == 1,
     )
     assert not taken_out or beam.dose_ratio == pytest.approx(factor, abs=0.01)
+
+
+def test_a_stuck_leaf_is_never_named_beyond_its_reach(clinic, tmp_path):
+    def dim_one_row(values, grid):
+        return values * np.where((grid.y_mm[:, None] > 0) & (grid.y_mm[:, None] < 5), 0.1, 1)
+
+    wide = make_beam((-50, 50))
+    beam = judged(clinic, tmp_path, wide, (wide, {"edit": dim_one_row}))
+    assert beam.verdict != "pass" and beam.findings
+    assert all(abs(finding.value) < 150 for finding in beam.findings if finding.kind == "stuck_leaf")

@@ -3,7 +3,7 @@ from datetime import timedelta
 import numpy as np
 import pytest
 from builders import l_shaped_beam, make_beam
-from clinic import MORNING, Clinic, edit_dicom
+from clinic import MORNING, Clinic, check_of, edit_dicom
 
 from epidverify.core.quality import BeamQuality
 
@@ -51,6 +51,16 @@ def test_drift_is_corrected_only_on_request(clinic, tmp_path):
 def test_a_doubtful_reference_is_refused(clinic, tmp_path, how, cause):
     result = corrected(clinic, tmp_path, **how)
     assert result.verdict == "not_evaluated" and cause in result.reasons[0]
+
+
+def test_a_reference_does_not_excuse_more_than_the_largest_limit(clinic, tmp_path):
+    plan = clinic.plan(tmp_path, [ELL])
+    clinic.deliver(tmp_path / "1.dcm", plan, ELL, times(1.053))
+    daily = clinic.deliver(tmp_path / "daily.dcm", None, OPEN, times(1.028))
+    (beam,) = clinic.verify(tmp_path, reference_images=[daily]).beams
+    assert check_of(beam, "dose").outcome == "passed"
+    check = check_of(beam, "uncorrected_dose")
+    assert (check.outcome, check.values["difference_percent"]) == ("review", pytest.approx(5.3, abs=0.2))
 
 
 def test_an_image_is_never_its_own_reference(clinic, tmp_path):

@@ -68,8 +68,8 @@ def gamma(
     the patient x and z at which an RT Dose meets the centre of an array or of a text plane.
     """
     criteria = criteria or GammaCriteria()
-    # The command has no other way to set the limit on the dose, so a looser gamma loosens that too.
-    most_percent = max(DoseLimit().percent, criteria.dose_percent)
+    # The command has no other way to set the limit on the dose, so a looser gamma widens that too.
+    most_percent = min(max(DoseLimit().percent, criteria.dose_percent), DoseLimit().most_percent)
     limits = Criteria(
         gamma=criteria, dose=DoseLimit(percent=most_percent, leaf_gap_mm=0, most_percent=most_percent)
     )

@@ -219,10 +219,10 @@ def _deliveries_only(inputs: Inputs, options: VerifyOptions) -> Inventory:
 
 
 def _given_to_only_plan(image: StoredImage, options: VerifyOptions) -> StoredImage:
-    """A paired image, as one that references the only plan: other plans may have its beam's number."""
+    """A paired image, as one of the only plan: other plans may have its beam's number."""
     if not options.only_plan or entry_for(image.acquisition.source.name, options.pairings) is None:
         return image
-    return replace(image, acquisition=replace(image.acquisition, plan_uid=options.only_plan))
+    return replace(image, acquisition=replace(image.acquisition, given_to_plan_uid=options.only_plan))
 
 
 def _shared_inputs(inputs: Inputs, options: VerifyOptions) -> list[str]:

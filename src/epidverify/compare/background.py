@@ -14,13 +14,14 @@ _SHIELDED_QUANTILE, _SHIELDED_SHARE = 0.25, 0.08
 _FEW = 0.1
 # The model of scatter errs by up to 0.4 % of the maximum there, on real and simulated images alike.
 _MODEL_SHARE = 0.005
-# A real aS1200 drifted by up to 0.1 % of what the same MU give in an open field. More is radiation.
-_MOST_OF_OPEN_FIELD = 0.002
 _STRIDE = 4
 
 
-def background_gy(predicted: Dose, measured: Dose, open_field_gy: float) -> float:
-    """What to subtract from the measured dose, whose points must be among the predicted ones. Mostly 0."""
+def background_gy(predicted: Dose, measured: Dose, most_gy: float) -> float:
+    """What to subtract from the measured dose, whose points must be among the predicted ones.
+
+    It is mostly 0. A level over `most_gy` is radiation, and stays.
+    """
     sparse, peak_gy = (slice(None, None, _STRIDE),) * 2, float(predicted.gy.max())
     planned, gy = predicted.gy[predicted.grid.place_of(measured.grid)][sparse], measured.gy[sparse]
     if measured.masked is not None:
@@ -32,4 +33,4 @@ def background_gy(predicted: Dose, measured: Dose, open_field_gy: float) -> floa
         return 0.0
     low_gy, high_gy = np.quantile((gy - planned)[planned <= highest_gy], (_FEW, 1 - _FEW))
     level_gy = max(low_gy - _MODEL_SHARE * peak_gy, 0) + min(high_gy + _MODEL_SHARE * peak_gy, 0)
-    return float(level_gy) if abs(level_gy) <= _MOST_OF_OPEN_FIELD * open_field_gy else 0.0
+    return float(level_gy) if abs(level_gy) <= most_gy else 0.0

@@ -78,6 +78,31 @@ class PatchLimits(Record):
     unplanned_area_mm2: float = Field(default=5.0, gt=0)
 
 
+class CorrectionLimits(Record):
+    """The most that is taken out as the panel's drift, and as an even background.
+
+    The background is in % of what the same MU give in an open field. A real aS1200 drifted by up to 0.1 %.
+    """
+
+    drift_percent: float = Field(default=3.0, gt=0, le=10)
+    background_percent: float = Field(default=0.2, ge=0, le=1)
+
+
+class ModelLimits(Record):
+    """When the prediction itself is in doubt, for its energy or for its commissioning.
+
+    One quality fits clearly better if it leaves under `energy_share_percent` of the other's misfit and under
+    `energy_misfit_percent` in all; a real TrueBeam's faultless arcs leave up to 2.5 %. A commissioning failed
+    if over `poor_images_percent` of its images fitted poorly; those of closed leaves often do, 2 to 4 of 27.
+    A panel that failed its linearity check is not trusted under `nonlinear_mu`.
+    """
+
+    energy_share_percent: float = Field(default=70.0, gt=0, le=100)
+    energy_misfit_percent: float = Field(default=4.0, gt=0)
+    poor_images_percent: float = Field(default=33.4, ge=0, le=100)
+    nonlinear_mu: float = Field(default=20.0, ge=0)
+
+
 class Criteria(Record):
     """`collapsed_gantry_deg` is the one angle at which a clinic delivers its QA beams, if it does so.
 
@@ -95,6 +120,8 @@ class Criteria(Record):
     tolerances: Tolerances = Tolerances()
     dose: DoseLimit = DoseLimit()
     patches: PatchLimits = PatchLimits()
+    corrections: CorrectionLimits = CorrectionLimits()
+    model: ModelLimits = ModelLimits()
 
     @model_validator(mode="after")
     def _limits_are_ordered(self) -> Self:

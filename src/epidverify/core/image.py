@@ -45,6 +45,7 @@ class Acquisition:
     An arc's `gantry_deg` is its last angle. `panel_centre_mm` is scaled to the isocentre.
     Of an image of several exposures, the MU are their sum, and the angles and jaws are the last one's.
     `energy_from_user` is true where `quality` rests on the user's word alone.
+    `given_to_plan_uid` is the plan for whose beam the user paired the image, whatever `plan_uid` says.
     """
 
     source: SourceFile
@@ -70,6 +71,7 @@ class Acquisition:
     panel_centre_mm: tuple[float, float] = (0.0, 0.0)
     earlier_settings: tuple[Setting, ...] = ()
     energy_from_user: bool = False
+    given_to_plan_uid: str | None = None
 
     @property
     def settings(self) -> tuple[Setting, ...]:

@@ -5,7 +5,7 @@ that frame counter-clockwise, seen from the source. Every array has one row for 
 """
 
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, time
 from typing import Literal
 
 import numpy as np
@@ -130,7 +130,7 @@ class Patient:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`changed_on` is the day of the plan's last change, if the file states it."""
+    """`changed_on` and `changed_time` date the plan's last change, as far as the file states it."""
 
     source: SourceFile
     uid: str
@@ -140,3 +140,4 @@ class Plan:
     beams: tuple[Beam, ...]
     excluded: tuple[ExcludedBeam, ...] = ()
     changed_on: date | None = None
+    changed_time: time | None = None

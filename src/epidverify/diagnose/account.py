@@ -18,11 +18,11 @@ from epidverify.core.criteria import Tolerances
 from epidverify.diagnose.causes import GAP, OFFSET, OUTPUT, SHIFT_X, SHIFT_Y, Cause, tolerance
 from epidverify.diagnose.residual import MOST_DIFFICULTY, Residual, difficulty, residual_of
 from epidverify.diagnose.scene import Scene
-from epidverify.diagnose.selection import Explanation
+from epidverify.diagnose.selection import MOST_SIGMA_MM, Explanation
 from epidverify.diagnose.trial import Trial
 
-# A leaf, a gap or a jaw that is known no better than this is hardly in the image.
-_MOST_SIGMA_MM = 2.0
+# No MLC's leaf travels further from the axis than 200 mm.
+_LEAF_REACH_MM = 205.0
 # An event agrees with the header if their missing MU differ by less than this many, and this share.
 _HEADER_MU, _HEADER_SHARE = 1.0, 0.3
 # The share of the difference that a cause must remove where it acts. Many things look like one wrong leaf, so
@@ -147,13 +147,13 @@ def _is_large(cause: Cause, found: Explanation, tolerances: Tolerances) -> bool:
 
 def _is_possible(cause: Cause, found: Explanation, missing_mu: float | None) -> bool:
     if cause in found.stuck_mm:
-        return True
+        return abs(found.stuck_place(cause).value) <= _LEAF_REACH_MM
     reading = found.readings[cause]
     if cause.kind in ("incomplete", "dropped_segment"):
         return missing_mu is None or abs(reading.value + missing_mu) < _HEADER_MU + _HEADER_SHARE * abs(
             missing_mu
         )
-    return cause.kind in ("output", "collimator") or reading.sigma < _MOST_SIGMA_MM
+    return cause.kind in ("output", "collimator") or reading.sigma < MOST_SIGMA_MM
 
 
 def _local_shares(scene: Scene, found: Explanation, causes: list[Cause]) -> dict[Cause, float]:

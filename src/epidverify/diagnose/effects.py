@@ -70,7 +70,7 @@ def effects(scene: Scene, beam: Beam) -> Effects:
             rows |= {leaf: change / mm * (owner == leaf.index) for leaf, mm in step.items()}
         else:
             per_mm = change / step[first]
-            rows[first] = _offset_row(per_mm, rows) if first == OFFSET else per_mm
+            rows[first] = _offset_row(per_mm, rows, beam) if first == OFFSET else per_mm
     if OFFSET in rows:
         rows[GAP] = scene.weighted(scene.dose(delivered(beam, {GAP: GAP_STEP_MM})) - gy) / GAP_STEP_MM
     leaves = [cause for cause in rows if cause.kind == "leaf"]
@@ -112,11 +112,15 @@ def _steps(beam: Beam, visible: list[Mask]) -> Iterator[Values]:
         yield {OFFSET: _STEP_MM / 8}
 
 
-def _offset_row(row: Floats, rows: dict[Cause, Floats]) -> Floats:
-    """Only jaw edges tell the leaves' offset from a shift. Without them, rounding must not seem to."""
+def _offset_row(row: Floats, rows: dict[Cause, Floats], beam: Beam) -> Floats:
+    """Leaves that are offset are a shift of the field, less that of the jaws along their travel.
+
+    Only those jaws' edges tell the two apart. Where they are hidden, rounding must not seem to.
+    """
+    jaws = sum(rows[jaw] for jaw in JAWS if jaw in rows and jaw.axis == beam.layers[0].axis)
     shifts = np.column_stack([rows[SHIFT_X], rows[SHIFT_Y]])
-    as_shift: Floats = shifts @ np.linalg.lstsq(shifts, row)[0]
-    return as_shift if np.linalg.norm(as_shift) > _ALIKE * np.linalg.norm(row) else row
+    as_shift: Floats = shifts @ np.linalg.lstsq(shifts, row + jaws)[0]
+    return as_shift - jaws if np.linalg.norm(as_shift) > _ALIKE * np.linalg.norm(row + jaws) else row
 
 
 def _leaks_of_closed_pairs(scene: Scene, beam: Beam) -> Iterator[Floats]:

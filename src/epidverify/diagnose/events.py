@@ -17,6 +17,7 @@ from epidverify.diagnose.visibility import visible_share
 from epidverify.predict.leaf_map import collimator_frame_mm, nearest_pair
 
 _PARTS = 12
+_SAME_AGREEMENT = 1e-4
 _MOST_SEGMENTS = 40
 _FEWEST_MISSING_MU = 0.5
 # A last segment that lacks less than this was begun, so the beam stopped.
@@ -134,4 +135,6 @@ def _likeliest_place_mm(
     columns = np.clip(np.rint(along_mm).astype(int) + 200, 0, len(track_mm) - 1)
     expected = ndimage.gaussian_filter1d(changes, 2.0, axis=1)[:, columns] * weights
     agreement = expected @ difference / (np.linalg.norm(expected, axis=1) + 1e-12)
-    return float(track_mm[agreement.argmax()])
+    # Every place behind a jaw or the opposite leaf looks the same, and the nearest of them claims the least.
+    alike_mm = track_mm[agreement >= agreement.max() - _SAME_AGREEMENT * abs(agreement.max())]
+    return float(alike_mm[np.abs(alike_mm - banks_mm[side].mean()).argmin()])

@@ -22,7 +22,7 @@ _MOST_RIVALS = 2
 
 def findings_of(found: Explanation, beam: Beam, tolerances: Tolerances) -> list[Finding]:
     """The best explanation first."""
-    stuck = [_stuck_leaf(leaf, mm, found.readings.get(leaf), beam) for leaf, mm in found.stuck_mm.items()]
+    stuck = [_stuck_leaf(leaf, found.stuck_place(leaf), beam) for leaf in found.stuck_mm]
     # A leaf that is found both alone and with its pair is one finding.
     others: dict[tuple[object, ...], Finding] = {}
     for cause in found.released:
@@ -93,16 +93,13 @@ def _moved_banks(cause: Cause, found: Explanation) -> list[tuple[int, FittedSize
     return []
 
 
-def _stuck_leaf(leaf: Cause, place_mm: float, correction: FittedSize | None, beam: Beam) -> Finding:
-    """A leaf that stays behind a jaw shows no tip, so that its place has no correction and no sigma."""
-    sigma = correction.sigma if correction and math.isfinite(correction.sigma) else None
-    place_mm += correction.value if correction else 0
+def _stuck_leaf(leaf: Cause, place: FittedSize, beam: Beam) -> Finding:
     return Finding(
         kind="stuck_leaf",
-        value=place_mm - beam.mean_over_mu(_track_mm(leaf, beam)),
-        sigma=sigma,
+        value=place.value - beam.mean_over_mu(_track_mm(leaf, beam)),
+        sigma=place.sigma if math.isfinite(place.sigma) else None,
         unit="mm",
-        text=f"{side_name(leaf)} leaf {pair_name(leaf, beam)} stayed near {place_mm:.0f} mm throughout",
+        text=f"{side_name(leaf)} leaf {pair_name(leaf, beam)} stayed near {place.value:.0f} mm throughout",
         past_tolerance=True,
         leaf_pair=leaf.index + 1,
         bank=side_name(leaf),

@@ -8,13 +8,15 @@ import numpy as np
 from scipy import special
 
 from epidverify.core.arrays import Floats
-from epidverify.diagnose.causes import GAP, OFFSET, Cause
+from epidverify.diagnose.causes import GAP, OFFSET, SHIFT_X, SHIFT_Y, Cause
 from epidverify.diagnose.effects import Effects
 from epidverify.diagnose.inference import FittedSize, Regression
 from epidverify.diagnose.scene import Scene
 from epidverify.machine.spread import Spread
 
 SIGMAS = 3.0
+# A leaf, a gap or a jaw that is known no better than this is hardly in the image.
+MOST_SIGMA_MM = 2.0
 SPREAD_FIELDS = {
     "output": "output_percent",
     "leaf_gap": "leaf_gap_mm",
@@ -61,6 +63,13 @@ class Explanation:
         reading = self.readings[cause]
         is_event = cause.kind == "dropped_segment" or (cause.kind == "incomplete" and reading.value < 0)
         return is_event or reading.sigmas_from_zero > self.threshold(cause)
+
+    def stuck_place(self, leaf: Cause) -> FittedSize:
+        """Where a stuck leaf stayed. Behind a jaw it shows no tip, so the fit cannot correct that place."""
+        correction = self.readings.get(leaf)
+        if correction is None or correction.sigma > MOST_SIGMA_MM:
+            return FittedSize(self.stuck_mm[leaf], math.inf)
+        return FittedSize(self.stuck_mm[leaf] + correction.value, correction.sigma)
 
     @property
     def values(self) -> dict[Cause, float]:
@@ -155,7 +164,21 @@ def selected(evidence: Evidence, found: Explanation) -> Explanation:
             and readings[cause].sigmas_from_zero < SIGMAS
         }
     found.readings, found.usual_effects = readings, evidence.regression.usual_effects(found.released)
+    shifts = [cause for cause in found.released if cause.kind == "shift"]
+    if shifts and (offset := _offset_in_place_of_shift(evidence, found.released)):
+        for shift in shifts:
+            found.rivals.setdefault(shift, {})[OFFSET] = offset
     return found
+
+
+def _offset_in_place_of_shift(evidence: Evidence, released: list[Cause]) -> FittedSize | None:
+    """The offset of the leaves that would look like the shift, unless the jaws show that they moved too."""
+    if OFFSET not in evidence.regression.causes:
+        return None
+    others = [cause for cause in released if cause.kind not in ("shift", "jaw")]
+    alone, beside = (evidence.readings(free)[OFFSET] for free in (others, [*released, SHIFT_X, SHIFT_Y]))
+    is_possible = abs(alone.value - beside.value) < SIGMAS * beside.sigma
+    return alone if is_possible and alone.sigmas_from_zero > SIGMAS else None
 
 
 def _past_threshold(evidence: Evidence, found: Explanation, readings: dict[Cause, FittedSize]) -> list[Cause]:

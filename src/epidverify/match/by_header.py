@@ -15,7 +15,7 @@ def match_by_header(
     """Record the image's beam, or why it has none. Where only its content can say, return the candidates."""
     facts = image.acquisition
     own = [plan for plan in plans if same_patient(facts.patient.id, plan.patient.id)]
-    referenced = [plan for plan in own if plan.uid == facts.plan_uid]
+    referenced = [plan for plan in own if plan.uid == (facts.given_to_plan_uid or facts.plan_uid)]
     if not own:
         ledger.reject(image, f"no plan was given for its patient, {facts.patient.id or 'who has no ID'}")
     elif paired is not None:

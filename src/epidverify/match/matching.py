@@ -147,7 +147,7 @@ def _may_be_extra(header: Acquisition, plan: Plan, uids: set[str | None]) -> boo
             not beam.skipped or (header.meterset_mu or 0) <= IMAGING_MU
         ):
             return False
-    return may_belong(header.patient.id, header.plan_uid, plan.patient.id, uids)
+    return may_belong(header.patient.id, header.given_to_plan_uid or header.plan_uid, plan.patient.id, uids)
 
 
 def _beam_matches(

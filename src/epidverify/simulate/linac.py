@@ -207,8 +207,9 @@ def _distorted(incident: Incident, faults: Sequence[Fault]) -> Incident:
     return replace(incident, primary=primary)
 
 
-def _day(seed: int, not_before: date | None = None) -> datetime:
-    first_day = max(_FIRST_DAY, datetime.combine(not_before or date.min, _FIRST_DAY.time()))
+def _day(seed: int, changed_on: date | None = None) -> datetime:
+    day_after = datetime.combine(changed_on or date.min, _FIRST_DAY.time()) + timedelta(days=1)
+    first_day = max(_FIRST_DAY, day_after)
     return first_day + timedelta(days=seed % 3650)
 
 

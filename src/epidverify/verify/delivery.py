@@ -12,7 +12,7 @@ from epidverify.match import Delivery
 from epidverify.match.header_check import check_headers, trusted_mu
 from epidverify.verify.checks.commissioning import LEAVES_NOT_COMMISSIONED, commissioning_check
 from epidverify.verify.checks.converter import SecondOpinion, second_opinion
-from epidverify.verify.checks.dose import comparison_checks
+from epidverify.verify.checks.dose import comparison_checks, uncorrected_dose_check
 from epidverify.verify.checks.energy import energy_check
 from epidverify.verify.checks.findings import FIT, finding_checks
 from epidverify.verify.checks.gantry import as_delivered, gantry_checks
@@ -47,7 +47,7 @@ def check_delivery(
     headers = [[image.acquisition for image in parts] for parts in delivery.positions]
 
     # These two say whether the prediction can be trusted, which the fit must know.
-    commissioning = commissioning_check(machine.qualities[str(doses.quality)], beam)
+    commissioning = commissioning_check(machine.qualities[str(doses.quality)], beam, criteria.model)
     energy = energy_check(beam, delivery, doses, config)
     known = Known(
         delivered_mu=trusted_mu(headers[-1]) if len(set(map(trusted_mu, headers))) == 1 else None,
@@ -67,6 +67,8 @@ def check_delivery(
         diagnosis.gap_effect_percent,
     )
     of_dose = comparison_checks(comparison, criteria, gap_percent)
+    if doses.drift:
+        of_dose.append(uncorrected_dose_check(comparison, doses.drift.factor, criteria.dose))
     if not known.leaves and beam.is_modulated:
         of_dose = [_on_typical_leaves(check) for check in of_dose]
     opinion = second_opinion(doses.images, basis.dose, basis.scorable(doses.analytic), criteria, gap_percent)

@@ -18,7 +18,6 @@ from epidverify.verify.match import match_files
 from epidverify.verify.measure import image_file, measure_image, predict_around, quality_of
 from epidverify.verify.result import Drift
 
-MOST_DRIFT_PERCENT = 3.0
 MOST_AGE = timedelta(hours=24)
 _SMALLEST_FIELD_MM2 = 40.0**2
 
@@ -105,11 +104,11 @@ class DriftReferences:
                 f"({rate_text(shape.statistics.pass_rate_percent)} % of points pass once it is scaled): "
                 "give an image of an open field or, if it is one, commission again"
             )
-        percent = 100 * (ratio - 1)
-        if abs(percent) > MOST_DRIFT_PERCENT:
+        percent, most_percent = 100 * (ratio - 1), self._config.criteria.corrections.drift_percent
+        if abs(percent) > most_percent:
             raise MachineError(
                 f"{name}: the reference reads {percent:+.2f} % from its prediction, and drift is corrected "
-                f"up to {MOST_DRIFT_PERCENT:g} %: check the linac's output and, if the panel was "
+                f"up to {most_percent:g} %: check the linac's output and, if the panel was "
                 "recalibrated or replaced, commission again"
             )
         return Drift(reference=image_file(facts), percent=percent, factor=1 / ratio)

@@ -61,7 +61,8 @@ def measure_and_predict(beam: Beam, delivery: Delivery, config: Configuration) -
     measured, analytic = whole(lambda image: image.dose), whole(lambda image: image.analytic)
     predicted = predict_around(measured.grid, beam, quality, config.machine)
     open_field_gy = beam.meterset_mu * config.machine.qualities[str(quality)].beam.gy_per_fluence_mu
-    if level_gy := background_gy(predicted, analytic, open_field_gy):
+    most_gy = open_field_gy * config.criteria.corrections.background_percent / 100
+    if level_gy := background_gy(predicted, analytic, most_gy):
         measured, analytic = (replace(dose, gy=dose.gy - level_gy) for dose in (measured, analytic))
     return DeliveryDoses(quality, predicted, measured, analytic, tuple(converted.values()), drift, level_gy)
 

@@ -1,11 +1,11 @@
 """Reading RT Plans. Every beam of the file comes back, as a Beam or as an ExcludedBeam with its cause."""
 
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, time
 from pathlib import Path
 
 from pydicom.dataset import Dataset
-from pydicom.valuerep import DA
+from pydicom.valuerep import DA, TM
 
 from epidverify.core.plan import Beam, ExcludedBeam, Plan
 from epidverify.core.quality import BeamQuality
@@ -70,6 +70,7 @@ def plan_from(file: InputFile, options: ReadOptions) -> Plan:
             beams=tuple(beam for beam in beams if isinstance(beam, Beam)),
             excluded=tuple(beam for beam in beams if isinstance(beam, ExcludedBeam)),
             changed_on=_changed_on(dataset),
+            changed_time=_changed_time(dataset),
         )
 
 
@@ -80,6 +81,14 @@ def _changed_on(dataset: Dataset) -> date | None:
     except ValueError:
         return None
     return date(day.year, day.month, day.day) if day else None
+
+
+def _changed_time(dataset: Dataset) -> time | None:
+    try:
+        moment = TM(text(dataset, "RTPlanTime"))
+    except ValueError:
+        return None
+    return time(moment.hour, moment.minute, moment.second) if moment else None
 
 
 def _all_beams(dataset: Dataset, options: ReadOptions) -> list[Beam | ExcludedBeam]:

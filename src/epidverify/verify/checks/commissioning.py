@@ -1,6 +1,7 @@
 """Whether the commissioning that a result rests on can bear it."""
 
 from epidverify.core.checks import Check, Question
+from epidverify.core.criteria import ModelLimits
 from epidverify.core.plan import Beam
 from epidverify.machine.machine import CommissioningRecord, QualityModel
 from epidverify.predict.leaf_map import pairs_in_beam
@@ -9,14 +10,10 @@ COMMISSIONING = Question("commissioning")
 LEAVES_NOT_COMMISSIONED = "leaves_not_commissioned"
 # With fewer images, none can be left out to try the fit.
 _FEWEST_IMAGES = 3
-# The faint images of closed leaves often fit poorly: 2 to 4 of the commissioning plan's 27.
-_MOST_POOR_SHARE = 1 / 3
-# A panel's response to the MU falls off under this many.
-_FEW_MU = 20.0
 _AGAIN = "read the commissioning report, and commission again"
 
 
-def commissioning_check(model: QualityModel, beam: Beam) -> Check:
+def commissioning_check(model: QualityModel, beam: Beam, limits: ModelLimits) -> Check:
     record = model.calibration.record if model.calibration else None
     if lacks_leaves(model, beam):
         text = "the leaves were never commissioned, so the prediction rests on typical ones"
@@ -34,8 +31,8 @@ def commissioning_check(model: QualityModel, beam: Beam) -> Check:
         record.images < _FEWEST_IMAGES
     )
     # The model corrects the panel's position, and a poor uniformity shows in this beam's own gamma.
-    is_nonlinear = "linearity" in failed and beam.meterset_mu < _FEW_MU
-    if poor > _MOST_POOR_SHARE * given or "repeatability" in failed or is_nonlinear:
+    is_nonlinear = "linearity" in failed and beam.meterset_mu < limits.nonlinear_mu
+    if 100 * poor > limits.poor_images_percent * given or "repeatability" in failed or is_nonlinear:
         return COMMISSIONING.review(
             "failed", f"the commissioning failed ({'; '.join(faults)})", _AGAIN, **values
         )

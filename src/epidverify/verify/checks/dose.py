@@ -13,6 +13,7 @@ from epidverify.diagnose.records import Finding, place_text
 
 GAMMA, COVERAGE, DOSE = Question("gamma"), Question("coverage"), Question("dose")
 PATCH, UNPLANNED = Question("gamma_patch"), Question("unplanned_dose")
+UNCORRECTED = Question("uncorrected_dose")
 _MOST_PATCHES = 5
 _LOOK = "look at the findings and the difference map before the plan is used"
 
@@ -84,6 +85,18 @@ def dose_check(ratios: tuple[float | None, ...], limits: DoseLimit, gap_effect_p
         difference_percent=percent,
         limit_percent=limit,
     )
+
+
+def uncorrected_dose_check(comparison: Comparison, drift_factor: float, limits: DoseLimit) -> Check:
+    """A reference cannot tell the panel's drift from the linac's, so it never excuses more than the most."""
+    ratios = comparison.statistics.dose_ratio, comparison.mean_dose_ratio
+    errors = [100 * (ratio / drift_factor - 1) for ratio in ratios if ratio is not None]
+    percent, limit = max(errors, key=abs, default=0.0), limits.most_percent
+    text = f"without the correction for drift, the dose differs by {percent:+.1f} %"
+    if abs(percent) <= limit:
+        return UNCORRECTED.passed("within_limit", text, difference_percent=percent, limit_percent=limit)
+    step = "measure the linac's output with a chamber"
+    return UNCORRECTED.review("dose_differs", text, step, difference_percent=percent, limit_percent=limit)
 
 
 def patch_check(gamma: GammaMap, limits: PatchLimits) -> Check:

@@ -17,10 +17,6 @@ from epidverify.verify.configuration import Configuration
 from epidverify.verify.measure import DeliveryDoses, measure_image, predict_around, scene_of
 
 ENERGY = Question("energy")
-# One quality fits clearly better if it leaves at most this share of the other's misfit.
-_CLEARLY = 0.7
-# The other quality must also fit well: a real TrueBeam's faultless arcs leave up to 2.5 %.
-_FITS_PERCENT = 4.0
 
 
 def energy_check(beam: Beam, delivery: Delivery, doses: DeliveryDoses, config: Configuration) -> Check:
@@ -38,16 +34,23 @@ def energy_check(beam: Beam, delivery: Delivery, doses: DeliveryDoses, config: C
         return ENERGY.not_checked("not_in_header", silent)
     own, best = _misfit_percent(beam, quality, doses.analytic, config), min(others, key=others.__getitem__)
     values = {"misfit_percent": own, "other_misfit_percent": others[best]}
-    if others[best] < min(_CLEARLY * own, _FITS_PERCENT):
+    limits = config.criteria.model
+
+    def is_clearly_better(misfit: float, other_misfit: float) -> bool:
+        return misfit < min(other_misfit * limits.energy_share_percent / 100, limits.energy_misfit_percent)
+
+    if is_clearly_better(others[best], own):
+        # Two energies differ mostly in the panel's signal for each MU, so the output is always a rival.
         return ENERGY.review(
             "other_quality_fits",
-            f"the image fits {best} clearly better than the planned {quality}",
+            f"either {best} was delivered, which the image fits clearly better than the planned {quality}, "
+            f"or the output is off by about {own:.0f} %",
             "check in the linac's record which energy was delivered and, if it was right, measure the output",
             planned=str(quality),
             other=str(best),
             **values,
         )
-    if own < min(_CLEARLY * others[best], _FITS_PERCENT):
+    if is_clearly_better(own, others[best]):
         text = f"the image fits {quality} clearly better than the machine's other qualities"
         return ENERGY.passed("fits_best", text, planned=str(quality), other=str(best), **values)
     text = f"{silent}, and fits neither {quality} nor {best} clearly best"

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from datetime import datetime, time, timedelta
 
 from epidverify.core.checks import Check, Question
 from epidverify.core.criteria import Criteria
@@ -11,6 +12,8 @@ from epidverify.core.plan import Plan
 from epidverify.machine.machine import Machine
 
 _LINAC, _PATIENT, _DATE = Question("linac"), Question("patient"), Question("date")
+# The imager and the planning system each have a clock, and one may miss summer time.
+_CLOCKS_DIFFER = timedelta(hours=1, minutes=10)
 
 
 def identity_checks(
@@ -47,7 +50,7 @@ def _patient(plan: Plan, images: Sequence[Acquisition]) -> Check:
                 "export this patient's own image",
                 file=image.source.name,
             )
-        is_known &= has_id or is_referenced or min(len(own), len(planned)) > 1
+        is_known &= has_id or is_referenced or sum(len(word) > 1 for word in own & planned) > 1
     if is_known:
         return _PATIENT.passed("same_patient", "the image is of the plan's patient")
     return _PATIENT.not_checked("not_in_header", "the image and the plan share no patient's ID or full name")
@@ -70,15 +73,20 @@ def _date(plan: Plan, images: Sequence[Acquisition], most_days: int) -> Check:
     unreferenced = [image for image in images if image.plan_uid != plan.uid]
     if not unreferenced:
         return _DATE.passed("plan_referenced", "the image references this plan")
-    days = [image.taken_at.date() for image in unreferenced if image.taken_at]
-    if plan.changed_on and days and (age_days := (plan.changed_on - min(days)).days) > most_days:
-        return _DATE.review(
-            "image_older_than_plan",
-            f"the image is of {min(days)}, before the plan's last change on {plan.changed_on}",
-            "deliver the plan as it is now",
-            older_days=age_days,
-        )
-    if not plan.changed_on or len(days) < len(unreferenced):
+    times = [image.taken_at for image in unreferenced if image.taken_at]
+    if plan.changed_on and times:
+        first, changed = min(times), datetime.combine(plan.changed_on, plan.changed_time or time.min)
+        older_days = (plan.changed_on - first.date()).days
+        if older_days > most_days or (not most_days and changed - first > _CLOCKS_DIFFER):
+            return _DATE.review(
+                "image_older_than_plan",
+                f"the image is of {first:%Y-%m-%d %H:%M}, before the plan's last change on {plan.changed_on}"
+                + (f" at {plan.changed_time:%H:%M}" if plan.changed_time else ""),
+                "deliver the plan as it is now",
+                older_days=older_days,
+            )
+    latest = plan.changed_on and datetime.combine(plan.changed_on, plan.changed_time or time.max)
+    if not latest or len(times) < len(unreferenced) or min(times) < latest:
         text = "the image does not reference the plan, and the dates do not show that it is the later"
         return _DATE.not_checked("no_date", text)
     return _DATE.passed("taken_after_plan", "the image is not older than the plan")
