@@ -17,7 +17,7 @@ from epidverify.formats.discovery import discover
 from epidverify.formats.plans.read import read_plan
 from epidverify.machine.folder import load_machine
 from epidverify.verify.configuration import Configuration
-from epidverify.verify.measure import measure_image, predict_around, quality_of, scene_of
+from epidverify.verify.measure import fit_data_of, measure_image, predict_around, quality_of
 
 
 def time_diagnosis(name, config, beam, measured=None) -> None:
@@ -27,8 +27,8 @@ def time_diagnosis(name, config, beam, measured=None) -> None:
     seconds = []
     for _ in range(3):
         start = time.perf_counter()
-        scene = scene_of(beam, quality, predicted, measured or predicted, machine)
-        diagnose(scene, machine.spread(quality), Criteria(), Known())
+        fit_data = fit_data_of(beam, quality, predicted, measured or predicted, machine)
+        diagnose(fit_data, machine.spread(quality), Criteria(), Known())
         seconds.append(time.perf_counter() - start)
     print(f"Diagnosis of {name}: {sorted(seconds)[1]:.2f} s")
 

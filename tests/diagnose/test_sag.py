@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from epidverify.core.grid import Grid
 from epidverify.diagnose.causes import between_mu
-from epidverify.diagnose.predictions import Predictions
+from epidverify.diagnose.fit_data import Predictions
 from epidverify.diagnose.sag import smear_of
 from epidverify.machine.offset import PanelOffset, harmonics
 from epidverify.predict.generic import generic_model

@@ -16,8 +16,8 @@ import numpy as np
 from epidverify.core.arrays import Floats
 from epidverify.core.criteria import Tolerances
 from epidverify.diagnose.causes import GAP, OFFSET, OUTPUT, SHIFT_X, SHIFT_Y, Cause, tolerance
+from epidverify.diagnose.fit_data import FitData
 from epidverify.diagnose.residual import MOST_DIFFICULTY, Residual, difficulty, residual_of
-from epidverify.diagnose.scene import Scene
 from epidverify.diagnose.selection import MOST_SIGMA_MM, Explanation
 from epidverify.diagnose.trial import Trial
 
@@ -60,11 +60,11 @@ class Attribution:
 
 
 def account_for(
-    scene: Scene, found: Explanation, tolerances: Tolerances, missing_mu: float | None
+    data: FitData, found: Explanation, tolerances: Tolerances, missing_mu: float | None
 ) -> Attribution:
     """`missing_mu` is what the header lacks, if it is trusted."""
-    plan, hard = Trial.of(scene, {}), difficulty(found.usual_effects)
-    before = residual_of(scene, plan.difference, found.usual_effects)
+    plan, hard = Trial.of(data, {}), difficulty(found.usual_effects)
+    before = residual_of(data, plan.difference, found.usual_effects)
 
     def is_ordinary(left: Residual) -> bool:
         return (
@@ -76,30 +76,30 @@ def account_for(
     unnamed = Attribution(_with_only(found, []), (), before, 0.0, is_ordinary(before), hard)
     causes = [
         *found.stuck_mm,
-        *(c for c in found.released if c not in found.stuck_mm and found.is_sure_of(c)),
+        *(c for c in found.freed if c not in found.stuck_mm and found.is_sure_of(c)),
     ]
     if not causes:
         return unnamed
-    shares = _local_shares(scene, found, causes)
+    shares = _local_shares(data, found, causes)
     large = [cause for cause in causes if _is_large(cause, found, tolerances)]
     seen = [cause for cause in causes if shares[cause] >= (_MOST if cause in large else _IN_A_FENCE)]
     clear = [cause for cause in seen if shares[cause] >= _least_share(cause, causes, hard)]
     named = _with_only(found, [cause for cause in clear if _is_possible(cause, found, missing_mu)])
-    trial = Trial.of(scene, named.values, named.stuck_mm)
-    after = residual_of(scene, trial.difference, found.usual_effects)
+    trial = Trial.of(data, named.values, named.stuck_mm)
+    after = residual_of(data, trial.difference, found.usual_effects)
     left_share = (after.misfit_percent / before.misfit_percent) ** 2
     if trial.misfit > plan.misfit and left_share > 1 - _MOST:
         # Only errors of the model, far past their usual size, make room for these causes.
         return replace(unnamed, is_contradicted=any_large(seen, found, tolerances))
-    count, parts = len({*named.released, *named.stuck_mm}), {_part(cause) for cause in large if cause in seen}
+    count, parts = len({*named.freed, *named.stuck_mm}), {_part(cause) for cause in large if cause in seen}
     is_plain = len(parts) < 2 or all(shares[cause] >= _OF_SEVERAL for cause in large if cause in seen)
     if (
         not count
-        or _is_a_tilt(scene, named, after)
+        or _is_a_tilt(data, named, after)
         or not ((is_plain and is_ordinary(after)) or left_share < _NEARLY_NOTHING / count)
     ):
         return replace(unnamed, withheld=tuple(seen))
-    withheld = tuple(cause for cause in seen if cause not in named.released and cause not in named.stuck_mm)
+    withheld = tuple(cause for cause in seen if cause not in named.freed and cause not in named.stuck_mm)
     explained = _share_removed(plan.difference - trial.difference, after.weighted)
     return Attribution(named, withheld, after, max(0.0, 100 * explained), is_ordinary(after), hard)
 
@@ -112,14 +112,14 @@ def _least_share(cause: Cause, causes: list[Cause], difficulty: float) -> float:
     )
 
 
-def _is_a_tilt(scene: Scene, named: Explanation, after: Residual) -> bool:
-    if OUTPUT not in named.released:
+def _is_a_tilt(data: FitData, named: Explanation, after: Residual) -> bool:
+    if OUTPUT not in named.freed:
         return False
     trial = Trial.of(
-        scene, {cause: value for cause, value in named.values.items() if cause != OUTPUT}, named.stuck_mm
+        data, {cause: value for cause, value in named.values.items() if cause != OUTPUT}, named.stuck_mm
     )
-    tilts = [_TILT * scene.weighted(trial.gy) * mm / 100 for mm in scene.places_mm]
-    tilted = residual_of(scene, trial.difference, np.vstack([named.usual_effects, *tilts]))
+    tilts = [_TILT * data.weighted(trial.gy) * mm / 100 for mm in data.places_mm]
+    tilted = residual_of(data, trial.difference, np.vstack([named.usual_effects, *tilts]))
     return tilted.misfit_percent < _TILT_BETTER * after.misfit_percent
 
 
@@ -131,7 +131,7 @@ def _part(cause: Cause) -> Cause:
 def _with_only(found: Explanation, causes: list[Cause]) -> Explanation:
     return replace(
         found,
-        released=[cause for cause in found.released if cause in causes],
+        freed=[cause for cause in found.freed if cause in causes],
         stuck_mm={leaf: mm for leaf, mm in found.stuck_mm.items() if leaf in causes},
     )
 
@@ -156,14 +156,14 @@ def _is_possible(cause: Cause, found: Explanation, missing_mu: float | None) -> 
     return cause.kind in ("output", "collimator") or reading.sigma < MOST_SIGMA_MM
 
 
-def _local_shares(scene: Scene, found: Explanation, causes: list[Cause]) -> dict[Cause, float]:
+def _local_shares(data: FitData, found: Explanation, causes: list[Cause]) -> dict[Cause, float]:
     """For each cause, the share of the squared difference that it removes, weighted by where it acts."""
     every = _with_only(found, causes)
-    whole = Trial.of(scene, every.values, every.stuck_mm)
-    left, shares = residual_of(scene, whole.difference, found.usual_effects).weighted, {}
+    whole = Trial.of(data, every.values, every.stuck_mm)
+    left, shares = residual_of(data, whole.difference, found.usual_effects).weighted, {}
     for cause in causes:
         others = _with_only(found, [other for other in causes if other != cause])
-        effect = Trial.of(scene, others.values, others.stuck_mm).difference - whole.difference
+        effect = Trial.of(data, others.values, others.stuck_mm).difference - whole.difference
         shares[cause] = _share_removed(effect, left)
     return shares
 

@@ -7,9 +7,9 @@ from epidverify.core.criteria import Criteria, Tolerances
 from epidverify.diagnose.account import Attribution, account_for, any_large
 from epidverify.diagnose.causes import COLLIMATOR, GAP, OUTPUT, SHIFT_X, SHIFT_Y, Cause
 from epidverify.diagnose.findings import findings_of
+from epidverify.diagnose.fit_data import FitData
 from epidverify.diagnose.records import Detectable, Estimate, Finding, place_text
 from epidverify.diagnose.residual import gap_percent_per_mm
-from epidverify.diagnose.scene import Scene
 from epidverify.diagnose.search import explain
 from epidverify.diagnose.selection import SIGMAS, Explanation
 from epidverify.diagnose.sensitivity import LARGEST, smallest_failing
@@ -62,18 +62,18 @@ class Diagnosis:
 
 
 def diagnose(
-    scene: Scene, spread: Spread, criteria: Criteria, known: Known, detectable: bool = True
+    data: FitData, spread: Spread, criteria: Criteria, known: Known, detectable: bool = True
 ) -> Diagnosis:
     """Fit the delivery, and keep what the fit can stand by."""
-    beam, tolerances = scene.beam, criteria.tolerances
-    gap_effect_percent = criteria.dose.leaf_gap_mm * gap_percent_per_mm(scene)
+    beam, tolerances = data.beam, criteria.tolerances
+    gap_effect_percent = criteria.dose.leaf_gap_mm * gap_percent_per_mm(data)
     if not known.model_holds:
         return Diagnosis(gap_effect_percent=gap_effect_percent)
     if not known.leaves:
         spread = spread.model_copy(update={"leaf_gap_mm": _UNCOMMISSIONED_GAP_MM})
     missing_mu = None if known.delivered_mu is None else beam.meterset_mu - known.delivered_mu
-    found = explain(scene, spread, tolerances, missing_mu)
-    account = account_for(scene, found, tolerances, missing_mu)
+    found = explain(data, spread, tolerances, missing_mu)
+    account = account_for(data, found, tolerances, missing_mu)
     named = findings_of(account.named, beam, tolerances)
     unexplained = _unexplained(account, found, tolerances)
     is_sound = not unexplained or bool(named) or not (unexplained.past_tolerance or account.is_contradicted)
@@ -87,7 +87,7 @@ def diagnose(
         fit=_estimates(found) if is_sound else {},
         findings=[*findings, *filter(None, [unexplained])],
         explained_percent=account.explained_percent if findings else None,
-        detectable=_detectable(scene, found, criteria) if detectable and is_sound else {},
+        detectable=_detectable(data, found, criteria) if detectable and is_sound else {},
         shift_mm=shift_mm,
         gap_effect_percent=gap_effect_percent,
         found=found,
@@ -143,7 +143,7 @@ def _panel_shift_mm(
     def along(cause: Cause) -> float:
         reading, is_refused = (
             found.readings[cause],
-            cause in found.released and cause not in account.named.released,
+            cause in found.freed and cause not in account.named.freed,
         )
         return 0.0 if is_refused or reading.sigma > _MOST_SHIFT_SIGMA_MM else reading.value
 
@@ -175,10 +175,10 @@ def _qualified(finding: Finding, known: Known, is_aligned: bool) -> Finding:
     return finding
 
 
-def _detectable(scene: Scene, found: Explanation, criteria: Criteria) -> dict[str, Detectable]:
+def _detectable(data: FitData, found: Explanation, criteria: Criteria) -> dict[str, Detectable]:
     leaves = sorted((c for c in found.readings if c.kind == "leaf"), key=lambda c: found.readings[c].sigma)
     typical = leaves[len(leaves) // 2] if leaves else None
-    by_gamma = smallest_failing(scene, criteria, typical)
+    by_gamma = smallest_failing(data, criteria, typical)
     detectable = {}
     for cause in (OUTPUT, GAP, typical, COLLIMATOR):
         if cause is not None and cause in by_gamma:

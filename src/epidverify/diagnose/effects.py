@@ -22,8 +22,8 @@ from epidverify.diagnose.causes import (
     Values,
     delivered,
 )
+from epidverify.diagnose.fit_data import SPACING_MM, FitData
 from epidverify.diagnose.sag import slope
-from epidverify.diagnose.scene import SPACING_MM, Scene
 from epidverify.diagnose.visibility import judged_leaves, level_with_jaw
 from epidverify.machine.beam import BeamModel
 from epidverify.predict.leaf_map import (
@@ -37,8 +37,22 @@ from epidverify.predict.leaf_map import (
 _STEP_MM = 0.4
 # Small, because closed pairs stay closed over part of a larger step.
 GAP_STEP_MM = 0.1
+# Two effects count as one if they correlate this well.
 _ALIKE = 0.98
+# One sigma of each error of the model. Each is a round figure for what commissioning leaves uncertain,
+# set by trial on virtual linacs and one real TrueBeam. Shares are of the dose unless they say otherwise.
 _SCATTER_DOUBT = 0.02
+_BACKGROUND_OF_PEAK = 0.004
+_UNEVEN_AT_100_MM = 0.003
+_PENUMBRA_MM2 = 0.2
+_GLARE_SHARE, _GLARE_WIDTHS_MM = 0.01, (3, 10)
+_JAW_WANDER_MM = 0.4
+_UNEVEN_GAP_MM = 0.03
+_MLC_SIDE_MM, _BESIDE_MLC_MM = 0.3, 1.0
+_TRANSMISSION_FACTOR, _TRANSMISSION_FLOOR = 1.08, 0.0002
+_LEAK_FACTOR, _INTERLEAF_FLOOR_MM = 1.3, 0.0005
+_TONGUE_GROOVE_MM = 0.04
+_SHARPER_TIP = 0.2
 # On the virtual linacs, a parked pair leaks as if its gap were up to 0.4 mm from the model's.
 _CLOSED_DOUBT_MM = 0.2
 # Enough to open a pair that the model has wholly shut.
@@ -49,45 +63,45 @@ _FAINT = 0.002
 
 @dataclass(frozen=True, eq=False)
 class Effects:
-    """Rows are weighted values at the scene's points. A row of `model_errors` is one sigma of it."""
+    """Rows are weighted values at the fit's points. A row of `model_errors` is one sigma of it."""
 
     of_causes: dict[Cause, Floats]
     model_errors: list[Floats]
 
 
-def effects(scene: Scene, beam: Beam) -> Effects:
+def effects(data: FitData, beam: Beam) -> Effects:
     """About a trial delivery `beam`."""
-    gy = scene.dose(beam)
-    rows = {cause: scene.weighted(image) for cause, image in rigid_effects(scene, gy).items()}
+    gy = data.dose(beam)
+    rows = {cause: data.weighted(image) for cause, image in rigid_effects(data, gy).items()}
     # The plan says which leaves are judged, so that a pair which a fault has shut is still among them.
-    visible = [judged_leaves(scene, index) for index in range(len(beam.layers))]
+    visible = [judged_leaves(data, index) for index in range(len(beam.layers))]
     steps = list(_steps(beam, visible))
-    changes = scene.primary_changes([(delivered(beam, step), scene.model) for step in steps], beam)
+    changes = data.primary_changes([(delivered(beam, step), data.model) for step in steps], beam)
     for step, change in zip(steps, changes, strict=True):
         first = next(iter(step))
         if first.kind == "leaf":
-            owner = nearest_pair(beam, np.array([leaf.index for leaf in step]), *scene.places_mm, first.layer)
+            owner = nearest_pair(beam, np.array([leaf.index for leaf in step]), *data.places_mm, first.layer)
             rows |= {leaf: change / mm * (owner == leaf.index) for leaf, mm in step.items()}
         else:
             per_mm = change / step[first]
             rows[first] = _offset_row(per_mm, rows, beam) if first == OFFSET else per_mm
     if OFFSET in rows:
-        rows[GAP] = scene.weighted(scene.dose(delivered(beam, {GAP: GAP_STEP_MM})) - gy) / GAP_STEP_MM
+        rows[GAP] = data.weighted(data.dose(delivered(beam, {GAP: GAP_STEP_MM})) - gy) / GAP_STEP_MM
     leaves = [cause for cause in rows if cause.kind == "leaf"]
     for leaf in leaves:
         if leaf.side == 0 and (opposite := replace(leaf, side=1)) in rows:
             rows[replace(leaf, kind="pair")] = rows[leaf] + rows[opposite]
-    smooth = (*_smooth_errors(scene, gy), _SCATTER_DOUBT * scene.scatter_gy(beam), *scene.smear.doubts)
-    errors = [scene.weighted(image) for image in smooth]
+    smooth = (*_smooth_errors(data, gy), _SCATTER_DOUBT * data.scatter_gy(beam), *data.smear.doubts)
+    errors = [data.weighted(image) for image in smooth]
     if beam.layers:
-        others = [(beam, model) for model in _other_leaves(scene.model)]
-        errors += scene.primary_changes([*others, *_other_sides(beam, scene.model)], beam)
+        others = [(beam, model) for model in _other_leaves(data.model)]
+        errors += data.primary_changes([*others, *_other_sides(beam, data.model)], beam)
     return Effects(
         rows,
         [
             *errors,
-            *_leaks_of_closed_pairs(scene, beam),
-            *_wandering_jaws(scene, beam, rows),
+            *_leaks_of_closed_pairs(data, beam),
+            *_wandering_jaws(data, beam, rows),
             *_uneven_gaps(beam, {leaf: rows[leaf] for leaf in leaves}),
         ],
     )
@@ -123,7 +137,7 @@ def _offset_row(row: Floats, rows: dict[Cause, Floats], beam: Beam) -> Floats:
     return as_shift - jaws if np.linalg.norm(as_shift) > _ALIKE * np.linalg.norm(row + jaws) else row
 
 
-def _leaks_of_closed_pairs(scene: Scene, beam: Beam) -> Iterator[Floats]:
+def _leaks_of_closed_pairs(data: FitData, beam: Beam) -> Iterator[Floats]:
     """What passes between two tips that nearly touch is not modelled well, and is no fault of either leaf."""
     for index, layer in enumerate(beam.layers):
         closed = layer.bank2_mm - layer.bank1_mm <= CLOSED_GAP_MM
@@ -132,22 +146,22 @@ def _leaks_of_closed_pairs(scene: Scene, beam: Beam) -> Iterator[Floats]:
         half_mm = closed * _OPENED_MM / 2
         wider = replace(layer, bank1_mm=layer.bank1_mm - half_mm, bank2_mm=layer.bank2_mm + half_mm)
         layers = (*beam.layers[:index], wider, *beam.layers[index + 1 :])
-        (change,) = scene.primary_changes([(replace(beam, layers=layers), scene.model)], beam)
+        (change,) = data.primary_changes([(replace(beam, layers=layers), data.model)], beam)
         change = change * _CLOSED_DOUBT_MM / _OPENED_MM
-        owner = nearest_pair(beam, np.flatnonzero(closed.any(axis=0)), *scene.places_mm, index)
+        owner = nearest_pair(beam, np.flatnonzero(closed.any(axis=0)), *data.places_mm, index)
         yield change
         for pair in np.unique(owner[np.abs(change) > _FAINT]):
             yield change * (owner == pair)
 
 
-def _wandering_jaws(scene: Scene, beam: Beam, rows: dict[Cause, Floats]) -> Iterator[Floats]:
+def _wandering_jaws(data: FitData, beam: Beam, rows: dict[Cause, Floats]) -> Iterator[Floats]:
     """Jaws sag as the gantry turns, so an edge that is swept during an arc is not quite straight."""
     for jaw in JAWS:
         if jaw in rows and beam.is_arc:
-            along_mm = collimator_frame_mm(beam, *scene.places_mm)[jaw.axis == "x"]
+            along_mm = collimator_frame_mm(beam, *data.places_mm)[jaw.axis == "x"]
             position = (along_mm - along_mm.mean()) / (np.ptp(along_mm) / 2)
             for shape in (position, position**2, position**3):
-                yield 0.4 * shape * rows[jaw]
+                yield _JAW_WANDER_MM * shape * rows[jaw]
 
 
 def _uneven_gaps(beam: Beam, leaves: dict[Cause, Floats]) -> Iterator[Floats]:
@@ -161,33 +175,37 @@ def _uneven_gaps(beam: Beam, leaves: dict[Cause, Floats]) -> Iterator[Floats]:
     outward = np.array([leaf.side - 0.5 for leaf in leaves])
     rows = np.array(list(leaves.values()))
     for pattern in (across, across**2, width_mm > 1.2 * width_mm.min()):
-        yield (0.03 * outward * pattern).astype(np.float32) @ rows
+        yield (_UNEVEN_GAP_MM * outward * pattern).astype(np.float32) @ rows
 
 
-def rigid_effects(scene: Scene, gy: Floats) -> dict[Cause, Floats]:
+def rigid_effects(data: FitData, gy: Floats) -> dict[Cause, Floats]:
     slope_y, slope_x = (slope(gy, axis, SPACING_MM) for axis in (0, 1))
-    turning = np.radians(1) * (scene.grid.y_mm[:, None] * slope_x - scene.grid.x_mm * slope_y)
+    turning = np.radians(1) * (data.grid.y_mm[:, None] * slope_x - data.grid.x_mm * slope_y)
     return {OUTPUT: gy / 100, SHIFT_X: -slope_x, SHIFT_Y: -slope_y, COLLIMATOR: turning}
 
 
-def _smooth_errors(scene: Scene, gy: Floats) -> Iterator[Floats]:
-    x, y = scene.grid.x_mm / 100, scene.grid.y_mm[:, None] / 100
-    yield np.full_like(gy, 0.004 * scene.peak_gy)
+def _smooth_errors(data: FitData, gy: Floats) -> Iterator[Floats]:
+    x, y = data.grid.x_mm / 100, data.grid.y_mm[:, None] / 100
+    yield np.full_like(gy, _BACKGROUND_OF_PEAK * data.peak_gy)
     for unevenness in (x, y, x * x, x * y, y * y):
-        yield 0.003 * unevenness * gy
+        yield _UNEVEN_AT_100_MM * unevenness * gy
     for axis in (0, 1):
-        yield 0.2 * ndimage.correlate1d(gy, np.array([1, -2, 1]) / SPACING_MM**2, axis, mode="nearest")
-    for glare_mm in (3, 10):
-        yield 0.01 * (ndimage.gaussian_filter(gy, glare_mm / SPACING_MM, truncate=3) - gy)
+        yield _PENUMBRA_MM2 * ndimage.correlate1d(
+            gy, np.array([1, -2, 1]) / SPACING_MM**2, axis, mode="nearest"
+        )
+    for glare_mm in _GLARE_WIDTHS_MM:
+        yield _GLARE_SHARE * (ndimage.gaussian_filter(gy, glare_mm / SPACING_MM, truncate=3) - gy)
 
 
 def _other_sides(beam: Beam, model: BeamModel) -> Iterator[tuple[Beam, BeamModel]]:
     """Where a jaw opens as far as the MLC's side, it shows what commissioning kept hidden."""
     layer, across_mm = beam.layers[0], jaws_along_and_across(beam)[1]
     if across_mm is not None and np.abs(across_mm).max() > layer.boundaries_mm[-1] - 1:
-        wider_mm = layer.boundaries_mm + np.r_[-0.3, np.zeros(layer.pairs - 1), 0.3]
+        wider_mm = layer.boundaries_mm + np.r_[-_MLC_SIDE_MM, np.zeros(layer.pairs - 1), _MLC_SIDE_MM]
         yield replace(beam, layers=(replace(layer, boundaries_mm=wider_mm), *beam.layers[1:])), model
-        leaves = model.leaves.model_copy(update={"beside_margin_mm": model.leaves.beside_margin_mm + 1})
+        leaves = model.leaves.model_copy(
+            update={"beside_margin_mm": model.leaves.beside_margin_mm + _BESIDE_MLC_MM}
+        )
         yield beam, model.model_copy(update={"leaves": leaves})
 
 
@@ -195,14 +213,21 @@ def _other_leaves(model: BeamModel) -> Iterator[BeamModel]:
     leaves = model.leaves
     tail_mm = leaves.tip_fraction * leaves.tip_length_mm
     for change in (
-        {"transmission": 1.08 * leaves.transmission + 0.0002},
-        {"interleaf_mm": 1.3 * leaves.interleaf_mm + 0.0005},
+        {"transmission": _TRANSMISSION_FACTOR * leaves.transmission + _TRANSMISSION_FLOOR},
+        {"interleaf_mm": _LEAK_FACTOR * leaves.interleaf_mm + _INTERLEAF_FLOOR_MM},
         {
-            "transmission_factor_by_pair": tuple(1.3 * f - 0.3 for f in leaves.transmission_factor_by_pair),
-            "interleaf_extra_by_pair_mm": tuple(1.3 * mm for mm in leaves.interleaf_extra_by_pair_mm),
+            "transmission_factor_by_pair": tuple(
+                1 + _LEAK_FACTOR * (f - 1) for f in leaves.transmission_factor_by_pair
+            ),
+            "interleaf_extra_by_pair_mm": tuple(
+                _LEAK_FACTOR * mm for mm in leaves.interleaf_extra_by_pair_mm
+            ),
         },
-        {"tongue_groove_mm": leaves.tongue_groove_mm + 0.04},
+        {"tongue_groove_mm": leaves.tongue_groove_mm + _TONGUE_GROOVE_MM},
         # A sharper tip that lets as much through.
-        {"tip_fraction": 0.8 * leaves.tip_fraction, "gap_mm": leaves.gap_mm + 0.4 * tail_mm},
+        {
+            "tip_fraction": (1 - _SHARPER_TIP) * leaves.tip_fraction,
+            "gap_mm": leaves.gap_mm + 2 * _SHARPER_TIP * tail_mm,
+        },
     ):
         yield model.model_copy(update={"leaves": leaves.model_copy(update=change)})

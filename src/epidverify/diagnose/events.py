@@ -1,7 +1,11 @@
-"""Faults that are no small change of a setting: a stop, a dropped segment, a stuck leaf."""
+"""Faults that are no small change of a setting: a stop, a dropped segment, a stuck leaf.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+A stop can look much like a narrow gap, and a stuck leaf like one that is slightly off. Such a finding may
+be within its tolerance, so it stands only if no event is the better account.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
@@ -10,9 +14,11 @@ from epidverify.core.arrays import Floats
 from epidverify.core.beams import between_mu, is_step_and_shoot
 from epidverify.core.criteria import Tolerances
 from epidverify.core.plan import Beam
-from epidverify.diagnose.causes import DROPPED_SHARE, INCOMPLETE, Cause, delivered
-from epidverify.diagnose.scene import Scene
-from epidverify.diagnose.selection import Evidence
+from epidverify.diagnose.causes import DROPPED_SHARE, INCOMPLETE, OUTPUT, Cause, delivered
+from epidverify.diagnose.fit_data import FitData
+from epidverify.diagnose.regression import Evidence, noise_variance
+from epidverify.diagnose.selection import SIGMAS, Explanation
+from epidverify.diagnose.trial import Trial
 from epidverify.diagnose.visibility import visible_share
 from epidverify.predict.leaf_map import collimator_frame_mm, nearest_pair
 
@@ -24,6 +30,15 @@ _FEWEST_MISSING_MU = 0.5
 _WHOLE_LAST_SHARE = 0.9
 # A leaf counts as stuck if it should have moved this far, or stands this far from its place.
 _STUCK_TRAVEL_MM, _STUCK_AWAY_MM = 4.0, 10.0
+# Events are tried at many moments and places, and any one sends the beam to review.
+EVENT_GAIN = 4.5**2
+# A linear fit falls short of a large change of a setting, so at first an event must beat it by this factor.
+_CLEAR_LEAD = 1.5
+_LARGE_LOSS_PERCENT = 10.0
+# A stuck leaf is tried only in a pair that has this share of the squared difference behind it.
+_STUCK_SHARE = 0.15
+# Between events that look alike, these factors on the gain decide for the plainer one.
+_AWAY_FROM_START, _STOP_FOR_SEGMENT = 0.95, 0.98
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +58,7 @@ class Event:
 class Timeline:
     """The dose of each segment of a step-and-shoot beam, or of each part of any other."""
 
-    def __init__(self, scene: Scene, beam: Beam) -> None:
+    def __init__(self, data: FitData, beam: Beam) -> None:
         steps = np.flatnonzero(beam.step_mu)
         self._steps = steps if len(steps) <= _MOST_SEGMENTS and is_step_and_shoot(beam) else None
         if self._steps is None:
@@ -52,8 +67,8 @@ class Timeline:
         else:
             self._edges_mu = np.append(0, beam.cumulative_mu[steps + 1])
         parts = [between_mu(beam, *ends) for ends in zip(self._edges_mu, self._edges_mu[1:], strict=False)]
-        trials = [(part, scene.model) for part in parts] if len(parts) > 1 else []
-        self._rows = -np.array(scene.primary_changes(trials, None))
+        trials = [(part, data.model) for part in parts] if len(parts) > 1 else []
+        self._rows = -np.array(data.primary_changes(trials, None))
 
     def events(self, evidence: Evidence, tolerances: Tolerances) -> Iterator[Event]:
         if not len(self._rows):
@@ -87,30 +102,30 @@ class Timeline:
                 )
 
 
-def stuck_leaves(scene: Scene, beam: Beam, difference: Floats, evidence: Evidence) -> Iterator[Event]:
+def stuck_leaves(data: FitData, beam: Beam, difference: Floats, evidence: Evidence) -> Iterator[Event]:
     """In each layer, the pair with most residual behind it is tried with either leaf held still."""
     for index, layer in enumerate(beam.layers):
-        owner = nearest_pair(beam, np.arange(layer.pairs), *scene.places_mm, index)
+        owner = nearest_pair(beam, np.arange(layer.pairs), *data.places_mm, index)
         energy = np.bincount(owner, difference**2, layer.pairs) * visible_share(beam, index).any(axis=0)
         pair = int(energy.argmax())
-        if energy[pair] < 0.15 * energy.sum():
+        if energy[pair] < _STUCK_SHARE * energy.sum():
             continue
-        along_mm = collimator_frame_mm(beam, *scene.places_mm)[0 if layer.axis == "x" else 1][owner == pair]
+        along_mm = collimator_frame_mm(beam, *data.places_mm)[0 if layer.axis == "x" else 1][owner == pair]
         banks_mm = np.array([layer.bank1_mm[:, pair], layer.bank2_mm[:, pair]])
         behind = difference[owner == pair]
         for side in (0, 1):
             place_mm = _likeliest_place_mm(
-                beam, banks_mm, side, along_mm, behind, scene.weights[owner == pair]
+                beam, banks_mm, side, along_mm, behind, data.weights[owner == pair]
             )
             leaf = Cause("leaf", layer.axis, side, pair, index)
             start_mm = starting_place_mm(beam, leaf)
             is_away = abs(place_mm - banks_mm[side, 0]) > _STUCK_AWAY_MM
             for mm in (start_mm, place_mm) if start_mm is not None else (place_mm,) * int(is_away):
-                effect = scene.weighted(
-                    scene.primary_gy(delivered(beam, {}, {leaf: mm})) - scene.primary_gy(beam)
+                effect = data.weighted(
+                    data.primary_gy(delivered(beam, {}, {leaf: mm})) - data.primary_gy(beam)
                 )
                 # Places that look alike, as when the pair stays shut: the start is the likelier.
-                gain = evidence.gain(effect, (), evidence.noise) * (1 if mm == start_mm else 0.95)
+                gain = evidence.gain(effect, (), evidence.noise) * (1 if mm == start_mm else _AWAY_FROM_START)
                 yield Event(leaf, mm, gain, effect)
 
 
@@ -138,3 +153,63 @@ def _likeliest_place_mm(
     # Every place behind a jaw or the opposite leaf looks the same, and the nearest of them claims the least.
     alike_mm = track_mm[agreement >= agreement.max() - _SAME_AGREEMENT * abs(agreement.max())]
     return float(alike_mm[np.abs(alike_mm - banks_mm[side].mean()).argmin()])
+
+
+def clear_event(data: FitData, candidates: Sequence[Event], evidence: Evidence) -> Event | None:
+    """An event that explains far more than any single setting does."""
+    if (best := _best(candidates)) is None:
+        return None
+    rival, strength = max(evidence.strengths([]).items(), key=lambda item: item[1])
+    if best.stuck_mm and rival.kind == "jaw":
+        # A jaw that hides the outermost leaf does what that leaf would do by staying shut.
+        return None
+    clearer = _clearer(data, best, evidence)
+    return (
+        best if best.gain * clearer > max(EVENT_GAIN, _CLEAR_LEAD * strength * clearer + SIGMAS**2) else None
+    )
+
+
+def behind_findings(
+    data: FitData, candidates: Sequence[Event], found: Explanation, trial: Trial, evidence: Evidence
+) -> Event | None:
+    """An event that the measurement still calls for once the settings found have done their best."""
+    if not found.freed:
+        return None
+    missing = [each for each in candidates if not each.stuck_mm and each.gain > 0]
+    # After a large loss of output, effects about the plan no longer apply: the doses themselves decide.
+    lost = _best(missing) if trial.values.get(OUTPUT, 0) < -_LARGE_LOSS_PERCENT else None
+    if lost and Trial.of(data, {lost.cause: lost.value}).misfit < trial.misfit / 2:
+        return lost
+    missing = [replace(e, gain=evidence.gain(e.effect, found.freed, evidence.noise)) for e in missing]
+    best = _best([*missing, *_stuck_instead(data, candidates, found, trial, evidence)])
+    return best if best and best.gain * _clearer(data, best, evidence) > SIGMAS**2 else None
+
+
+def _stuck_instead(
+    data: FitData, candidates: Sequence[Event], found: Explanation, trial: Trial, evidence: Evidence
+) -> Iterator[Event]:
+    """The likeliest stuck leaf so far, and the first leaf that was found, held where it started."""
+    places_mm: set[tuple[Cause, float]] = set()
+    if stuck := _best([each for each in candidates if each.stuck_mm and each.gain > 0]):
+        places_mm.add((stuck.cause, stuck.value))
+    leaf = next((cause for cause in found.freed if cause.kind == "leaf"), None)
+    if leaf and (start_mm := starting_place_mm(data.beam, leaf)) is not None:
+        places_mm.add((leaf, start_mm))
+    for leaf, place_mm in places_mm:
+        others = {c: v for c, v in trial.values.items() if not (c.is_of_one_pair and c.index == leaf.index)}
+        effect = trial.difference - Trial.of(data, others, {leaf: place_mm}).difference
+        yield Event(leaf, place_mm, evidence.gain(effect, found.freed, evidence.one_leaf_noise), effect)
+
+
+def _best(events: Sequence[Event]) -> Event | None:
+    # A dropped last segment is also a stop, and the segment is the plainer account.
+    return max(
+        events,
+        key=lambda each: each.gain * (_STOP_FOR_SEGMENT if each.cause == INCOMPLETE else 1),
+        default=None,
+    )
+
+
+def _clearer(data: FitData, event: Event, evidence: Evidence) -> float:
+    """A large event passes for noise until it is taken out."""
+    return max(1, evidence.noise / noise_variance(data, evidence.regression.unexplained(event.effect)))

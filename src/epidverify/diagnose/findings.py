@@ -11,9 +11,9 @@ from epidverify.core.criteria import Tolerances
 from epidverify.core.plan import Beam
 from epidverify.core.resample import rotation_matrix
 from epidverify.diagnose.causes import GAP, LAG, OFFSET, Cause, tolerance
-from epidverify.diagnose.inference import FittedSize
 from epidverify.diagnose.motion import lag_distance_mm
 from epidverify.diagnose.records import Finding, FindingKind
+from epidverify.diagnose.regression import FittedSize
 from epidverify.diagnose.selection import SIGMAS, Explanation
 from epidverify.diagnose.wording import UNITS, is_dropped, pair_name, side_name, too_far, wording
 
@@ -25,7 +25,7 @@ def findings_of(found: Explanation, beam: Beam, tolerances: Tolerances) -> list[
     stuck = [_stuck_leaf(leaf, found.stuck_place(leaf), beam) for leaf in found.stuck_mm]
     # A leaf that is found both alone and with its pair is one finding.
     others: dict[tuple[object, ...], Finding] = {}
-    for cause in found.released:
+    for cause in found.freed:
         reading = found.readings[cause]
         if cause not in found.stuck_mm:
             for each in _of_cause(cause, reading, found, beam, tolerances):
@@ -67,7 +67,7 @@ def _of_cause(
         for side in (0, 1) if cause.kind == "pair" else (cause.side,):
             leaf = replace(cause, kind="leaf", side=side)
             parts = [
-                found.readings[c] for c in (leaf, replace(leaf, kind="pair", side=0)) if c in found.released
+                found.readings[c] for c in (leaf, replace(leaf, kind="pair", side=0)) if c in found.freed
             ]
             size = FittedSize(sum(part.value for part in parts), max(part.sigma for part in parts))
             yield finding("leaf", leaf, size, wording(leaf, size, beam))
@@ -84,7 +84,7 @@ def _moved_banks(cause: Cause, found: Explanation) -> list[tuple[int, FittedSize
     gap, offset = found.readings[GAP], found.readings[OFFSET]
     sigma = math.hypot(offset.sigma, gap.sigma / 2)
     banks = [FittedSize(offset.value + (side - 0.5) * gap.value, sigma) for side in (0, 1)]
-    if OFFSET in found.released and offset.sigmas_from_zero > SIGMAS:
+    if OFFSET in found.freed and offset.sigmas_from_zero > SIGMAS:
         moved = [(side, bank) for side, bank in enumerate(banks) if bank.sigmas_from_zero > SIGMAS]
         return moved or list(enumerate(banks))
     still = min((0, 1), key=lambda side: banks[side].sigmas_from_zero)

@@ -8,7 +8,7 @@ from scipy import linalg, ndimage, optimize
 from epidverify.core.arrays import Floats
 from epidverify.diagnose.causes import GAP, delivered
 from epidverify.diagnose.effects import GAP_STEP_MM
-from epidverify.diagnose.scene import SPACING_MM, Scene
+from epidverify.diagnose.fit_data import SPACING_MM, FitData
 from epidverify.diagnose.selection import SIGMAS
 
 # About as far as gamma looks for a match.
@@ -19,7 +19,7 @@ _USUAL_PERCENT, MOST_DIFFICULTY = 3.0, 3.0
 
 @dataclass(frozen=True, eq=False)
 class Residual:
-    """`weighted` is at the scene's points, and `misfit_percent` is its RMS.
+    """`weighted` is at the fit's points, and `misfit_percent` is its RMS.
 
     The rest are of the blurred residual: its mean size in % of the dose, where that exceeds half its maximum,
     and its peak in % of the maximum, at `place_mm`.
@@ -32,36 +32,36 @@ class Residual:
     place_mm: tuple[float, float]
 
 
-def residual_of(scene: Scene, difference: Floats, usual_effects: Floats) -> Residual:
+def residual_of(data: FitData, difference: Floats, usual_effects: Floats) -> Residual:
     """Each usual effect may take up to three sigma of the weighted `difference`, and no more."""
     products = usual_effects.astype(float) @ usual_effects.T
     # The small diagonal keeps alike effects apart.
     root = linalg.cholesky(products + np.eye(len(products)) * (1e-4 + 1e-6 * np.diagonal(products).mean()))
     target = linalg.solve_triangular(root, usual_effects @ difference, trans="T")
     left = difference - optimize.lsq_linear(root, target, (-SIGMAS, SIGMAS), method="bvls").x @ usual_effects
-    planned_gy = scene.planned_gy.ravel()[scene.points]
+    planned_gy = data.planned_gy.ravel()[data.points]
     count, gy, dose_gy = (
-        _blurred(scene, each) for each in (np.ones_like(left), left / scene.weights, planned_gy)
+        _blurred(data, each) for each in (np.ones_like(left), left / data.weights, planned_gy)
     )
     high, peak = planned_gy > planned_gy.max() / 2, int(np.abs(gy / count).argmax())
     return Residual(
         weighted=left,
         misfit_percent=100 * float(np.sqrt(np.mean(left**2))),
         mean_percent=100 * float(np.abs(gy[high] / dose_gy[high]).mean()),
-        peak_percent=100 * float(gy[peak] / count[peak]) / scene.peak_gy,
-        place_mm=(float(scene.places_mm[0][peak]), float(scene.places_mm[1][peak])),
+        peak_percent=100 * float(gy[peak] / count[peak]) / data.peak_gy,
+        place_mm=(float(data.places_mm[0][peak]), float(data.places_mm[1][peak])),
     )
 
 
-def gap_percent_per_mm(scene: Scene) -> float:
+def gap_percent_per_mm(data: FitData) -> float:
     """How much the dose rises with the leaf gap, where it exceeds half its maximum."""
-    if not scene.beam.layers:
+    if not data.beam.layers:
         return 0.0
     high, wider_gy = (
-        scene.planned_gy > scene.planned_gy.max() / 2,
-        scene.dose(delivered(scene.beam, {GAP: GAP_STEP_MM})),
+        data.planned_gy > data.planned_gy.max() / 2,
+        data.dose(delivered(data.beam, {GAP: GAP_STEP_MM})),
     )
-    return 100 * float(np.median(wider_gy[high] / scene.planned_gy[high]) - 1) / GAP_STEP_MM
+    return 100 * float(np.median(wider_gy[high] / data.planned_gy[high]) - 1) / GAP_STEP_MM
 
 
 def difficulty(usual_effects: Floats) -> float:
@@ -70,7 +70,7 @@ def difficulty(usual_effects: Floats) -> float:
     return min(max(percent / _USUAL_PERCENT, 1), MOST_DIFFICULTY)
 
 
-def _blurred(scene: Scene, values: Floats) -> Floats:
-    image = np.zeros(scene.grid.shape)
-    image.flat[scene.points] = values
-    return np.asarray(ndimage.gaussian_filter(image, _BLUR_MM / SPACING_MM).flat[scene.points])
+def _blurred(data: FitData, values: Floats) -> Floats:
+    image = np.zeros(data.grid.shape)
+    image.flat[data.points] = values
+    return np.asarray(ndimage.gaussian_filter(image, _BLUR_MM / SPACING_MM).flat[data.points])

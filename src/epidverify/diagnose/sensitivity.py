@@ -12,7 +12,7 @@ from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
 from epidverify.core.resample import rotation_matrix, sample_mapped
 from epidverify.diagnose.causes import COLLIMATOR, GAP, OUTPUT, Cause, delivered
-from epidverify.diagnose.scene import Scene
+from epidverify.diagnose.fit_data import FitData
 
 # Errors past these are not searched.
 LARGEST = {"output": 20.0, "leaf_gap": 8.0, "leaf": 10.0, "collimator": 15.0}
@@ -21,10 +21,10 @@ _HALVINGS = 6
 _MOST_POINTS = 2500
 
 
-def smallest_failing(scene: Scene, criteria: Criteria, leaf: Cause | None) -> dict[Cause, float | None]:
+def smallest_failing(data: FitData, criteria: Criteria, leaf: Cause | None) -> dict[Cause, float | None]:
     """For more output, a wider gap, a leaf drawn back and a turn. None if even the largest would pass."""
-    beam, grid = scene.beam, scene.grid
-    planned = scene.planned_gy
+    beam, grid = data.beam, data.grid
+    planned = data.planned_gy
     stride = max(1, round(np.sqrt(np.count_nonzero(planned > 0.1 * planned.max()) / _MOST_POINTS)))
     sparse = planned[::stride, ::stride]
     points = Grid(grid.x0_mm, grid.y0_mm, stride * grid.dx_mm, stride * grid.dy_mm, *sparse.shape[::-1])
@@ -40,12 +40,12 @@ def smallest_failing(scene: Scene, criteria: Criteria, leaf: Cause | None) -> di
         result = gamma(Dose(points, sparse), Dose(grid, gy), rule, cap=1.01)
         return 100 * float(np.mean(result.values[result.scored] <= 1)) < criteria.pass_percent
 
-    scatter_gy = scene.scatter_gy(beam)
+    scatter_gy = data.scatter_gy(beam)
     scatter_per_primary = scatter_gy / (planned - scatter_gy).sum()
 
     def with_moved(cause: Cause, mm: float) -> Floats:
         """Scatter is a small, smooth part of the dose, so here it only keeps step with the primary beam."""
-        primary_gy = scene.primary_gy(delivered(beam, {cause: mm}))
+        primary_gy = data.primary_gy(delivered(beam, {cause: mm}))
         return np.asarray(primary_gy + scatter_per_primary * primary_gy.sum())
 
     @cache

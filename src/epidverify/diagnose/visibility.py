@@ -5,7 +5,7 @@ import numpy as np
 from epidverify.core.arrays import Floats, Mask
 from epidverify.core.openings import CLOSED_GAP_MM
 from epidverify.core.plan import Beam, LeafLayer
-from epidverify.diagnose.scene import Scene
+from epidverify.diagnose.fit_data import FitData
 from epidverify.predict.leaf_map import jaws_along_and_across
 
 # A tip this near to a jaw, or to the other layer's tip, shares its penumbra.
@@ -14,13 +14,13 @@ _LEVEL_MM = 1.0
 _LEAST_SHARE = 0.05
 
 
-def judged_leaves(scene: Scene, layer_index: int) -> Mask:
+def judged_leaves(data: FitData, layer_index: int) -> Mask:
     """For each bank and pair, whether the image shows its tip for long enough to place it."""
-    beam, layer = scene.beam, scene.beam.layers[layer_index]
+    beam, layer = data.beam, data.beam.layers[layer_index]
     along_mm, across_mm = np.array([layer.bank1_mm, layer.bank2_mm]), _centres_mm(layer)
     place_mm = along_mm + 1j * across_mm if layer.axis == "x" else across_mm + 1j * along_mm
     place_mm = place_mm * np.exp(1j * np.radians(beam.collimator_deg))[:, None]
-    visible = _visible(beam, layer_index) & scene.is_measured(place_mm.real, place_mm.imag)
+    visible = _visible(beam, layer_index) & data.is_measured(place_mm.real, place_mm.imag)
     return np.asarray(_share(beam, visible) >= _LEAST_SHARE)
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from epidverify.core.plan import Beam
 from epidverify.diagnose.causes import DROPPED_SHARE, Cause
-from epidverify.diagnose.inference import FittedSize
 from epidverify.diagnose.motion import lag_distance_mm
+from epidverify.diagnose.regression import FittedSize
 
 UNITS = {
     "output": "%",

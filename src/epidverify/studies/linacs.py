@@ -15,7 +15,7 @@ from epidverify.core.image import Acquisition, StoredImage
 from epidverify.core.plan import Beam
 from epidverify.core.progress import Progress
 from epidverify.core.quality import BeamQuality
-from epidverify.diagnose.predictions import Predictions
+from epidverify.diagnose.fit_data import Predictions
 from epidverify.formats.plans.write import write_plan
 from epidverify.machine.folder import MACHINE_FILE, load_machine
 from epidverify.machine.machine import Machine

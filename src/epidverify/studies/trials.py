@@ -11,7 +11,7 @@ from epidverify.convert.choice import ANALYTIC
 from epidverify.core.criteria import Criteria, GammaCriteria, Record, Verdict
 from epidverify.core.planes import Dose
 from epidverify.diagnose.causes import COLLIMATOR, GAP, OUTPUT, Cause
-from epidverify.diagnose.predictions import Predictions
+from epidverify.diagnose.fit_data import Predictions
 from epidverify.diagnose.records import Finding
 from epidverify.diagnose.selection import Explanation
 from epidverify.simulate.faults import Fault

@@ -7,7 +7,7 @@ from epidverify.core.checks import Check, Outcome
 from epidverify.core.errors import ComparisonError
 from epidverify.core.plan import Beam, Plan
 from epidverify.diagnose.diagnosis import Diagnosis, Known, diagnose
-from epidverify.diagnose.predictions import Predictions
+from epidverify.diagnose.fit_data import Predictions
 from epidverify.match import Delivery
 from epidverify.match.header_check import check_headers, trusted_mu
 from epidverify.verify.checks.commissioning import LEAVES_NOT_COMMISSIONED, commissioning_check
@@ -18,7 +18,7 @@ from epidverify.verify.checks.findings import FIT, finding_checks
 from epidverify.verify.checks.gantry import as_delivered, gantry_checks
 from epidverify.verify.checks.identity import identity_checks
 from epidverify.verify.configuration import Configuration
-from epidverify.verify.measure import DeliveryDoses, measure_and_predict, scene_of, without_shift
+from epidverify.verify.measure import DeliveryDoses, fit_data_of, measure_and_predict, without_shift
 from epidverify.verify.scoring import Basis
 
 
@@ -96,8 +96,8 @@ def _fitted(
     """
     spread = config.machine.spread(doses.quality)
     try:
-        scene = scene_of(beam, doses.quality, doses.predicted, doses.analytic, config.machine, kept)
-        diagnosis = diagnose(scene, spread, config.criteria, known, config.finds_detectable)
+        data = fit_data_of(beam, doses.quality, doses.predicted, doses.analytic, config.machine, kept)
+        diagnosis = diagnose(data, spread, config.criteria, known, config.finds_detectable)
     except ComparisonError as error:
         return Diagnosis(), [FIT.review("not_fitted", str(error), "move the panel under the field")]
     if not known.model_holds:

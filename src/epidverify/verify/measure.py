@@ -11,8 +11,7 @@ from epidverify.core.image import Acquisition, StoredImage
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
-from epidverify.diagnose.predictions import Predictions
-from epidverify.diagnose.scene import Scene
+from epidverify.diagnose.fit_data import FitData, Predictions
 from epidverify.machine.machine import Machine
 from epidverify.match import Delivery, dose_of
 from epidverify.predict.choice import model_for
@@ -115,18 +114,18 @@ def predict_around(measured: Grid, beam: Beam, quality: BeamQuality, machine: Ma
     return predict_dose(beam, model_for(machine, quality, beam), grid)
 
 
-def scene_of(
+def fit_data_of(
     beam: Beam,
     quality: BeamQuality,
     predicted: Dose,
     measured: Dose,
     machine: Machine,
     kept: Predictions | None = None,
-) -> Scene:
+) -> FitData:
     """The two doses as the fit takes them."""
     calibration = machine.qualities[str(quality)].calibration
     offset = calibration.offset if calibration else None
-    return Scene.of(beam, model_for(machine, quality, beam), predicted, measured, offset, kept)
+    return FitData.of(beam, model_for(machine, quality, beam), predicted, measured, offset, kept)
 
 
 def image_file(header: Acquisition) -> ImageFile:

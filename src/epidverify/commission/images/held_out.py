@@ -13,10 +13,9 @@ from epidverify.convert.cleaning import CleanImage
 from epidverify.core.errors import ComparisonError
 from epidverify.core.progress import Progress
 from epidverify.diagnose.causes import Cause
-from epidverify.diagnose.inference import FittedSize
-from epidverify.diagnose.scene import Scene
+from epidverify.diagnose.fit_data import FitData
+from epidverify.diagnose.regression import SPREAD_FIELDS, FittedSize, spread_of
 from epidverify.diagnose.search import plain_readings
-from epidverify.diagnose.selection import SPREAD_FIELDS, usual
 from epidverify.machine.spread import Spread
 from epidverify.predict.dose import field_grid, predict_dose
 
@@ -66,7 +65,7 @@ def _readings(pair: Pair, image: CleanImage, models: Models) -> dict[Cause, Fitt
     measured = AnalyticConverter(models.beam, models.panel).dose_of(image, acquisition).shifted(-x_mm, -y_mm)
     predicted = predict_dose(beam, models.beam, field_grid(beam))
     try:
-        return plain_readings(Scene.of(beam, models.beam, predicted, measured, models.offset), Spread())
+        return plain_readings(FitData.of(beam, models.beam, predicted, measured, models.offset), Spread())
     except ComparisonError:
         return {}
 
@@ -75,9 +74,9 @@ def _excess(readings: dict[Cause, FittedSize], typical: Spread) -> Iterable[tupl
     """For each spread that this image can show: the variance that its errors suggest."""
     suggested = defaultdict(list)
     for cause, reading in readings.items():
-        if reading.sigma < 2 * usual(cause, typical):
+        if reading.sigma < 2 * spread_of(cause, typical):
             suggested[SPREAD_FIELDS[cause.kind]].append(
-                (reading.sigmas_from_zero * usual(cause, typical)) ** 2
+                (reading.sigmas_from_zero * spread_of(cause, typical)) ** 2
             )
     return ((name, float(np.mean(variances))) for name, variances in suggested.items())
 

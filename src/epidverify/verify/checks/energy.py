@@ -14,7 +14,7 @@ from epidverify.diagnose.effects import rigid_effects
 from epidverify.match import Delivery, dose_of
 from epidverify.predict.dose import field_grid
 from epidverify.verify.configuration import Configuration
-from epidverify.verify.measure import DeliveryDoses, measure_image, predict_around, scene_of
+from epidverify.verify.measure import DeliveryDoses, fit_data_of, measure_image, predict_around
 
 ENERGY = Question("energy")
 
@@ -64,9 +64,9 @@ def _dose_as(quality: BeamQuality, beam: Beam, delivery: Delivery, config: Confi
 def _misfit_percent(beam: Beam, quality: BeamQuality, measured: Dose, config: Configuration) -> float:
     """Measured less predicted dose, as RMS in % of the predicted. A shift of the panel is left aside."""
     predicted = predict_around(field_grid(beam), beam, quality, config.machine)
-    scene = scene_of(beam, quality, predicted, measured, config.machine)
-    effects = rigid_effects(scene, scene.planned_gy)
-    shifts = np.column_stack([scene.weighted(effects[cause]) for cause in (SHIFT_X, SHIFT_Y)])
-    left = scene.weighted(scene.measured - scene.planned_gy)
+    data = fit_data_of(beam, quality, predicted, measured, config.machine)
+    effects = rigid_effects(data, data.planned_gy)
+    shifts = np.column_stack([data.weighted(effects[cause]) for cause in (SHIFT_X, SHIFT_Y)])
+    left = data.weighted(data.measured - data.planned_gy)
     left -= shifts @ np.linalg.lstsq(shifts, left)[0]
-    return 100 * float(np.linalg.norm(left) / np.linalg.norm(scene.weighted(scene.planned_gy)))
+    return 100 * float(np.linalg.norm(left) / np.linalg.norm(data.weighted(data.planned_gy)))

@@ -9,9 +9,9 @@ from epidverify.core.checks import Check, Question
 from epidverify.core.criteria import Tolerances
 from epidverify.diagnose.causes import COLLIMATOR, GAP, OUTPUT, tolerance
 from epidverify.diagnose.diagnosis import fit_key
-from epidverify.diagnose.inference import FittedSize
 from epidverify.diagnose.records import Estimate
-from epidverify.diagnose.selection import SIGMAS, usual
+from epidverify.diagnose.regression import FittedSize, spread_of
+from epidverify.diagnose.selection import SIGMAS
 from epidverify.diagnose.wording import wording
 from epidverify.machine.machine import Machine
 from epidverify.verify.checks.findings import NEXT_STEPS
@@ -31,7 +31,7 @@ def pooled_fits(beams: Sequence[BeamResult], machine: Machine) -> Iterator[Poole
         fit = {}
         for cause in _SHARED:
             if estimates := [beam.fit[fit_key(cause)] for beam in own if fit_key(cause) in beam.fit]:
-                fit[fit_key(cause)] = _pooled(estimates, usual(cause, model.calibration.spread))
+                fit[fit_key(cause)] = _pooled(estimates, spread_of(cause, model.calibration.spread))
         yield PooledFit(quality=quality, beams=tuple(beam.number for beam in own), fit=fit)
 
 

@@ -1,38 +1,90 @@
 """A measured dose on the coarse grid where it is compared with many trial deliveries."""
 
+import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from epidverify.core.arrays import Floats, Mask
+from epidverify.core.arrays import Floats, Mask, read_only
 from epidverify.core.errors import ComparisonError
+from epidverify.core.filtering import convolve
 from epidverify.core.grid import Box, Grid
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
 from epidverify.core.resample import area_average
-from epidverify.diagnose.predictions import BLUR_MM, Predictions
 from epidverify.diagnose.sag import Smear, smear_of
-from epidverify.machine.beam import BeamModel
+from epidverify.machine.beam import DEPTH_MM, BeamModel
 from epidverify.machine.offset import PanelOffset
-from epidverify.predict.fluence import field_box
+from epidverify.predict.fluence import field_box, primary_fluence, scattered_fluence
 
 SPACING_MM = 1.25
 _BORDER_MM = 14.0
 # Keeps the fit about 10 mm from the panel's edge, where a field that runs over it is converted poorly.
 _EDGE_BLUR_MM = 4.5
+# The fit uses the points above this share of the maximum: twice what closed leaves let through.
 _LIT_SHARE = 0.04
-_MOST_POINTS = 14_000
+_FEWEST_POINTS, _MOST_POINTS = 40, 14_000
+# A point's weight is one over the model's expected error there, which is largest where the dose is high or
+# steep. For each 1 % of misfit it is 0.15 % of the maximum, 0.4 % of the local dose and 0.03 mm of distance.
+# Only these ratios count, as the residual sets the scale. They were set by trial.
+_ERROR_OF_PEAK, _ERROR_OF_DOSE, _ERROR_MM = 0.15, 0.4, 3.0
+
+
+# Enough to keep the coarse grid from aliasing, and far less than the narrowest leaf.
+BLUR_MM = 0.8
+_MOST_KEPT = 128
+
+
+@dataclass(frozen=True)
+class _Movements:
+    """A beam that equals any other with the same movements."""
+
+    beam: Beam = field(compare=False)
+    digest: bytes
+
+    @classmethod
+    def of(cls, beam: Beam) -> "_Movements":
+        leaves = (mm for each in beam.layers for mm in (each.boundaries_mm, each.bank1_mm, each.bank2_mm))
+        angles = (beam.gantry_deg, beam.collimator_deg)
+        tracks = (beam.cumulative_mu, *angles, beam.jaws_x_mm, beam.jaws_y_mm, *leaves)
+        content = b"".join(track.tobytes() for track in tracks if track is not None)
+        return cls(beam, hashlib.sha256(content).digest())
+
+
+def _dose(delivery: _Movements, model: BeamModel, grid: Grid, is_primary: bool) -> Floats:
+    beam = delivery.beam
+    fluence = (
+        primary_fluence(beam, model, grid, BLUR_MM) if is_primary else scattered_fluence(beam, model, grid)
+    )
+    gy = convolve(fluence.mu, grid, model.water.kernel(DEPTH_MM)) * model.gy_per_fluence_mu
+    return read_only(gy, gy.dtype)
+
+
+class Predictions:
+    """The doses of variants of one planned beam. The same ones are asked for again, so they are kept."""
+
+    def __init__(self) -> None:
+        self._dose = lru_cache(_MOST_KEPT)(_dose)
+
+    def primary_gy(self, beam: Beam, model: BeamModel, grid: Grid) -> Floats:
+        return self._dose(_Movements.of(beam), model, grid, True)
+
+    def scatter_gy(self, beam: Beam, model: BeamModel, grid: Grid) -> Floats:
+        return self._dose(_Movements.of(beam), model, grid, False)
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
-    """`points` are flat indices of the measured pixels that the fit uses, and `weights` are for those."""
+class FitData:
+    """The measurement that the fit must explain, with the means to predict trial deliveries on its grid.
+
+    `points` are flat indices of the measured pixels that the fit uses, and `weights` are for those.
+    """
 
     beam: Beam
     model: BeamModel
@@ -54,8 +106,8 @@ class Scene:
         measured: Dose,
         offset: PanelOffset | None = None,
         predictions: Predictions | None = None,
-    ) -> "Scene":
-        """Scenes of one beam may share their `predictions`."""
+    ) -> "FitData":
+        """Deliveries of one beam may share their `predictions`."""
         grid = Grid.covering(_lit_box(predicted, field_box(beam)).grown(_BORDER_MM), SPACING_MM)
         seen = np.ones_like(measured.gy) if measured.masked is None else (~measured.masked).astype(np.float32)
         known = area_average(seen, measured.grid, grid, _EDGE_BLUR_MM) > 0.99
@@ -64,12 +116,12 @@ class Scene:
         planned = area_average(predicted.gy, predicted.grid, grid, BLUR_MM)
         peak_gy, either = float(planned.max()), np.maximum(gy, planned)
         points = np.flatnonzero(known & ndimage.binary_dilation(either > _LIT_SHARE * peak_gy, iterations=2))
-        if len(points) < 40:
+        if len(points) < _FEWEST_POINTS:
             raise ComparisonError("too little of the field was measured to fit the delivery")
         points = np.sort(np.random.default_rng(0).permutation(points)[:_MOST_POINTS])
-        # A model errs most where the dose is high or steep.
-        error = 0.15 * peak_gy + 0.4 * either + 3.0 * np.hypot(*np.gradient(either, SPACING_MM))
-        scene = cls(
+        gradient = np.hypot(*np.gradient(either, SPACING_MM))
+        error = _ERROR_OF_PEAK * peak_gy + _ERROR_OF_DOSE * either + _ERROR_MM * gradient
+        data = cls(
             beam,
             model,
             grid,
@@ -80,9 +132,9 @@ class Scene:
             peak_gy,
             predictions or Predictions(),
         )
-        smear = smear_of(beam, offset or PanelOffset(), scene.primary_gy, SPACING_MM)
+        smear = smear_of(beam, offset or PanelOffset(), data.primary_gy, SPACING_MM)
         # The coarse grid misses the scatter from beyond it, so the measurement is made to miss it too.
-        return replace(scene, measured=gy - (planned - scene.dose(beam)) - smear.gy, smear=smear)
+        return replace(data, measured=gy - (planned - data.dose(beam)) - smear.gy, smear=smear)
 
     @cached_property
     def places_mm(self) -> tuple[Floats, Floats]:
@@ -104,7 +156,7 @@ class Scene:
     def weighted(self, gy: Floats) -> Floats:
         return gy.ravel()[self.points] * self.weights
 
-    def moved(self, x_mm: float, y_mm: float) -> "Scene":
+    def moved(self, x_mm: float, y_mm: float) -> "FitData":
         """For predictions of a field that appears this far from its place."""
         return replace(self, grid=self.grid.shifted(-x_mm, -y_mm))
 
