@@ -85,9 +85,9 @@ def selected(evidence: Evidence, found: Explanation) -> Explanation:
         }
     found.readings, found.usual_effects = readings, evidence.regression.usual_effects(found.freed)
     shifts = [cause for cause in found.freed if cause.kind == "shift"]
-    if shifts and (offset := _offset_in_place_of_shift(evidence, found.freed)):
+    if shifts and (instead := _offset_in_place_of_shift(evidence, found.freed)):
         for shift in shifts:
-            found.rivals.setdefault(shift, {})[OFFSET] = offset
+            found.rivals.setdefault(shift, {})[OFFSET] = instead
     return found
 
 
