@@ -11,8 +11,7 @@ from epidverify.core.image import Acquisition, StoredImage
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
-from epidverify.diagnose.predictions import Predictions
-from epidverify.diagnose.scene import Scene
+from epidverify.diagnose.fit_data import FitData, Predictions
 from epidverify.machine.machine import Machine
 from epidverify.match import Delivery, dose_of
 from epidverify.predict.choice import model_for
@@ -61,7 +60,8 @@ def measure_and_predict(beam: Beam, delivery: Delivery, config: Configuration) -
     measured, analytic = whole(lambda image: image.dose), whole(lambda image: image.analytic)
     predicted = predict_around(measured.grid, beam, quality, config.machine)
     open_field_gy = beam.meterset_mu * config.machine.qualities[str(quality)].beam.gy_per_fluence_mu
-    if level_gy := background_gy(predicted, analytic, open_field_gy):
+    most_gy = open_field_gy * config.criteria.corrections.background_percent / 100
+    if level_gy := background_gy(predicted, analytic, most_gy):
         measured, analytic = (replace(dose, gy=dose.gy - level_gy) for dose in (measured, analytic))
     return DeliveryDoses(quality, predicted, measured, analytic, tuple(converted.values()), drift, level_gy)
 
@@ -114,18 +114,18 @@ def predict_around(measured: Grid, beam: Beam, quality: BeamQuality, machine: Ma
     return predict_dose(beam, model_for(machine, quality, beam), grid)
 
 
-def scene_of(
+def fit_data_of(
     beam: Beam,
     quality: BeamQuality,
     predicted: Dose,
     measured: Dose,
     machine: Machine,
     kept: Predictions | None = None,
-) -> Scene:
+) -> FitData:
     """The two doses as the fit takes them."""
     calibration = machine.qualities[str(quality)].calibration
     offset = calibration.offset if calibration else None
-    return Scene.of(beam, model_for(machine, quality, beam), predicted, measured, offset, kept)
+    return FitData.of(beam, model_for(machine, quality, beam), predicted, measured, offset, kept)
 
 
 def image_file(header: Acquisition) -> ImageFile:
