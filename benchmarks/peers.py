@@ -1,6 +1,6 @@
 """Run epidverify beside its peers on the same inputs, and print the table of docs/performance.md.
 
-Needs Linux, the dev extra, pymedphys and plastimatch. A row whose answers disagree is left out,
+Needs Linux, the dev extra and pymedphys. A row whose answers disagree is left out,
 and the command fails.
 """
 
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rows.common import HEADS, Setup
 
-ROWS = ("gamma", "fluence", "unet", "verify", "batch")
+ROWS = ("real_gamma", "gamma", "fluence", "unet", "verify", "batch")
 
 
 def main() -> None:
@@ -20,6 +20,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the public data set")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
     parser.add_argument("--work", type=Path, default=Path("build/peers"), help="keeps the prepared inputs")
+    parser.add_argument("--peer-python", default=sys.executable, help="has pymedphys, for the gamma rows")
     parser.add_argument("--threads", type=int, default=2, help="for each side of a row")
     parser.add_argument("--plans", type=int, default=200, help="in the batch")
     parser.add_argument("--cpu", action="store_true", help="take CPU time, for a busy computer")
@@ -33,7 +34,9 @@ def main() -> None:
     lines, failures = [HEADS, ("---",) * len(HEADS)], []
     for name in given.rows:
         print(f"{name} ...", file=sys.stderr)
-        setup = Setup(given.data.resolve(), given.work.resolve() / name, given.plans, given.cpu)
+        setup = Setup(
+            given.data.resolve(), given.work.resolve() / name, given.plans, given.cpu, given.peer_python
+        )
         row = importlib.import_module(f"rows.{name}")
         setup.prepare(row)
         try:

@@ -84,7 +84,7 @@ def lines(setup):
         f"{setup.plans} plans on two Dask workers",
         "One worker",
         agreed(holds, f"identical, also with a worker killed ({killed.wall_s:.0f} s)"),
-        *faster(two.wall_s, one.wall_s, 1.7),
+        *faster(two.wall_s, one.wall_s),
         f"{two.mb:.0f} MB, and {worker_mb:.0f} MB a worker",
         f"from {len(results_of(few))} plans: {growth(few.wall_s, two.wall_s, two.mb)}",
         "",

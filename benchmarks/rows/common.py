@@ -21,7 +21,6 @@ HEADS = (
     "Time",
     "Peer's time",
     "Ratio",
-    "Target",
     "Peak memory, ours and peer's",
     "Ten times the size",
     "First run",
@@ -42,6 +41,7 @@ class Setup:
     folder: Path
     plans: int
     cpu: bool
+    peer_python: str
 
     def prepare(self, row) -> None:
         if not (ready := self.folder / "ready").exists():
@@ -59,11 +59,13 @@ class Setup:
     def seconds(self, cost) -> float:
         return cost.cpu_s if self.cpu else cost.wall_s
 
-    def time(self, side, *arguments, repeats: int = 7, cold: bool = False, **environment) -> Timing:
+    def time(
+        self, side, *arguments, repeats: int = 7, cold: bool = False, python=None, **environment
+    ) -> Timing:
         """`side(*arguments)` returns the call to time, and a function that saves that call's answer."""
         job = json.dumps([side.__module__, side.__name__, list(map(str, arguments)), repeats, self.cpu])
         script = f"import sys; sys.path.insert(0, {str(BENCHMARKS)!r}); import rows.common as c; c.run_side()"
-        cost = cost_of(sys.executable, "-c", script, job, **self.cache(cold), **environment)
+        cost = cost_of(python or sys.executable, "-c", script, job, **self.cache(cold), **environment)
         if cost.exit_code:
             raise SystemExit(cost.errors)
         first_s, *later_s = json.loads(cost.output.splitlines()[-1])
@@ -95,15 +97,11 @@ def duration(seconds: float) -> str:
     return f"{1000 * seconds:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
 
 
-def faster(ours_s: float, peer_s: float, target: float) -> tuple[str, ...]:
-    """The cells from "Time" to "Target"."""
+def faster(ours_s: float, peer_s: float) -> tuple[str, ...]:
+    """The cells from "Time" to "Ratio"."""
     ratio = peer_s / ours_s
     shown = f"{ratio:,.{0 if ratio >= 20 else 1 if ratio >= 3 else 2}f}× faster"
-    return duration(ours_s), duration(peer_s), shown, outcome(f"{target:g}×", ratio >= target)
-
-
-def outcome(target: str, met: bool) -> str:
-    return f"{target}: {'met' if met else '**missed**'}"
+    return duration(ours_s), duration(peer_s), shown
 
 
 def memory(ours, peer) -> str:

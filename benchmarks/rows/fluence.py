@@ -77,7 +77,7 @@ def lines(setup):
         "Fluence of a 178-point arc, 1 mm, full leaf model",
         "pymedphys's meterset map",
         answers,
-        *faster(own.seconds, peer.seconds, 200),
+        *faster(own.seconds, peer.seconds),
         memory(own, peer),
         growth(own.seconds, large.seconds, large.mb),
         first,

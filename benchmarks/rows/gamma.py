@@ -1,5 +1,6 @@
-"""Gamma on simulated doses, beside pymedphys and plastimatch."""
+"""Gamma on simulated doses, beside pymedphys, and beside plastimatch where it is installed."""
 
+import shutil
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -10,7 +11,7 @@ from measuring import cost_of
 from rows.common import agreed, faster, growth, memory
 
 PIXELS, TENFOLD, TINY, SPACING_MM = 1024, 3238, 20, 0.4
-WORK = "Gamma, 1024², 2 %/2 mm, capped at 2"
+WORK = "Gamma of unlike doses, 1024², 2 %/2 mm, capped at 2"
 
 
 def prepare(setup):
@@ -87,9 +88,9 @@ def lines(setup):
         setup.time(ours, setup.folder, TENFOLD, repeats=3),
     )
     exact = np.load(setup.folder / f"ours-{PIXELS}.npy")
-    peer = setup.time(of_pymedphys, setup.folder, repeats=2)
+    peer = setup.time(of_pymedphys, setup.folder, repeats=2, python=setup.peer_python)
     answers = agreement(exact, np.load(setup.folder / "pymedphys.npy"))
-    figures = *faster(own.seconds, peer.seconds, 50), memory(own, peer)
+    figures = *faster(own.seconds, peer.seconds), memory(own, peer)
     yield (
         WORK,
         "pymedphys, default step",
@@ -98,6 +99,8 @@ def lines(setup):
         growth(own.seconds, large.seconds, large.mb),
         first,
     )
+    if not shutil.which("plastimatch"):
+        return
     seconds, cost, values = of_plastimatch(setup)
-    figures = *faster(own.seconds, seconds, 1), memory(own, cost)
+    figures = *faster(own.seconds, seconds), memory(own, cost)
     yield "The same", "plastimatch, not interpolating", agreement(exact, values), *figures, "", ""

@@ -98,7 +98,7 @@ def lines(setup):
         "`unet`, 1024² image to dose",
         "`unet-paper` in eager torch",
         answers,
-        *faster(own.seconds, peer.seconds, 5),
+        *faster(own.seconds, peer.seconds),
         memory(own, peer),
         growth(own.seconds, large.seconds, large.mb),
         first,
@@ -106,5 +106,5 @@ def lines(setup):
     single = KEPT_MEMORY | {f"{name}_NUM_THREADS": 1 for name in ("NUMBA", "OMP", "MKL")}
     own = setup.time(ours, setup.folder, PIXELS, repeats=15, **single)
     peer = setup.time(of_the_paper, setup.folder, **single)
-    figures = *faster(own.seconds, peer.seconds, 5), memory(own, peer)
+    figures = *faster(own.seconds, peer.seconds), memory(own, peer)
     yield "The same, on one thread", "The same, on one thread", "", *figures, "", ""

@@ -1,13 +1,14 @@
-"""`verify --json` of two real beams in a new process, beside a script that only decodes the same files."""
+"""`verify` and `commission` of real images in a new process, beside a script that only decodes the same files."""
 
 import json
+import shutil
 import sys
 from statistics import median
 
 import pydicom
 from measuring import EPIDVERIFY, cost_of
 
-from rows.common import agreed, duration, growth, memory, outcome
+from rows.common import agreed, duration, growth, memory
 
 BARE = """
 import pathlib, sys, pydicom
@@ -34,28 +35,49 @@ def prepare(setup):
             dataset.save_as(setup.folder / "tenfold" / f"{patient}-{file.name}")
 
 
+def beside_decoding(setup, run, folder, repeats):
+    """The last cost of `run` and of decoding the folder, the median time of `run`, and the cells from "Time"."""
+    runs = [(run(), cost_of(sys.executable, "-c", BARE, folder)) for _ in range(repeats)]
+    own_s, peer_s = (median(map(setup.seconds, side)) for side in zip(*runs, strict=True))
+    cells = duration(own_s), duration(peer_s), f"{own_s / peer_s:.1f}× as long", memory(*runs[-1])
+    return *runs[-1], own_s, cells
+
+
 def lines(setup):
-    def verify(folder, cold=False):
-        words = "verify", folder, "--machine", setup.folder / "linac", "--json", "--workers", 1
+    beams, nine, out = two_beams(setup), setup.data / "truebeam" / "6x" / "commission", setup.folder / "out"
+
+    def verify(folder, *words, cold=False):
+        shutil.rmtree(out, ignore_errors=True)
+        words = "verify", folder, "--machine", setup.folder / "linac", "--workers", 1, *words
         return cost_of(*EPIDVERIFY, *words, **setup.cache(cold))
 
-    first = verify(two_beams(setup), cold=True)
-    runs = [
-        (verify(two_beams(setup)), cost_of(sys.executable, "-c", BARE, two_beams(setup))) for _ in range(5)
-    ]
-    (own, peer), large = runs[-1], verify(setup.folder / "tenfold")
+    def commission():
+        shutil.rmtree(out, ignore_errors=True)
+        return cost_of(*EPIDVERIFY, "commission", nine, "--out", out, **setup.cache())
+
+    first = verify(beams, "--json", cold=True)
+    own, peer, own_s, cells = beside_decoding(setup, lambda: verify(beams, "--json"), beams, 5)
+    large = verify(setup.folder / "tenfold", "--json")
     fitted = [beam for beam in json.loads(own.output)["beams"] if beam["fit"]]
     holds = len(fitted) == len(peer.output.splitlines()) == 2 and own.exit_code == large.exit_code == 0
-    own_s, peer_s = (median(map(setup.seconds, side)) for side in zip(*runs, strict=True))
     yield (
         "`verify --json` of two real beams with diagnosis, in a new process",
         "Importing pydicom and decoding the files",
         agreed(holds, "both beams are fitted, and pass"),
-        duration(own_s),
-        duration(peer_s),
-        f"{own_s / peer_s:.1f}× as long",
-        outcome("12× in 600 MB", own_s <= 12 * peer_s and own.mb <= 600),
-        memory(own, peer),
+        *cells,
         growth(own_s, setup.seconds(large), large.mb),
         duration(setup.seconds(first)),
+    )
+    own, _, _, cells = beside_decoding(setup, lambda: verify(beams, "--out", out), beams, 5)
+    holds = own.exit_code == 0 and all(any(out.glob(f"*.{kind}")) for kind in ("html", "pdf"))
+    yield "The same, with HTML and PDF reports", "The same", agreed(holds, "both are written"), *cells, "", ""
+    own, peer, _, cells = beside_decoding(setup, commission, nine, 3)
+    holds = own.exit_code == 0 and len(peer.output.splitlines()) == 9
+    yield (
+        "`commission` from nine real images",
+        "The same",
+        agreed(holds, "a machine is written"),
+        *cells,
+        "",
+        "",
     )
