@@ -1,4 +1,4 @@
-"""`verify` and `commission` of real images in a new process, beside a script that only decodes the same files."""
+"""`verify` and `commission` of real images in a new process, beside a script that only decodes them."""
 
 import json
 import shutil
@@ -36,7 +36,7 @@ def prepare(setup):
 
 
 def beside_decoding(setup, run, folder, repeats):
-    """The last cost of `run` and of decoding the folder, the median time of `run`, and the cells from "Time"."""
+    """The last costs of `run` and of decoding the folder, the median time of `run`, and four cells."""
     runs = [(run(), cost_of(sys.executable, "-c", BARE, folder)) for _ in range(repeats)]
     own_s, peer_s = (median(map(setup.seconds, side)) for side in zip(*runs, strict=True))
     cells = duration(own_s), duration(peer_s), f"{own_s / peer_s:.1f}× as long", memory(*runs[-1])
