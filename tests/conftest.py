@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -6,11 +7,20 @@ from hypothesis import settings
 
 # Idle BLAS threads spin, which starves parallel workers. This must come before numpy is imported.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# So do those of torch.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
 REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def pytest_collection_finish():
+    """Collecting imports torch and every test, which each later search for garbage would go through."""
+    gc.collect()
+    gc.freeze()
+    bytes(30 * 2**20)  # see `lasting_imports`
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -23,6 +23,8 @@ err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 def lasting_imports() -> Iterator[None]:
     """Modules hold no garbage, and searching them for it again and again takes a tenth of a short run."""
     gc.disable()
+    # Once glibc has freed a block this large, it reuses the memory of images and does not map it anew.
+    bytes(30 * 2**20)
     try:
         yield
     finally:

@@ -198,17 +198,14 @@ def _add_pair_rows(
             changed = np.intersect1d(comb(pairs, tooth), behind_leaves)
             if not len(changed):
                 continue
-            slope = _pair_change(expected, [(*path, int(pair)) for pair in changed], step)
+            slope = _pair_change(expected, path, step * np.isin(np.arange(pairs), changed)) / step
             owner = nearest_pair(observation.beam, changed, x_mm - shift_x_mm, y_mm - shift_y_mm)
             rows[first_row[owner], np.arange(len(owner))] = slope
 
 
-def _pair_change(expected: Expected, paths: list[Key], step: float) -> Floats:
-    def slope(signed_step: float) -> Floats:
-        stepped = expected.models.with_values(
-            (path, expected.models.value(path) + signed_step) for path in paths
-        )
-        return expected.changed(stepped, Acts.PAIR) / signed_step
+def _pair_change(expected: Expected, path: Key, steps: Floats) -> Floats:
+    def change(signed_steps: Floats) -> Floats:
+        return expected.changed(expected.models.with_added(path, signed_steps), Acts.PAIR)
 
     # A pair moved either way from its neighbours loses dose to tongue and groove, which is no slope.
-    return (slope(step) + slope(-step)) / 2 if "extra_offset_by_pair_mm" in paths[0] else slope(step)
+    return (change(steps) - change(-steps)) / 2 if "extra_offset_by_pair_mm" in path else change(steps)

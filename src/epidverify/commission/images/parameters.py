@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from epidverify.commission.images.observation import Observation
+from epidverify.core.arrays import Floats
 from epidverify.core.criteria import Record
 from epidverify.core.plan import Beam
 from epidverify.machine.beam import BeamModel
@@ -36,12 +37,17 @@ class Models(Record):
             models = _replaced(models, path, float(value))
         return models
 
+    def with_added(self, path: Key, steps: Floats) -> "Models":
+        """`path` leads to a list, and `steps` has one for each of its values."""
+        models: Models = _replaced(self, path, tuple((reduce(_part, path, self) + steps).tolist()))
+        return models
+
 
 def _part(whole: Any, key: str | int) -> Any:
     return whole[key] if isinstance(key, int) else getattr(whole, key)
 
 
-def _replaced(whole: Any, path: Key, value: float) -> Any:
+def _replaced(whole: Any, path: Key, value: float | tuple[float, ...]) -> Any:
     key = path[0]
     part = _replaced(_part(whole, key), path[1:], value) if path[1:] else value
     if isinstance(whole, BaseModel):
