@@ -71,6 +71,11 @@ def test_a_machine_that_is_saved_again_keeps_its_doses_and_its_models(tmp_path, 
     assert dose.gy.max() == pytest.approx(0.88596, rel=1e-3)
 
 
+def test_a_stored_result_still_knows_its_model_by_the_hash():
+    model = load_machine(FORMAT_1.with_name("commissioned-1")).machine.qualities["6x"]
+    assert model.sha256 == "b2a32f8db2d367d8022f0825a6373e2f09c35a94e21698163512d94cbb85631c"
+
+
 def test_a_result_opens_whole():
     text = (FORMAT_1 / "result.json").read_text(encoding="utf-8")
     assert holds(PlanResult.model_validate_json(text).model_dump(mode="json"), json.loads(text))

@@ -1,5 +1,6 @@
 """What the commands share: consoles, progress, and errors as one message."""
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +31,7 @@ def lasting_imports() -> Iterator[None]:
     finally:
         if not gc.get_freeze_count():
             gc.freeze()
+            atexit.register(gc.freeze)  # Nor is a search needed as the program ends.
         gc.enable()
 
 
