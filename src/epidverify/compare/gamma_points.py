@@ -58,7 +58,7 @@ def covered_by(dose: Dose, grid: Grid) -> Mask:
     below, above = _cells_touched((grid.y_mm - own.y0_mm) / own.dy_mm, own.ny)
     left, right = _cells_touched((grid.x_mm - own.x0_mm) / own.dx_mm, own.nx)
     if dose.masked is None:
-        return ((above > 0) & (below < own.ny))[:, None] & ((right > 0) & (left < own.nx))
+        return np.asarray(((above > 0) & (below < own.ny))[:, None] & ((right > 0) & (left < own.nx)))
     cells = np.pad(known_cells(dose), 1)
     rows = cells[below] | cells[above]
     covered: Mask = rows.take(left, axis=1) | rows.take(right, axis=1)

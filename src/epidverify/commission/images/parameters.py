@@ -39,7 +39,8 @@ class Models(Record):
 
     def with_added(self, path: Key, steps: Floats) -> "Models":
         """`path` leads to a list, and `steps` has one for each of its values."""
-        models: Models = _replaced(self, path, tuple((reduce(_part, path, self) + steps).tolist()))
+        values: Any = reduce(_part, path, self)
+        models: Models = _replaced(self, path, tuple((values + steps).tolist()))
         return models
 
 
