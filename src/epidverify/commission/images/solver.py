@@ -9,13 +9,12 @@ from itertools import chain, repeat
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg
+from scipy import linalg, optimize
 
 from epidverify.commission.images.forward import OWN, Expected, jacobians, own_covariance
 from epidverify.commission.images.observation import Observation
 from epidverify.commission.images.parameters import GAIN, Models, Parameter
 from epidverify.commission.images.priors import prior_covariance
-from epidverify.commission.images.quadratic import bounded_solution
 from epidverify.core.arrays import Floats
 from epidverify.core.progress import Progress
 from epidverify.core.threads import thread_pool
@@ -89,8 +88,10 @@ class _Unknowns:
 
     def step(self, point: Floats, images: Sequence["_Linearised"], damping: float) -> Floats:
         normal, gradient = self.equations(point, images)
-        return bounded_solution(
-            normal + damping * self.precision, gradient, self.low - point, self.high - point
+        root = linalg.cholesky(normal + damping * self.precision)
+        target = linalg.solve_triangular(root, gradient, trans="T")
+        return np.asarray(
+            optimize.lsq_linear(root, target, (self.low - point, self.high - point), method="bvls").x
         )
 
 
