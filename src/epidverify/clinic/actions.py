@@ -16,6 +16,7 @@ from epidverify.clinic.store import Store, found
 from epidverify.clinic.tables import Case, Decision, File, Job, LogEntry, Result
 from epidverify.core.criteria import GammaCriteria, Verdict
 from epidverify.core.errors import InputError
+from epidverify.verify.result import PlanResult
 
 Choice = Literal["approved", "rejected"]
 
@@ -41,6 +42,11 @@ def decide(store: Store, case_id: int, version: int, choice: Choice, comment: st
         if not stands(case, result):
             raise Conflict(
                 f"version {version} no longer stands, as the plan's files have changed: reload the page"
+            )
+        if choice == "approved" and not PlanResult.model_validate_json(result.document).checks:
+            raise Conflict(
+                f"version {version} was judged by an older epidverify, with fewer checks: "
+                "analyse the plan again, and decide on the new version"
             )
         if not comment and not (
             choice == "approved" and result.verdict == Verdict.PASS and not case.decision

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from epidverify.clinic.request import Request
 from epidverify.clinic.tables import Series, TrendPoint
-from epidverify.core.criteria import Tolerances
+from epidverify.core.criteria import Criteria, Tolerances
 from epidverify.verify.result import BeamResult, PlanResult
 
 
@@ -33,7 +33,7 @@ def record_points(session: Session, case_id: int, request: Request, result: Plan
 
     times = sorted(taken_at(beam) for beam in result.beams if beam.images)
     for beam in result.beams:
-        if not (beam.images and beam.model and result.criteria):
+        if not (beam.images and beam.model and isinstance(result.criteria, Criteria)):
             continue
         # A learned converter has a level of its own, which would pass for drift.
         converter = f", {beam.learned_model.name}" if beam.learned_model else ""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from epidverify.core.checks import Outcome
-from epidverify.core.criteria import Verdict
+from epidverify.core.criteria import Criteria, Verdict
 from epidverify.verify.checks.dose import rate_text
 from epidverify.verify.checks.gantry import angle_text
 from epidverify.verify.checks.repeats import EARLIER
@@ -15,6 +15,10 @@ from epidverify.verify.verdict import verdict_of
 FIGURE_CAPTION = (
     "Seen from the source, with the gantry at the top. Both doses are in water, 50 mm deep, in the plane "
     "through the isocentre. Dotted lines mark the profiles."
+)
+BEFORE_CHECKS = (
+    "It was judged before epidverify checked the gantry angle, the limit on the dose, patches of bad gamma "
+    "and earlier deliveries. Analyse the plan again before you rely on it."
 )
 
 
@@ -82,21 +86,22 @@ def criteria_text(result: PlanResult) -> str:
     if (criteria := result.criteria) is None:
         return ""
     basis = "reference" if result.compared_with == "reference" else "predicted"
+    angles = " Angles are planned / delivered." if result.checks else ""
     return (
         f"Gamma {criteria.gamma}. A beam needs {criteria.pass_percent:g} % to pass, and fails under "
-        f"{criteria.fail_below_percent:g} %. The dose ratio is measured over {basis}. "
-        "Angles are planned / delivered."
+        f"{criteria.fail_below_percent:g} %. The dose ratio is measured over {basis}.{angles}"
     )
 
 
 def labels(result: PlanResult) -> list[Fact]:
     """What a reader must know before trusting the numbers."""
-    found = []
+    found = [] if result.checks else [Fact("Older result", BEFORE_CHECKS)]
     if result.simulated:
         found.append(Fact("Simulated images", "This result says nothing about a real delivery."))
     if result.compared_with == "reference":
         found += _reference_labels(result)
-    if result.criteria and (collapsed_deg := result.criteria.collapsed_gantry_deg) is not None:
+    collapsed_deg = result.criteria.collapsed_gantry_deg if isinstance(result.criteria, Criteria) else None
+    if collapsed_deg is not None:
         text = f"Beams may be delivered at {collapsed_deg:g}° in place of their planned angles."
         found.append(Fact("Collapsed gantry", text))
     if result.machine_criteria and result.criteria and result.machine_criteria.gamma != result.criteria.gamma:

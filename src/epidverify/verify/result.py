@@ -1,13 +1,13 @@
 """What a verification found, and all that it rests on. docs/result.md describes the fields."""
 
 from datetime import datetime
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
 from epidverify import __version__
 from epidverify.core.checks import PLAN, Check
-from epidverify.core.criteria import Criteria, Record, Verdict
+from epidverify.core.criteria import Criteria, GammaCriteria, Record, Verdict
 from epidverify.diagnose.records import Detectable, Estimate, Finding
 from epidverify.verify.verdict import decide
 
@@ -168,6 +168,22 @@ class MachineUsed(Record):
     sha256: str
 
 
+class CriteriaBeforeChecks(Record):
+    """The few limits that a result without checks was judged by.
+
+    Read as `Criteria`, they would gain the defaults of limits that were never applied.
+    """
+
+    gamma: GammaCriteria
+    pass_percent: float
+    fail_below_percent: float
+    coverage_percent: float
+    tolerances: dict[str, float]
+
+
+AppliedCriteria = Annotated[CriteriaBeforeChecks | Criteria, Field(union_mode="left_to_right")]
+
+
 class PlanResult(Judged):
     """`plan` is None where the input held no readable plan.
 
@@ -181,8 +197,8 @@ class PlanResult(Judged):
     unused_files: tuple[UnusedFile, ...] = ()
     plan: PlanFile | None = None
     machine: MachineUsed | None = None
-    criteria: Criteria | None = None
-    machine_criteria: Criteria | None = None
+    criteria: AppliedCriteria | None = None
+    machine_criteria: AppliedCriteria | None = None
     compared_with: Literal["prediction", "reference"] = "prediction"
     stated_by_user: tuple[str, ...] = ()
     dose_is_nominal: bool = False
