@@ -1,6 +1,7 @@
 """Jobs for the executor's tests, in a module that workers can import."""
 
 import os
+import threading
 
 
 def act(what, marker=None):
@@ -10,6 +11,8 @@ def act(what, marker=None):
         if marker:
             marker.touch()
         os._exit(1)
+    if what == "hang":
+        threading.Event().wait()
     if what == "refuse":
         raise InputError("plan.dcm: damaged")
     if what == "bug":

@@ -1,11 +1,14 @@
+import multiprocessing
 import os
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import wait
 
 import pytest
 from batch_jobs import act
 
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.jobs import cluster
-from epidverify.jobs.executor import Executor, JobError
+from epidverify.jobs.executor import Executor, JobError, Stopped, Supervision
 
 
 def outcomes_of(executor, jobs, marker=None):
@@ -38,6 +41,35 @@ def test_a_dying_process_costs_only_the_job_that_kills_it_again(tmp_path):
     assert isinstance(outcomes["refuse"].error, InputError)
     assert outcomes["threads"].result() == 1
     assert os.getpid() not in (outcomes["pid"].result(), outcomes["die once"].result())
+
+
+def process_of(executor):
+    pid = executor.call(act, "pid")
+    (process,) = (child for child in multiprocessing.active_children() if child.pid == pid)
+    return process
+
+
+def test_a_supervised_job_that_hangs_is_killed_and_the_next_one_runs(monkeypatch):
+    with Executor(1, supervision=Supervision(longest_s=600)) as executor:
+        hung = process_of(executor)
+        with monkeypatch.context() as patch, pytest.raises(JobError, match="was stopped"):
+            patch.setattr(executor._workers, "_longest_s", 0)
+            executor.call(act, "hang")
+        assert wait([hung.sentinel], 60)
+        assert executor.call(act, "pid") not in (hung.pid, os.getpid())
+
+
+def test_a_stop_ends_the_running_job_without_an_outcome_and_starts_no_other():
+    executor = Executor(1, supervision=Supervision(longest_s=600))
+    worker = process_of(executor)
+    with ThreadPoolExecutor(1) as thread:
+        call = thread.submit(executor.call, act, "hang")
+        while not executor._workers._busy:
+            wait([worker.sentinel], 0.01)
+        executor.stop()
+        assert isinstance(call.exception(60), Stopped)
+    with pytest.raises(Stopped):
+        executor.call(act, "pid")
 
 
 def local_cluster(workers):

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import sys
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -18,9 +19,9 @@ from epidverify.clinic import analyst, samples, store
 from epidverify.clinic.logs import PrivateFormatter
 from epidverify.clinic.store import Store
 from epidverify.clinic.tables import Table
-from epidverify.clinic.worker import Worker
-from epidverify.core.errors import EpidVerifyError, InputError
+from epidverify.core.errors import InputError
 from epidverify.core.plan import Patient
+from epidverify.jobs.executor import Executor, JobError
 
 
 def test_kills_lose_nothing_and_double_nothing(tmp_path):
@@ -64,13 +65,19 @@ def test_a_crash_just_before_the_commit_leaves_the_plan_queued(desk, linac, tmp_
 
 
 def test_a_worker_that_dies_gives_a_message_and_is_replaced():
-    worker = Worker()
-    try:
-        with pytest.raises(EpidVerifyError, match="ended unexpectedly"):
-            worker(os._exit, 1)
-        assert worker(os.getpid) != os.getpid()
-    finally:
-        worker.stop()
+    with Executor(1, supervision=analyst.SUPERVISION) as executor:
+        with pytest.raises(JobError, match="died twice"):
+            executor.call(os._exit, 1)
+        assert executor.call(os.getpid) != os.getpid()
+
+
+def test_a_failing_disk_during_the_analysis_leaves_the_plan_queued(desk, linac, tmp_path, monkeypatch):
+    linac.case(tmp_path / "in", [SQUARE])
+    desk.upload(tmp_path / "in")
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr("epidverify.api.verify.verify", Mock(side_effect=OSError(28, "No space")))
+        desk.work()
+    assert desk.state() == ("queued", None, 0)
 
 
 def test_a_bug_in_the_analysis_holds_the_plan_in_view(desk, approved, monkeypatch):

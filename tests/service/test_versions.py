@@ -14,7 +14,6 @@ from pypdf import PdfReader
 from service.harness import SQUARE, STRIP, Desk, overdose
 
 from epidverify.clinic import work
-from epidverify.clinic.analyst import Analyst
 from epidverify.core.plan import Patient
 from epidverify.formats.plans.write import write_plan
 from epidverify.machine.folder import save_machine
@@ -81,16 +80,18 @@ def test_a_later_delivery_takes_the_approval_away_at_once(desk, linac, approved,
     assert "set aside by pat: couch in the beam" in pdf_text(desk, 3)
 
 
-def test_a_file_that_comes_during_the_analysis_voids_it(desk, linac, tmp_path):
+def test_a_file_that_comes_during_the_analysis_voids_it(desk, linac, tmp_path, monkeypatch):
     plan = linac.case(tmp_path / "in", [SQUARE])
     desk.upload(tmp_path / "in")
 
-    def interrupted(task, *arguments):
-        result = work.guarded(task, *arguments)
+    def interrupted(*arguments, analyse=work.analyse):
+        result = analyse(*arguments)
         desk.upload(linac.deliver(tmp_path / "again.dcm", plan, SQUARE, overdose))
         return result
 
-    Analyst(desk.store, interrupted).step()
+    with monkeypatch.context() as patch:
+        patch.setattr(work, "analyse", interrupted)
+        desk.analyst.step()
     assert desk.state() == ("queued", None, 0)
     desk.work()
     assert desk.state() == ("fail", None, 1)

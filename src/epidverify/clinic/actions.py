@@ -16,6 +16,7 @@ from epidverify.clinic.store import Store, found
 from epidverify.clinic.tables import Case, Decision, File, Job, LogEntry, Result
 from epidverify.core.criteria import GammaCriteria, Verdict
 from epidverify.core.errors import InputError
+from epidverify.match.belonging import same_patient
 from epidverify.verify.result import PlanResult
 
 Choice = Literal["approved", "rejected"]
@@ -115,7 +116,7 @@ def pair(store: Store, file_id: int, case_id: int, beam: int, by: str) -> None:
         case = found(session, Case, case_id)
         if file.kind != "image":
             raise InputError(f"{file.title} is not an image")
-        if file.patient_key and case.patient_key and file.patient_key != case.patient_key:
+        if not same_patient(file.patient_key, case.patient_key):
             raise InputError(f"{file.title} is of another patient: correct its patient ID, and send it again")
         if not any(beam in plan.beams for plan in files_of(session, case) if plan.is_plan and not plan.aside):
             raise InputError(f"the plan has no beam {beam} that can be evaluated")

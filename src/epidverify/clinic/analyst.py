@@ -8,7 +8,7 @@ import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import select
 
@@ -20,24 +20,25 @@ from epidverify.clinic.recording import record_hold, record_result, restore_verd
 from epidverify.clinic.request import Hold, Request, hold_after, request_for
 from epidverify.clinic.store import DISK_ERRORS, Store
 from epidverify.clinic.tables import QUEUED, WAITING, Case, Job, LogEntry, Result
-from epidverify.clinic.worker import Stopped
 from epidverify.core.errors import EpidVerifyError
+from epidverify.jobs.executor import Executor, Stopped, Supervision
 from epidverify.verify.result import PlanResult
 
 T = TypeVar("T")
 # A trial keeps numbers alone. It has no verdict that could be taken for the plan's.
 _TRIAL_FIELDS = {"number", "name", "pass_rate_percent", "mean_gamma", "max_gamma", "points"}
-
-
-class Runner(Protocol):
-    def __call__(self, task: Callable[..., T], *arguments: object) -> T: ...
+# A task that crashes or hangs must not stop the service. No analysis or commissioning needs an hour.
+SUPERVISION = Supervision(longest_s=3600.0, prepare=work.prepare_worker)
 
 
 class Analyst:
-    """A case is left until no file has come for `quiet_s`, so that one export gives one version."""
+    """A case is left until no file has come for `quiet_s`, so that one export gives one version.
 
-    def __init__(self, store: Store, run: Runner = work.guarded, quiet_s: float = 0.0) -> None:
-        self._store, self._run, self._quiet_s = store, run, quiet_s
+    Without an `executor`, tasks run in this process.
+    """
+
+    def __init__(self, store: Store, executor: Executor | None = None, quiet_s: float = 0.0) -> None:
+        self._store, self._executor, self._quiet_s = store, executor or Executor(1), quiet_s
         self._machines_stamp: object = None
 
     def step(self) -> bool:
@@ -67,6 +68,12 @@ class Analyst:
     def drain(self) -> None:
         while self.step():
             pass
+
+    def _run(self, task: Callable[..., T], *arguments: object) -> T:
+        outcome: T | OSError = self._executor.call(work.guarded, task, *arguments)
+        if isinstance(outcome, OSError):
+            raise outcome  # It is no fault of the plan, which stays queued.
+        return outcome
 
     def _give_up(self, job: Job | None, case_id: int | None) -> None:
         """Left in the queue, work that meets a bug would keep all the rest from its turn."""

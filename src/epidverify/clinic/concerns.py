@@ -1,4 +1,7 @@
-"""Which files bear on which plans. `files_of` and `cases_of` are the two directions of one rule."""
+"""Finding a plan's files in the database, and the plans that a file sends back to the queue.
+
+The rule is that of `match.belonging`. This adds only what a physicist has said of a file.
+"""
 
 import time
 from collections.abc import Sequence
@@ -7,6 +10,7 @@ from sqlalchemy import ColumnElement, and_, false, or_, select, update
 from sqlalchemy.orm import Session
 
 from epidverify.clinic.tables import QUEUED, WAITING, Case, File
+from epidverify.match.belonging import may_belong_in_archive
 
 # A file that names no patient reopens the decided plans that had a file within this time.
 RECENT_S = 7 * 24 * 3600
@@ -16,27 +20,24 @@ NAMELESS = and_(File.patient_key == "", File.plan_uid == "", File.paired_case_id
 
 def files_of(session: Session, case: Case) -> list[File]:
     """Every file that is, or may be, of this plan, in order of arrival. Those set aside are among them."""
-    files = session.scalars(
-        select(File)
-        .where(
-            File.kind != "other",
-            or_(
-                File.paired_case_id == case.id,
-                File.plan_uid == case.plan_uid,
-                and_(File.plan_uid.in_(_borrowed_uids(session, case)), File.kind == "image"),
-                and_(File.patient_key.in_({case.patient_key, ""}), File.plan_uid == ""),
-            ),
-        )
-        .order_by(File.id)
+    plan_uids = {case.plan_uid, *_borrowed_uids(session, case)}
+    candidates = or_(
+        File.paired_case_id == case.id,
+        File.plan_uid.in_(plan_uids),
+        and_(File.patient_key.in_({case.patient_key, ""}), File.plan_uid == ""),
     )
 
     def belongs(file: File) -> bool:
-        if file.is_plan:
-            return file.patient_key == case.patient_key
-        if file.patient_key or file.plan_uid:
+        if file.paired_case_id == case.id:
             return True
-        return file.paired_case_id == case.id or (file.is_nameless and not file.aside)
+        if file.is_plan:
+            return (file.plan_uid, file.patient_key) == (case.plan_uid, case.patient_key)
+        if not (file.patient_key or file.plan_uid) and (file.aside or file.paired_case_id):
+            return False  # It could have been any plan's, until a physicist dealt with it.
+        uids = plan_uids if file.kind == "image" else {case.plan_uid}
+        return may_belong_in_archive(file.patient_key, file.plan_uid, case.patient_key, uids)
 
+    files = session.scalars(select(File).where(File.kind != "other", candidates).order_by(File.id))
     return list(filter(belongs, files))
 
 
@@ -54,6 +55,7 @@ def other_plans(session: Session, case: Case) -> list[File]:
 
 
 def cases_of(file: File) -> ColumnElement[bool]:
+    """The plans to analyse again when this file comes or changes: the reverse of `files_of`."""
     if file.kind == "other":
         return false()
     if file.is_nameless:
@@ -88,12 +90,13 @@ def requeue(session: Session, which: ColumnElement[bool], new_file: bool = False
 
 
 def describe(case: Case, plan: File) -> None:
+    """Copy what the worklist shows and searches from the plan's file."""
     case.patient_id, case.patient_name, case.label = plan.patient_id, plan.patient_name, plan.label
     case.linac = ", ".join(plan.linacs)
     case.search_text = " ".join([plan.patient_id, plan.patient_name, plan.label, plan.plan_uid]).casefold()
 
 
-def place(files: Sequence[File], case: Case, placed: set[int], reasons: dict[str, str]) -> None:
+def record_placement(files: Sequence[File], case: Case, placed: set[int], reasons: dict[str, str]) -> None:
     """Note which files the case has accounted for. The others wait on the page of files."""
     for file in files:
         if file.id in placed:

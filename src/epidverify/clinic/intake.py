@@ -23,6 +23,7 @@ from epidverify.formats.archives import SUFFIXES
 from epidverify.formats.dicom import kind_of, looks_like_dicom, reading
 from epidverify.formats.discovery import Inventory, discover, failed_export
 from epidverify.formats.files import InputFile, Opener, drop_unpacked_copies
+from epidverify.match.belonging import patient_key
 
 LARGEST_BYTES = limits.FILE_BYTES["image"]
 
@@ -133,7 +134,7 @@ def _identified(inventory: Inventory) -> File:
 
 
 def _patient(patient: Patient) -> dict[str, str]:
-    return {"patient_id": patient.id, "patient_key": patient.id.casefold(), "patient_name": patient.name}
+    return {"patient_id": patient.id, "patient_key": patient_key(patient.id), "patient_name": patient.name}
 
 
 def _keep(store: Store, scratch: Path, content: bytes, file: File, name: str, source: str) -> Receipt:

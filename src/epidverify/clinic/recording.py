@@ -6,7 +6,7 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from epidverify.clinic.concerns import describe, files_of, place
+from epidverify.clinic.concerns import describe, files_of, record_placement
 from epidverify.clinic.folder import DataFolder, move_flushed
 from epidverify.clinic.request import Hold, Request
 from epidverify.clinic.tables import Case, Decision, File, LogEntry, Result
@@ -20,7 +20,7 @@ _INCIDENTAL = {"verified_at": True, "unused_files": True, "beams": {"__all__": {
 
 def record_hold(session: Session, case: Case, hold: Hold, result: PlanResult | None = None) -> None:
     case.status, case.summary = hold.status, hold.reason
-    _place_files(session, case, result)
+    _account_for_files(session, case, result)
 
 
 def record_result(
@@ -57,14 +57,14 @@ def restore_verdict(session: Session, case: Case, result: PlanResult | None = No
     case.lowest_pass_rate_percent, case.simulated = min(rates, default=None), result.simulated
     decisions = select(Decision.decision).filter_by(result_id=latest.id).order_by(Decision.id.desc())
     case.decision = session.scalar(decisions.limit(1))
-    _place_files(session, case, result)
+    _account_for_files(session, case, result)
 
 
 def _says_the_same(first: PlanResult, second: PlanResult) -> bool:
     return first.model_dump_json(exclude=_INCIDENTAL) == second.model_dump_json(exclude=_INCIDENTAL)  # type: ignore[arg-type]
 
 
-def _place_files(session: Session, case: Case, result: PlanResult | None) -> None:
+def _account_for_files(session: Session, case: Case, result: PlanResult | None) -> None:
     files = files_of(session, case)
     if plans := [file for file in files if file.is_plan and not file.aside]:
         describe(case, plans[-1])
@@ -81,4 +81,4 @@ def _place_files(session: Session, case: Case, result: PlanResult | None) -> Non
             return claims and result.verdict == Verdict.PASS
         return claims or file.sha256 in used or file.uid in copies
 
-    place(files, case, {file.id for file in files if is_placed(file)}, unused)
+    record_placement(files, case, {file.id for file in files if is_placed(file)}, unused)

@@ -15,15 +15,15 @@ import uvicorn
 from filelock import FileLock, Timeout
 
 from epidverify.clinic.accounts import has_accounts
-from epidverify.clinic.analyst import Analyst
+from epidverify.clinic.analyst import SUPERVISION, Analyst
 from epidverify.clinic.logs import log
 from epidverify.clinic.receiver import THIS_COMPUTER, Sender, receiving
 from epidverify.clinic.store import DISK_ERRORS, Store, cause_of
 from epidverify.clinic.watcher import Watcher
 from epidverify.clinic.web.app import create_app
 from epidverify.clinic.web.gate import LOOPBACK_NAMES
-from epidverify.clinic.worker import Stopped, Worker
 from epidverify.core.errors import InputError
+from epidverify.jobs.executor import Executor, Stopped
 
 _RETRY_S = 5.0
 
@@ -90,11 +90,12 @@ def running(settings: Settings) -> Iterator[Running]:
             ssl_certfile=settings.certificate,
             ssl_keyfile=settings.key,
         )
-        server, worker = uvicorn.Server(config), Worker()
-        analyst, watcher = Analyst(store, worker, settings.quiet_s), Watcher(store, watched, settings.quiet_s)
+        server, executor = uvicorn.Server(config), Executor(1, supervision=SUPERVISION)
+        analyst = Analyst(store, executor, settings.quiet_s)
+        watcher = Watcher(store, watched, settings.quiet_s)
         stack.enter_context(_repeating(store, "The watched folder", watcher.scan, 1.0))
         stack.enter_context(_repeating(store, "Analysis", analyst.step, 0.25))
-        stack.callback(worker.stop)
+        stack.callback(executor.stop)
         url = f"{'https' if tls else 'http'}://{names[0]}:{listener.getsockname()[1]}"
         yield Running(
             store,

@@ -1,9 +1,7 @@
 """What the worker process runs. It reads the data folder, and never touches the database."""
 
-import multiprocessing
 import os
 import signal
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from io import BytesIO
 from pathlib import Path
@@ -31,25 +29,23 @@ class CommissionRequest(Reading):
     replace: bool = False
 
 
-def start_worker() -> None:
-    """The worker leaves Ctrl+C to the service, and ends when the service does, however that ends."""
+def prepare_worker() -> None:
+    """A worker logs no patient data, and leaves Ctrl+C to the service."""
     keep_logs_private()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
-    def end_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
 
-    threading.Thread(target=end_with_parent, daemon=True).start()
+def guarded(task: Callable[..., T], *arguments: object) -> T | OSError:
+    """Keeps a task's failures from the executor's crash log, which would quote patient data.
 
-
-def guarded(task: Callable[..., T], *arguments: object) -> T:
-    """A bug is logged here, where its traceback is, and becomes a message."""
+    A bug is logged without its text, and becomes a message. A failing disk's error is returned.
+    """
     try:
         return task(*arguments)
-    except (EpidVerifyError, OSError):
+    except EpidVerifyError:
         raise
+    except OSError as error:
+        return error
     except Exception as error:
         log.exception("the worker failed")
         raise EpidVerifyError(

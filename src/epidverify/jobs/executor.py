@@ -1,13 +1,15 @@
-"""Independent jobs in this process, in worker processes or on a Dask cluster, behind one interface."""
+"""Running the jobs of a batch, a study or the service: here, in worker processes or on a Dask cluster."""
 
 import multiprocessing
 import os
 import threading
+import time
 import traceback
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Protocol, Self, TypeVar, cast
@@ -26,7 +28,22 @@ _one_job_at_a_time = threading.Lock()
 
 
 class JobError(EpidVerifyError):
-    """A job ended in a bug or took its worker down. A bug's message names the file with its traceback."""
+    """A job hung, took its worker down or ended in a bug, whose traceback is in the file that is named."""
+
+
+class Stopped(Exception):
+    """The executor was stopped from another thread. The job has no outcome, and can be run again."""
+
+
+@dataclass(frozen=True)
+class Supervision:
+    """For a program that must outlive its jobs. Even a single worker is then a process of its own.
+
+    A job is ended after `longest_s`. Each new worker first calls `prepare`, a module's own function.
+    """
+
+    longest_s: float
+    prepare: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -56,17 +73,23 @@ class Workers(Protocol):
 class Executor:
     """Runs jobs on `workers` single-threaded processes (default: one for each core), or in this process if
     that is 1, or on the Dask cluster at `scheduler`. Workers live, with their caches, until the block ends.
+
+    `supervision` applies to processes on this computer.
     """
 
-    def __init__(self, workers: int | None = None, scheduler: str | None = None) -> None:
+    def __init__(
+        self, workers: int | None = None, scheduler: str | None = None, supervision: Supervision | None = None
+    ) -> None:
         count = workers or os.cpu_count() or 1
         self._workers: Workers
         if scheduler:
             from epidverify.jobs.cluster import Cluster
 
             self._workers = Cluster(scheduler)
+        elif count == 1 and supervision is None:
+            self._workers = _ThisProcess()
         else:
-            self._workers = _ThisProcess() if count == 1 else _Processes(count)
+            self._workers = _Processes(count, supervision)
 
     @property
     def is_this_process(self) -> bool:
@@ -78,6 +101,16 @@ class Executor:
 
     def __exit__(self, *exception: object) -> None:
         self._workers.close()
+
+    def stop(self) -> None:
+        """Kills the worker processes. A run in another thread, and any later one, raises `Stopped`."""
+        if isinstance(self._workers, _Processes):
+            self._workers.stop()
+
+    def call(self, work: Callable[..., Value], *arguments: object) -> Value:
+        """Runs one job, and returns its value or raises its error."""
+        (outcome,) = self.run(work, {None: arguments})
+        return outcome.result()
 
     def run(
         self,
@@ -150,49 +183,102 @@ class _ThisProcess:
         self._jobs.clear()
 
 
-class _Processes:
-    """A pool for each worker, since a death breaks its whole pool."""
+class _Process:
+    """One worker. It has a pool to itself, since a death breaks the whole pool."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, prepare: Callable[[], None] | None) -> None:
+        self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_process, (prepare,))
+        self._pid = self.pool.submit(os.getpid)
+
+    def kill(self) -> None:
+        with suppress(BrokenProcessPool):
+            pid = self._pid.result()
+            for child in multiprocessing.active_children():
+                if child.pid == pid:
+                    child.kill()
+        self.pool.shutdown(wait=False)
+
+
+@dataclass(frozen=True)
+class _RunningJob:
+    key: Any
+    process: _Process
+    started_s: float
+
+
+class _Processes:
+    def __init__(self, count: int, supervision: Supervision | None) -> None:
         self._count = count
-        self._idle: list[ProcessPoolExecutor] = []
-        self._busy: dict[Future[Ending], tuple[Any, ProcessPoolExecutor]] = {}
+        self._longest_s = supervision.longest_s if supervision else None
+        self._prepare = supervision.prepare if supervision else None
+        self._idle: list[_Process] = []
+        self._busy: dict[Future[Ending], _RunningJob] = {}
+        # `stop` comes from another thread, and must not miss a process that is just starting.
+        self._lock, self._stopped = threading.RLock(), False
 
     def has_room(self) -> bool:
-        return len(self._busy) < self._count
+        return self._stopped or len(self._busy) < self._count
 
     def start(self, key: Any, call: Call) -> None:
-        spawn = multiprocessing.get_context("spawn")
-        pool = self._idle.pop() if self._idle else ProcessPoolExecutor(1, spawn, _end_with_parent)
-        try:
-            self._busy[pool.submit(on_one_thread, call)] = key, pool
-        except BrokenProcessPool:  # It died while idle.
-            self.start(key, call)
+        with self._lock:
+            if self._stopped:
+                raise Stopped
+            process = self._idle.pop() if self._idle else _Process(self._prepare)
+            try:
+                # A single worker shares the cores with no other.
+                future = process.pool.submit(call if self._count == 1 else partial(on_one_thread, call))
+            except BrokenProcessPool:  # It died while idle.
+                self.start(key, call)
+            else:
+                self._busy[future] = _RunningJob(key, process, time.monotonic())
 
     def ended(self) -> list[tuple[Any, Ending | None]]:
-        endings: list[tuple[Any, Ending | None]] = []
-        for future in wait(self._busy, return_when=FIRST_COMPLETED).done:
-            key, pool = self._busy.pop(future)
-            if isinstance(future.exception(), BrokenProcessPool):
-                endings.append((key, None))
-            else:
-                self._idle.append(pool)
-                endings.append((key, _attempt(future.result, ()) if future.exception() else future.result()))
-        return endings
+        done = wait(self._busy, self._time_left_s(), FIRST_COMPLETED).done
+        with self._lock:
+            if self._stopped:
+                raise Stopped
+            return [self._finish(future) for future in done] or self._end_overdue()
+
+    def _finish(self, future: Future[Ending]) -> tuple[Any, Ending | None]:
+        job = self._busy.pop(future)
+        if isinstance(future.exception(), BrokenProcessPool):
+            return job.key, None
+        self._idle.append(job.process)
+        return job.key, _attempt(future.result, ()) if future.exception() else future.result()
+
+    def _time_left_s(self) -> float | None:
+        """Of the job that has run longest, which is the first."""
+        if self._longest_s is None:
+            return None
+        return max(0.0, next(iter(self._busy.values())).started_s + self._longest_s - time.monotonic())
+
+    def _end_overdue(self) -> list[tuple[Any, Ending | None]]:
+        """A job that hung is not tried again: it would hold up the others once more."""
+        job = self._busy.pop(next(iter(self._busy)))
+        job.process.kill()
+        minutes = (time.monotonic() - job.started_s) / 60
+        return [(job.key, (None, JobError(f"it was stopped after {minutes:.0f} minutes")))]
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            for process in (*self._idle, *(job.process for job in self._busy.values())):
+                process.kill()
 
     def close(self) -> None:
-        for pool in self._idle:
-            pool.shutdown()
-        for _, pool in self._busy.values():
-            pool.shutdown(wait=False, cancel_futures=True)
+        for process in self._idle:
+            process.pool.shutdown()
+        for job in self._busy.values():
+            job.process.pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _end_with_parent() -> None:
-    """A pool's workers would otherwise wait for ever once their program is killed."""
-
-    def watch() -> None:
+def _start_process(prepare: Callable[[], None] | None) -> None:
+    def end_with_parent() -> None:
+        # A pool's workers would otherwise wait for ever once their program is killed.
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    if prepare:
+        prepare()
