@@ -19,9 +19,9 @@ from clinic import Clinic
 from service.harness import PASSWORD, SQUARE, STRIP, Server, send
 from sqlalchemy import insert
 
-from epidverify.clinic.accounts import add_account
-from epidverify.clinic.store import Store
-from epidverify.clinic.tables import Case, File, LogEntry, Result, Series, TrendPoint
+from epidverify.clinic.accounts.users import add_account
+from epidverify.clinic.store.database import Store
+from epidverify.clinic.store.tables import Case, File, LogEntry, Result, Series, TrendPoint
 from epidverify.core.grid import Grid
 from epidverify.core.plan import Patient
 

@@ -36,7 +36,7 @@ def failing(monkeypatch, target, error, words):
         ("epidverify.cli.options.gamma_changes", "verify secret --machine m --json"),
         ("epidverify.api.batch.verify_batch", "verify secret --machine m --json"),
         ("epidverify.api.inspect.inspect", "inspect secret"),
-        ("epidverify.clinic.store.Store.__init__", "accounts list --data secret"),
+        ("epidverify.clinic.store.database.Store.__init__", "accounts list --data secret"),
     ],
 )
 def test_a_bug_is_one_line_that_names_its_log(monkeypatch, tmp_path, target, words, error):

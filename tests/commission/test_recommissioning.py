@@ -319,7 +319,7 @@ def test_the_service_sets_criteria_only_while_it_holds_the_folder(first, tmp_pat
             pass
         save_machine(machine, place)
 
-    monkeypatch.setattr("epidverify.clinic.machines.save_machine", save)
+    monkeypatch.setattr("epidverify.clinic.machines.installed.save_machine", save)
     with desk.store:
         desk.account("boss", "administrator").post("/api/machines/one/criteria", json={"pass_percent": 97})
     assert stored(folder).criteria.pass_percent == 97

@@ -3,12 +3,12 @@ from argon2 import PasswordHasher, profiles
 from clinic import Clinic
 from service.harness import SQUARE, Desk
 
-from epidverify.clinic import accounts
+from epidverify.clinic.accounts import users
 
 
 @pytest.fixture(autouse=True)
 def cheap_hashes(monkeypatch):
-    monkeypatch.setattr(accounts, "_hasher", PasswordHasher.from_parameters(profiles.CHEAPEST))
+    monkeypatch.setattr(users, "_hasher", PasswordHasher.from_parameters(profiles.CHEAPEST))
 
 
 @pytest.fixture

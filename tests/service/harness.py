@@ -13,9 +13,9 @@ from fastapi.testclient import TestClient
 from pydicom import dcmread, uid
 from pynetdicom import AE
 
-from epidverify.clinic.accounts import add_account
-from epidverify.clinic.analyst import Analyst
-from epidverify.clinic.store import Store
+from epidverify.clinic.accounts.users import add_account
+from epidverify.clinic.analysis.analyst import Analyst
+from epidverify.clinic.store.database import Store
 from epidverify.clinic.web.app import create_app
 
 PASSWORD = "a long test password"

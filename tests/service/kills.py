@@ -11,8 +11,8 @@ from clinic import Clinic
 from pydicom import dcmread
 from service.harness import SQUARE, STRIP, Server, association
 
-from epidverify.clinic.folder import DataFolder
-from epidverify.clinic.store import Store
+from epidverify.clinic.store.database import Store
+from epidverify.clinic.store.folder import DataFolder
 from epidverify.core.plan import Patient
 
 
@@ -61,7 +61,7 @@ def survive_kills(folder, kills, seed):
             killer.join()
         counts["kills with files unacknowledged"] += not acknowledged.issuperset(files)
         counts["kills with analyses due"] += bool(rows("SELECT id FROM cases WHERE status = 'queued'"))
-        counts["kills inside an analysis"] += any(path.is_dir() for path in data.work.iterdir())
+        counts["kills inside an analysis"] += any(path.is_dir() for path in data.unfinished.iterdir())
         count_lost()
     with Server(data.root) as server:
         send_all(server, [path for path in files if path not in acknowledged])

@@ -13,7 +13,7 @@ from fastapi.routing import iter_route_contexts
 from fastapi.testclient import TestClient
 from service.harness import PASSWORD, SQUARE, log_in
 
-from epidverify.clinic.store import Store
+from epidverify.clinic.store.database import Store
 from epidverify.clinic.web.app import create_app
 from epidverify.core.plan import Patient
 

@@ -12,7 +12,7 @@ from dicom_builders import as_lossless_jpeg, edited, l_pixels, plan_dataset, var
 from pydicom import dcmread, dcmwrite, uid
 from pydicom.uid import UID
 
-from epidverify.clinic.receiver import _CLASSES, _SYNTAXES
+from epidverify.clinic.intake.receiver import _CLASSES, _SYNTAXES
 from epidverify.clinic.service import Settings, running
 from epidverify.formats.discovery import discover
 

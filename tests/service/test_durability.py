@@ -15,10 +15,12 @@ from clinic import edit_dicom, run
 from service.harness import SQUARE, Desk, Server, log_in, send
 from service.kills import survive_kills
 
-from epidverify.clinic import analyst, samples, store
+from epidverify.clinic import samples
+from epidverify.clinic.analysis import analyst
 from epidverify.clinic.logs import PrivateFormatter
-from epidverify.clinic.store import Store
-from epidverify.clinic.tables import Table
+from epidverify.clinic.store import database
+from epidverify.clinic.store.database import Store
+from epidverify.clinic.store.tables import Table
 from epidverify.core.errors import InputError
 from epidverify.core.plan import Patient
 from epidverify.jobs.executor import Executor, JobError
@@ -105,11 +107,11 @@ def test_the_migrations_give_the_tables(desk):
 
 
 def test_an_upgrade_is_backed_up_first_and_is_all_or_nothing(desk, tmp_path, monkeypatch):
-    later, root = shutil.copytree(store.MIGRATIONS, tmp_path / "migrations"), desk.store.folder.root
+    later, root = shutil.copytree(database.MIGRATIONS, tmp_path / "migrations"), desk.store.folder.root
     script = "from alembic import op\nrevision, down_revision = 'next', '0001'\ndef upgrade():\n"
     script += "    op.execute('DROP TABLE attempts')\n"
     with monkeypatch.context() as patch:
-        patch.setattr(store, "MIGRATIONS", later)
+        patch.setattr(database, "MIGRATIONS", later)
         (later / "versions/next.py").write_text(script + "    op.execute('DROP TABLE missing')\n")
         with pytest.raises(InputError, match="cannot be opened"):
             Store(root)

@@ -19,9 +19,9 @@ from pypdf import PdfReader
 from service.harness import SQUARE, STRIP, association, overdose, send
 from sqlalchemy import event
 
-from epidverify.clinic.receiver import THIS_COMPUTER, Sender, receiving
+from epidverify.clinic.intake.receiver import THIS_COMPUTER, Sender, receiving
+from epidverify.clinic.intake.watcher import Watcher
 from epidverify.clinic.service import Settings, running
-from epidverify.clinic.watcher import Watcher
 from epidverify.core.errors import InputError
 
 
@@ -221,7 +221,7 @@ def test_the_api_and_the_pdf_warn_of_a_refused_file(desk, approved, port, tmp_pa
         return {*map(bool, lists), "latest delivery" in pdf.pages[0].extract_text()}
 
     with monkeypatch.context() as patch:
-        patch.setattr("epidverify.clinic.receiver.take", Mock(side_effect=error))
+        patch.setattr("epidverify.clinic.intake.receiver.take", Mock(side_effect=error))
         assert send(port, [tmp_path / "in/1.dcm"]) != [0]
     assert warned() == {True}
     assert send(port, [tmp_path / "in/1.dcm"]) == [0] and warned() == {False}

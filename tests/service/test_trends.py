@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from service.harness import SQUARE, Desk
 
-from epidverify.clinic.control_chart import MEASURES, limits_from, limits_of, warnings_for
-from epidverify.clinic.tables import Case, Series, TrendPoint
+from epidverify.clinic.store.tables import Case, Series, TrendPoint
+from epidverify.clinic.trends.control_chart import MEASURES, limits_from, limits_of, warnings_for
 
 PASS_RATE, _, RATIO, _, _ = MEASURES
 

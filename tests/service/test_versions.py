@@ -13,7 +13,7 @@ from made_models import filter_files, install
 from pypdf import PdfReader
 from service.harness import SQUARE, STRIP, Desk, overdose
 
-from epidverify.clinic import work
+from epidverify.clinic.analysis import tasks
 from epidverify.core.plan import Patient
 from epidverify.formats.plans.write import write_plan
 from epidverify.machine.folder import save_machine
@@ -84,13 +84,13 @@ def test_a_file_that_comes_during_the_analysis_voids_it(desk, linac, tmp_path, m
     plan = linac.case(tmp_path / "in", [SQUARE])
     desk.upload(tmp_path / "in")
 
-    def interrupted(*arguments, analyse=work.analyse):
+    def interrupted(*arguments, analyse=tasks.analyse):
         result = analyse(*arguments)
         desk.upload(linac.deliver(tmp_path / "again.dcm", plan, SQUARE, overdose))
         return result
 
     with monkeypatch.context() as patch:
-        patch.setattr(work, "analyse", interrupted)
+        patch.setattr(tasks, "analyse", interrupted)
         desk.analyst.step()
     assert desk.state() == ("queued", None, 0)
     desk.work()

@@ -32,8 +32,8 @@ def _new_password() -> str:
 @accounts.command("add")
 def add_account(name: Name, role: Annotated[Role, typer.Option()], data: Data = DEFAULT_DATA) -> None:
     """Add an account. The password is asked for, or read from standard input."""
-    from epidverify.clinic.accounts import add_account
-    from epidverify.clinic.store import Store
+    from epidverify.clinic.accounts.users import add_account
+    from epidverify.clinic.store.database import Store
 
     with clear_errors(), Store(data) as store:
         add_account(store, name, _new_password(), role.value, _BY)
@@ -49,8 +49,8 @@ def change_account(
     data: Data = DEFAULT_DATA,
 ) -> None:
     """Change an account, and end its sessions."""
-    from epidverify.clinic.accounts import change_account
-    from epidverify.clinic.store import Store
+    from epidverify.clinic.accounts.users import change_account
+    from epidverify.clinic.store.database import Store
 
     with clear_errors(), Store(data, create=False) as store:
         change_account(
@@ -62,9 +62,9 @@ def change_account(
 @accounts.command("list")
 def list_accounts(data: Data = DEFAULT_DATA) -> None:
     """List the accounts."""
-    from epidverify.clinic.queries import accounts
-    from epidverify.clinic.store import Store
+    from epidverify.clinic.accounts.users import all_accounts
+    from epidverify.clinic.store.database import Store
 
     with clear_errors(), Store(data, create=False) as store, store.reading() as session:
-        for account in accounts(session):
+        for account in all_accounts(session):
             say(f"{account.name}: {account.role}" + ("" if account.enabled else ", disabled"))

@@ -15,7 +15,7 @@ def backup(
     archive: Annotated[Path, typer.Argument(help="The zip file to write.")], data: Data = DEFAULT_DATA
 ) -> None:
     """Copy the service's database, files, results and machines into one archive. It may be running."""
-    from epidverify.clinic.backup import back_up
+    from epidverify.clinic.store.backup import back_up
 
     with clear_errors():
         contents = back_up(data, archive)
@@ -27,7 +27,7 @@ def restore(
     archive: Annotated[Path, typer.Argument(help="What `backup` wrote.")], data: Data = DEFAULT_DATA
 ) -> None:
     """Make a new data folder from a backup."""
-    from epidverify.clinic import backup
+    from epidverify.clinic.store import backup
 
     with clear_errors():
         contents = backup.restore(archive, data)

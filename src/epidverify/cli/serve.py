@@ -47,8 +47,8 @@ def serve(
     ] = False,
 ) -> None:
     """Run the clinic service: receive plans and images, then review, approve and trend them in a browser."""
+    from epidverify.clinic.intake.receiver import TITLE
     from epidverify.clinic.logs import keep_logs_private
-    from epidverify.clinic.receiver import TITLE
     from epidverify.clinic.service import Settings, running
 
     settings = Settings(

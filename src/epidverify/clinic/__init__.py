@@ -1,1 +1,5 @@
-"""The clinic service: intake, analysis, approval and trends. docs/service.md describes it."""
+"""The clinic service, in a folder for each job. docs/service.md describes it.
+
+A file comes in through `intake`, `analysis` makes a version of its plan, and `review` takes the decision.
+`web` shows them, `store` keeps them, and `service` starts it all.
+"""

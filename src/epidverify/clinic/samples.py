@@ -4,9 +4,9 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from epidverify.clinic.analyst import Analyst
-from epidverify.clinic.intake import take_path
-from epidverify.clinic.store import Store, disk_errors_as
+from epidverify.clinic.analysis.analyst import Analyst
+from epidverify.clinic.intake.files import take_path
+from epidverify.clinic.store.database import Store, disk_errors_as
 from epidverify.core.errors import InputError
 from epidverify.formats.files import list_files
 

@@ -14,12 +14,12 @@ from pathlib import Path
 import uvicorn
 from filelock import FileLock, Timeout
 
-from epidverify.clinic.accounts import has_accounts
-from epidverify.clinic.analyst import SUPERVISION, Analyst
+from epidverify.clinic.accounts.users import has_accounts
+from epidverify.clinic.analysis.analyst import SUPERVISION, Analyst
+from epidverify.clinic.intake.receiver import THIS_COMPUTER, Sender, receiving
+from epidverify.clinic.intake.watcher import Watcher
 from epidverify.clinic.logs import log
-from epidverify.clinic.receiver import THIS_COMPUTER, Sender, receiving
-from epidverify.clinic.store import DISK_ERRORS, Store, cause_of
-from epidverify.clinic.watcher import Watcher
+from epidverify.clinic.store.database import DISK_ERRORS, Store, cause_of
 from epidverify.clinic.web.app import create_app
 from epidverify.clinic.web.gate import LOOPBACK_NAMES
 from epidverify.core.errors import InputError
@@ -118,8 +118,8 @@ def exclusive(data: Path) -> Iterator[Store]:
         except Timeout:
             raise InputError(f"{data}: a service is already running on it: stop that one first") from None
         try:
-            shutil.rmtree(store.folder.work, ignore_errors=True)
-            store.folder.work.mkdir(exist_ok=True)
+            shutil.rmtree(store.folder.unfinished, ignore_errors=True)
+            store.folder.unfinished.mkdir(exist_ok=True)
             yield store
         finally:
             lock.release()

@@ -5,9 +5,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from epidverify.clinic import accounts, queries
-from epidverify.clinic.accounts import Role, User
+from epidverify.clinic.accounts import sessions, users
+from epidverify.clinic.accounts.sessions import User
+from epidverify.clinic.accounts.users import Role
 from epidverify.clinic.errors import NotAllowed
+from epidverify.clinic.review import listings
 from epidverify.clinic.web.gate import COOKIE, Administrator, TheStore, View, Who
 from epidverify.clinic.web.schemas import AccountRow, Listed, LogRow
 from epidverify.core.criteria import Record
@@ -50,44 +52,44 @@ def set_up(first: FirstAccount, request: Request, response: Response, store: The
         raise NotAllowed(
             "the set-up code is wrong: open the link that `epidverify serve` printed at this start"
         )
-    accounts.add_account(store, first.name, first.password, "administrator", "first set-up", only_first=True)
+    users.add_account(store, first.name, first.password, "administrator", "first set-up", only_first=True)
     return log_in(first, request, response, store)
 
 
 @router.post("/login")
 def log_in(given: Credentials, request: Request, response: Response, store: TheStore) -> User:
-    token, user = accounts.log_in(store, given.name, given.password, _address(request))
+    token, user = sessions.log_in(store, given.name, given.password, _address(request))
     response.set_cookie(COOKIE, token, httponly=True, samesite="strict", secure=request.url.scheme == "https")
     return user
 
 
 @router.post("/logout", status_code=204)
 def log_out(request: Request, response: Response, store: TheStore, user: Who) -> None:
-    accounts.log_out(store, request.cookies[COOKIE], user.name)
+    sessions.log_out(store, request.cookies[COOKIE], user.name)
     response.delete_cookie(COOKIE)
 
 
 @router.post("/password", status_code=204)
 def change_password(change: PasswordChange, request: Request, store: TheStore, user: Who) -> None:
-    accounts.check_password(store, user.name, change.password, _address(request))
-    accounts.change_account(store, user.name, user.name, password=change.new_password)
+    users.check_password(store, user.name, change.password, _address(request))
+    users.change_account(store, user.name, user.name, password=change.new_password)
 
 
 @router.get("/accounts")
 def list_accounts(session: View, _: Administrator) -> list[AccountRow]:
-    return [AccountRow.model_validate(row) for row in queries.accounts(session)]
+    return [AccountRow.model_validate(row) for row in users.all_accounts(session)]
 
 
 @router.post("/accounts", status_code=204)
 def add_account(new: NewAccount, store: TheStore, user: Administrator) -> None:
-    accounts.add_account(store, new.name, new.password, new.role, user.name)
+    users.add_account(store, new.name, new.password, new.role, user.name)
 
 
 @router.post("/accounts/{name}", status_code=204)
 def change_account(name: str, change: AccountChange, store: TheStore, user: Administrator) -> None:
-    accounts.change_account(store, name, user.name, change.password, change.role, change.enabled)
+    users.change_account(store, name, user.name, change.password, change.role, change.enabled)
 
 
 @router.get("/log")
-def read_log(paging: Annotated[queries.Paging, Query()], session: View) -> Listed[LogRow]:
-    return Listed[LogRow].model_validate(queries.log_entries(session, paging.page))
+def read_log(paging: Annotated[listings.Paging, Query()], session: View) -> Listed[LogRow]:
+    return Listed[LogRow].model_validate(listings.log_entries(session, paging.page))

@@ -8,8 +8,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, UploadFile
 from pydantic import Field
 
-from epidverify.clinic import actions, queries
-from epidverify.clinic.intake import Receipt, take_path
+from epidverify.clinic.intake.files import Receipt, take_path
+from epidverify.clinic.review import actions, listings
 from epidverify.clinic.web.gate import TheStore, View, Who
 from epidverify.clinic.web.schemas import FileRow, Listed
 from epidverify.core.criteria import Record
@@ -39,8 +39,8 @@ def save_upload(upload: UploadFile, path: Path) -> None:
 
 
 @router.get("/files")
-def list_files(wanted: Annotated[queries.FileFilter, Query()], session: View) -> Listed[FileRow]:
-    return Listed[FileRow].model_validate(queries.files(session, wanted))
+def list_files(wanted: Annotated[listings.FileFilter, Query()], session: View) -> Listed[FileRow]:
+    return Listed[FileRow].model_validate(listings.files(session, wanted))
 
 
 @router.post("/files")

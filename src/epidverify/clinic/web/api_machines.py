@@ -8,14 +8,23 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Response, UploadFile
 
-from epidverify.clinic import machines, trends
 from epidverify.clinic.errors import NotFound
-from epidverify.clinic.folder import move_flushed
-from epidverify.clinic.store import found
-from epidverify.clinic.tables import Job, LogEntry, Series
+from epidverify.clinic.machines.commissioning import CommissionRequest
+from epidverify.clinic.machines.installed import (
+    InstalledMachine,
+    add_machine,
+    installed_machines,
+    key_for,
+    machine_by_key,
+    save_criteria,
+    set_aliases,
+)
+from epidverify.clinic.store.database import found
+from epidverify.clinic.store.folder import move_flushed
+from epidverify.clinic.store.tables import Job, LogEntry, Series
+from epidverify.clinic.trends.series import Trend, all_series, csv_of, trend_of
 from epidverify.clinic.web.api_files import save_upload
 from epidverify.clinic.web.gate import Administrator, TheStore, View, Who
-from epidverify.clinic.work import CommissionRequest
 from epidverify.core.criteria import Criteria, Record
 
 router = APIRouter()
@@ -31,8 +40,8 @@ class CommissionForm(CommissionRequest):
 
 
 @router.get("/machines")
-def list_machines(session: View, store: TheStore) -> list[machines.Installed]:
-    return machines.installed(store, session)
+def list_machines(session: View, store: TheStore) -> list[InstalledMachine]:
+    return installed_machines(store, session)
 
 
 @router.post("/machines")
@@ -40,22 +49,22 @@ def import_machine(
     machine: Annotated[str, Form()], file: UploadFile, store: TheStore, user: Who
 ) -> dict[str, str]:
     settings, may_set_criteria = file.file.read(_MOST_SETTINGS_BYTES), user.may_act_as("administrator")
-    return {"machine": machines.import_machine(store, machine, settings, user.name, may_set_criteria)}
+    return {"machine": add_machine(store, machine, settings, user.name, may_set_criteria)}
 
 
 @router.post("/machines/{machine}/names", status_code=204)
 def set_names(machine: str, given: Names, store: TheStore, user: Who) -> None:
-    machines.set_aliases(store, machine, given.names, user.name)
+    set_aliases(store, machine, given.names, user.name)
 
 
 @router.post("/machines/{machine}/criteria", status_code=204)
 def set_criteria(machine: str, criteria: Criteria, store: TheStore, user: Administrator) -> None:
-    machines.set_criteria(store, machine, criteria, user.name)
+    save_criteria(store, machine, criteria, user.name)
 
 
 @router.get("/machines/{machine}/reports/{report}")
 def read_report(machine: str, report: str, session: View, store: TheStore) -> Response:
-    if report not in machines.one_of(machines.installed(store, session), machine).reports:
+    if report not in machine_by_key(installed_machines(store, session), machine).reports:
         raise NotFound(f"the machine has no report {report}")
     policy = "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'none'"
     page = (store.folder.machines / machine / report).read_bytes()
@@ -66,7 +75,7 @@ def read_report(machine: str, report: str, session: View, store: TheStore) -> Re
 def commission(form: Annotated[CommissionForm, Form()], store: TheStore, user: Who) -> dict[str, int]:
     form.options()  # refuses a quality that is none
     with store.reading() as session:
-        key = machines.key_for(machines.installed(store, session), form.machine)
+        key = key_for(installed_machines(store, session), form.machine)
     options = form.model_dump(exclude={"files"}) | {"machine": key}
     job = Job(kind="commissioning", user=user.name, folder=uuid.uuid4().hex, options=options)
     scratch = store.folder.scratch()
@@ -88,16 +97,16 @@ def commission(form: Annotated[CommissionForm, Form()], store: TheStore, user: W
 @router.get("/trends")
 def list_series(session: View) -> list[dict[str, Any]]:
     fields = ("id", "machine", "quality", "criteria", "simulated")
-    return [{field: getattr(series, field) for field in fields} for series in trends.all_series(session)]
+    return [{field: getattr(series, field) for field in fields} for series in all_series(session)]
 
 
 @router.get("/trends/{series}")
-def read_trend(series: int, session: View, since: date | None = None) -> trends.Trend:
-    return trends.trend_of(session, found(session, Series, series), since)
+def read_trend(series: int, session: View, since: date | None = None) -> Trend:
+    return trend_of(session, found(session, Series, series), since)
 
 
 @router.get("/trends/{series}/beams.csv")
 def download_csv(series: int, session: View, since: date | None = None) -> Response:
-    table = trends.csv_of(session, found(session, Series, series), since).encode("utf-8-sig")
+    table = csv_of(session, found(session, Series, series), since).encode("utf-8-sig")
     disposition = f'attachment; filename="trend-{series}.csv"'
     return Response(table, media_type="text/csv", headers={"Content-Disposition": disposition})

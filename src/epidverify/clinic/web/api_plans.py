@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
-from epidverify.clinic import actions, documents, queries
-from epidverify.clinic.concerns import files_of
-from epidverify.clinic.request import Reading
-from epidverify.clinic.store import found
-from epidverify.clinic.tables import Case, Job
+from epidverify.clinic.review import actions, documents, listings
+from epidverify.clinic.store.case_files import files_of
+from epidverify.clinic.store.database import found
+from epidverify.clinic.store.records import Reading
+from epidverify.clinic.store.tables import Case, Job
 from epidverify.clinic.web.gate import TheStore, View, Who
 from epidverify.clinic.web.schemas import (
     DecisionRow,
@@ -37,10 +37,10 @@ class MachineChoice(Record):
 
 
 @router.get("/plans")
-def list_plans(wanted: Annotated[queries.PlanFilter, Query()], session: View, store: TheStore) -> PlanList:
-    page = queries.plans(session, wanted)
+def list_plans(wanted: Annotated[listings.PlanFilter, Query()], session: View, store: TheStore) -> PlanList:
+    page = listings.plans(session, wanted)
     rows = [PlanRow.model_validate(case) for case in page.rows]
-    return PlanList(rows=rows, total=page.total, warnings=queries.warnings(session, store))
+    return PlanList(rows=rows, total=page.total, warnings=listings.warnings(session, store))
 
 
 @router.get("/plans/{plan}")
@@ -52,12 +52,12 @@ def read_plan(plan: int, session: View, store: TheStore) -> PlanDetail:
             at=datetime.fromtimestamp(result.at, UTC),
             verdict=result.verdict,
             stands=actions.stands(case, result),
-            decisions=[DecisionRow.model_validate(each) for each in queries.decisions(session, result)],
+            decisions=[DecisionRow.model_validate(each) for each in listings.decisions(session, result)],
         )
-        for result in queries.versions(session, case)
+        for result in listings.versions(session, case)
     ]
     files = [FileRow.model_validate(file) for file in files_of(session, case)]
-    row, warnings = PlanRow.model_validate(case), queries.warnings(session, store)
+    row, warnings = PlanRow.model_validate(case), listings.warnings(session, store)
     return PlanDetail(**dict(row), versions=versions, files=files, warnings=warnings)
 
 

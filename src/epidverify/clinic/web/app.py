@@ -12,7 +12,7 @@ from starlette.responses import FileResponse, Response
 from epidverify import __version__
 from epidverify.clinic import errors
 from epidverify.clinic.logs import log
-from epidverify.clinic.store import DISK_ERRORS, Store, cause_of
+from epidverify.clinic.store.database import DISK_ERRORS, Store, cause_of
 from epidverify.clinic.web import api_accounts, api_files, api_machines, api_plans, pages
 from epidverify.clinic.web.gate import LOOPBACK_NAMES, Gate, refused
 from epidverify.clinic.web.rendering import compile_templates, render

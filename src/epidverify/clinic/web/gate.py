@@ -12,9 +12,9 @@ from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoin
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp
 
-from epidverify.clinic.accounts import User, user_of
+from epidverify.clinic.accounts.sessions import User, user_of
 from epidverify.clinic.errors import NotAllowed
-from epidverify.clinic.store import Store
+from epidverify.clinic.store.database import Store
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
 COOKIE, CSRF_HEADER = "epidverify_session", "X-CSRF-Token"

@@ -6,10 +6,11 @@ from sqlalchemy.orm import Session
 from starlette.responses import HTMLResponse
 
 from epidverify import __version__
-from epidverify.clinic import queries
-from epidverify.clinic.concerns import UNPLACED
-from epidverify.clinic.documents import local_time
-from epidverify.clinic.tables import Case, File
+from epidverify.clinic.review import listings
+from epidverify.clinic.review.documents import local_time
+from epidverify.clinic.store.case_files import UNPLACED
+from epidverify.clinic.store.database import count
+from epidverify.clinic.store.tables import Case, File
 from epidverify.report import content, fit_facts, provenance
 from epidverify.report.page import DISCLAIMER, isolated
 from epidverify.report.text import printable
@@ -49,10 +50,10 @@ def render(
     counts, troubles = {"/": 0, "/files": 0}, []
     if session:
         counts = {
-            "/": queries.count(session, Case, queries.OPEN),
-            "/files": queries.count(session, File, UNPLACED),
+            "/": count(session, Case, listings.OPEN),
+            "/files": count(session, File, UNPLACED),
         }
-        troubles = queries.warnings(session, request.app.state.store)
+        troubles = listings.warnings(session, request.app.state.store)
     page = _environment.get_template(template).render(
         url=request.url,
         user=user,

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from epidverify.clinic.actions import set_aside
-from epidverify.clinic.intake import take_path
-from epidverify.clinic.queries import count
-from epidverify.clinic.store import Store
-from epidverify.clinic.tables import File, Seen
+from epidverify.clinic.intake.files import take_path
+from epidverify.clinic.review.actions import set_aside
+from epidverify.clinic.store.database import Store, count
+from epidverify.clinic.store.tables import File, Seen
 from epidverify.core.errors import InputError
 from epidverify.formats.files import list_files
 

@@ -6,11 +6,12 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from epidverify.clinic.concerns import describe, files_of, record_placement
-from epidverify.clinic.folder import DataFolder, move_flushed
-from epidverify.clinic.request import Hold, Request
-from epidverify.clinic.tables import Case, Decision, File, LogEntry, Result
-from epidverify.clinic.trend_points import record_points
+from epidverify.clinic.analysis.readiness import Hold
+from epidverify.clinic.store.case_files import describe, files_of, record_placement
+from epidverify.clinic.store.folder import DataFolder, move_flushed
+from epidverify.clinic.store.records import Request
+from epidverify.clinic.store.tables import Case, Decision, File, LogEntry, Result
+from epidverify.clinic.trends.series import record_points
 from epidverify.core.criteria import Verdict
 from epidverify.verify.result import PlanResult
 

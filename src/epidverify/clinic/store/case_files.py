@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement, and_, false, or_, select, update
 from sqlalchemy.orm import Session
 
-from epidverify.clinic.tables import QUEUED, WAITING, Case, File
+from epidverify.clinic.store.tables import QUEUED, WAITING, Case, File
 from epidverify.match.belonging import may_belong_in_archive
 
 # A file that names no patient reopens the decided plans that had a file within this time.

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
-from sqlalchemy import ColumnElement, and_, func, select
+from sqlalchemy import ColumnElement, and_, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from epidverify.clinic.concerns import NAMELESS, UNPLACED
-from epidverify.clinic.store import Store
-from epidverify.clinic.tables import WITHDRAWN, Account, Case, Decision, File, LogEntry, Result, Table
+from epidverify.clinic.store.case_files import NAMELESS, UNPLACED
+from epidverify.clinic.store.database import Store, count
+from epidverify.clinic.store.tables import WITHDRAWN, Case, Decision, File, LogEntry, Result, Table
 
 PAGE_SIZE = 50
 Row = TypeVar("Row", bound=Table)
@@ -40,10 +40,6 @@ class Page(Generic[Row]):
     @property
     def last(self) -> int:
         return max(1, -(-self.total // PAGE_SIZE))
-
-
-def count(session: Session, table: type[Table], *conditions: ColumnElement[bool]) -> int:
-    return session.scalars(select(func.count()).select_from(table).where(*conditions)).one()
 
 
 def warnings(session: Session, store: Store) -> list[str]:
@@ -109,7 +105,3 @@ def beams_to_pair_with(session: Session, image: File) -> list[tuple[Case, int]]:
     query = select(Case, File.beams).join(File, same_plan).where(whose, File.kind == "plan", File.aside == "")
     rows = session.execute(query.order_by(Case.last_file_at.desc()).limit(PAGE_SIZE))
     return list(dict.fromkeys((case, beam) for case, beams in rows for beam in beams))
-
-
-def accounts(session: Session) -> list[Account]:
-    return list(session.scalars(select(Account).order_by(Account.name)))

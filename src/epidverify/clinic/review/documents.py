@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from sqlalchemy.orm import Session
 
-from epidverify.clinic import queries
-from epidverify.clinic.actions import stands
 from epidverify.clinic.errors import NotFound
-from epidverify.clinic.request import Request
-from epidverify.clinic.store import Store
-from epidverify.clinic.tables import Case, Result
+from epidverify.clinic.review import listings
+from epidverify.clinic.review.actions import stands
+from epidverify.clinic.store.database import Store
+from epidverify.clinic.store.records import Request
+from epidverify.clinic.store.tables import Case, Result
 from epidverify.report.content import Fact
 from epidverify.verify.result import PlanResult
 
@@ -30,7 +30,7 @@ def pdf_report(session: Session, store: Store, case: Case, version: Result) -> b
     """Made afresh each time, as it says how the version stands now."""
     from epidverify.report.pdf import pdf_of
 
-    decisions = queries.decisions(session, version)
+    decisions = listings.decisions(session, version)
     facts = []
     for index, each in enumerate(decisions):
         name = f"Earlier {each.decision}" if index else each.decision.capitalize()
@@ -41,7 +41,7 @@ def pdf_report(session: Session, store: Store, case: Case, version: Result) -> b
     if not stands(case, version):
         standing = "OUT OF DATE"
         facts.insert(0, Fact("Do not rely on it", "The plan has had other files or a new analysis since."))
-    elif queries.warnings(session, store):
+    elif listings.warnings(session, store):
         # A warning's own words may name another patient's file.
         doubt = "The plan may lack its latest delivery: see the warning on the service's pages."
         facts.insert(0, Fact("Warning", doubt))

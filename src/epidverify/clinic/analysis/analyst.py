@@ -12,14 +12,22 @@ from typing import Any, TypeVar
 
 from sqlalchemy import select
 
-from epidverify.clinic import machines, work
-from epidverify.clinic.concerns import requeue
-from epidverify.clinic.folder import move_flushed
+from epidverify.clinic.analysis import tasks
+from epidverify.clinic.analysis.readiness import Hold, hold_after, request_for
+from epidverify.clinic.analysis.recording import record_hold, record_result, restore_verdict
 from epidverify.clinic.logs import log
-from epidverify.clinic.recording import record_hold, record_result, restore_verdict
-from epidverify.clinic.request import Hold, Request, hold_after, request_for
-from epidverify.clinic.store import DISK_ERRORS, Store
-from epidverify.clinic.tables import QUEUED, WAITING, Case, Job, LogEntry, Result
+from epidverify.clinic.machines.commissioning import CommissionRequest, commission_machine
+from epidverify.clinic.machines.installed import (
+    InstalledMachine,
+    installed_machines,
+    machine_by_key,
+    machines_stamp,
+)
+from epidverify.clinic.store.case_files import requeue
+from epidverify.clinic.store.database import DISK_ERRORS, Store
+from epidverify.clinic.store.folder import move_flushed
+from epidverify.clinic.store.records import Request
+from epidverify.clinic.store.tables import QUEUED, WAITING, Case, Job, LogEntry, Result
 from epidverify.core.errors import EpidVerifyError
 from epidverify.jobs.executor import Executor, Stopped, Supervision
 from epidverify.verify.result import PlanResult
@@ -28,7 +36,7 @@ T = TypeVar("T")
 # A trial keeps numbers alone. It has no verdict that could be taken for the plan's.
 _TRIAL_FIELDS = {"number", "name", "pass_rate_percent", "mean_gamma", "max_gamma", "points"}
 # A task that crashes or hangs must not stop the service. No analysis or commissioning needs an hour.
-SUPERVISION = Supervision(longest_s=3600.0, prepare=work.prepare_worker)
+SUPERVISION = Supervision(longest_s=3600.0, prepare=tasks.prepare_worker)
 
 
 class Analyst:
@@ -70,7 +78,7 @@ class Analyst:
             pass
 
     def _run(self, task: Callable[..., T], *arguments: object) -> T:
-        outcome: T | OSError = self._executor.call(work.guarded, task, *arguments)
+        outcome: T | OSError = self._executor.call(tasks.guarded, task, *arguments)
         if isinstance(outcome, OSError):
             raise outcome  # It is no fault of the plan, which stays queued.
         return outcome
@@ -87,29 +95,29 @@ class Analyst:
                 case.status, case.summary, case.decision = WAITING, reason, None
 
     def _retry_if_machines_changed(self) -> None:
-        if (stamp := machines.stamp(self._store)) != self._machines_stamp:
+        if (stamp := machines_stamp(self._store)) != self._machines_stamp:
             with self._store.writing() as session:
                 requeue(session, Case.status == WAITING)
             self._machines_stamp = stamp
 
     def _do_case(self, case_id: int, pictures: Path) -> None:
         with self._store.writing() as session:
-            case, known = session.get_one(Case, case_id), machines.installed(self._store, session)
+            case, known = session.get_one(Case, case_id), installed_machines(self._store, session)
             request = request_for(session, case, known)
             if isinstance(request, Hold):
                 record_hold(session, case, request)
             elif request.model_dump_json() == case.result_request:
                 restore_verdict(session, case)
         if isinstance(request, Request) and case.status == QUEUED:
-            case = self._analyse(case, request, machines.one_of(known, request.machine), pictures)
+            case = self._analyse(case, request, machine_by_key(known, request.machine), pictures)
         log.info("case %d: %s", case_id, case.status)
 
-    def _analyse(self, queued: Case, request: Request, machine: machines.Installed, pictures: Path) -> Case:
+    def _analyse(self, queued: Case, request: Request, machine: InstalledMachine, pictures: Path) -> Case:
         """If the case's input changes meanwhile, the outcome is dropped and the case stays queued."""
         folder = self._store.folder
         outcome: PlanResult | Hold
         try:
-            outcome = self._run(work.analyse, folder, request, pictures, {}, machine.aliases)
+            outcome = self._run(tasks.analyse, folder, request, pictures, {}, machine.aliases)
         except EpidVerifyError as error:
             outcome = Hold(f"it could not be analysed: {error}")
         with self._store.writing() as session:
@@ -143,7 +151,7 @@ class Analyst:
         with self._store.reading() as session:
             version = session.get_one(Result, job.result_id)
         result = self._run(
-            work.analyse, folder, Request.model_validate_json(version.request), pictures, job.options, ()
+            tasks.analyse, folder, Request.model_validate_json(version.request), pictures, job.options, ()
         )
         if _judged_with(result) != _judged_with(PlanResult.model_validate_json(version.document)):
             raise EpidVerifyError("the machine has changed since this version: analyse the plan again first")
@@ -153,10 +161,8 @@ class Analyst:
         return {"beams": [beam.model_dump(include=_TRIAL_FIELDS) for beam in result.beams]}
 
     def _commission(self, job: Job) -> dict[str, Any]:
-        folder, request = self._store.folder, work.CommissionRequest.model_validate(job.options)
-        return {
-            "notes": self._run(work.commission_machine, folder, folder.commissioning(job.folder), request)
-        }
+        folder, request = self._store.folder, CommissionRequest.model_validate(job.options)
+        return {"notes": self._run(commission_machine, folder, folder.commissioning(job.folder), request)}
 
 
 def _judged_with(result: PlanResult) -> tuple[object, ...]:

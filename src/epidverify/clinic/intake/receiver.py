@@ -13,9 +13,9 @@ from pydicom import uid
 from pynetdicom import AE, evt, register_uid
 from pynetdicom.service_class import StorageServiceClass
 
-from epidverify.clinic.intake import LARGEST_BYTES, take
+from epidverify.clinic.intake.files import LARGEST_BYTES, take
 from epidverify.clinic.logs import log
-from epidverify.clinic.store import DISK_ERRORS, Store, cause_of
+from epidverify.clinic.store.database import DISK_ERRORS, Store, cause_of
 from epidverify.core.errors import InputError
 from epidverify.formats.dicom import ENHANCED_IMAGE_CLASSES, HALCYON_PLAN_CLASS
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from epidverify.clinic.concerns import requeue
 from epidverify.clinic.errors import Conflict, NotAllowed, NotFound
-from epidverify.clinic.store import Store
-from epidverify.clinic.tables import QUEUED, WAITING, Alias, Case, Job, LogEntry
+from epidverify.clinic.store.case_files import requeue
+from epidverify.clinic.store.database import Store
+from epidverify.clinic.store.tables import QUEUED, WAITING, Alias, Case, Job, LogEntry
 from epidverify.core.criteria import Criteria, Record
 from epidverify.core.errors import InputError, MachineError
 from epidverify.machine.folder import MACHINE_FILE, load_machine, locked, save_machine
@@ -19,7 +19,7 @@ from epidverify.machine.machine import Machine
 
 
 @dataclass(frozen=True)
-class Installed:
+class InstalledMachine:
     """`key` is the folder's name. `machine` is None if it cannot be read, and `problem` says why."""
 
     key: str
@@ -37,7 +37,7 @@ def _plain(name: str) -> str:
     return name.strip().casefold()
 
 
-def installed(store: Store, session: Session) -> list[Installed]:
+def installed_machines(store: Store, session: Session) -> list[InstalledMachine]:
     aliases, machines = session.scalars(select(Alias).order_by(Alias.name)).all(), []
     for file in sorted(store.folder.machines.glob(f"[!.]*/{MACHINE_FILE}")):
         folder, machine, problem = file.parent, None, ""
@@ -47,24 +47,24 @@ def installed(store: Store, session: Session) -> list[Installed]:
             problem = str(error)
         names = tuple(alias.name for alias in aliases if alias.machine == folder.name)
         reports = tuple(sorted(report.name for report in folder.glob("*.html")))
-        machines.append(Installed(folder.name, machine, problem, names, reports))
+        machines.append(InstalledMachine(folder.name, machine, problem, names, reports))
     return machines
 
 
-def one_of(machines: list[Installed], key: str) -> Installed:
+def machine_by_key(machines: list[InstalledMachine], key: str) -> InstalledMachine:
     for machine in machines:
         if machine.key == key:
             return machine
     raise NotFound(f"there is no machine {key}")
 
 
-def stamp(store: Store) -> list[tuple[str, int]]:
+def machines_stamp(store: Store) -> list[tuple[str, int]]:
     """Changes whenever a machine does, by whatever hand."""
     files = store.folder.machines.glob(f"*/{MACHINE_FILE}")
     return sorted((file.parent.name, file.stat().st_mtime_ns) for file in files)
 
 
-def key_for(machines: list[Installed], typed: str) -> str:
+def key_for(machines: list[InstalledMachine], typed: str) -> str:
     """An existing machine's key, or one for a new folder that is safe on every file system."""
     key = typed.strip()
     for machine in machines:
@@ -91,13 +91,13 @@ def _read_back(store: Store, settings: bytes | Machine) -> Machine:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def import_machine(store: Store, typed_key: str, settings: bytes, by: str, may_set_criteria: bool) -> str:
+def add_machine(store: Store, typed_key: str, settings: bytes, by: str, may_set_criteria: bool) -> str:
     """Add a machine from the `machine.toml` that `commission` wrote."""
     machine = _read_back(store, settings)
     if machine.criteria != Criteria() and not may_set_criteria:
         raise NotAllowed(f"this {MACHINE_FILE} has criteria of its own: ask an administrator to add it")
     with store.writing() as session:
-        machines = installed(store, session)
+        machines = installed_machines(store, session)
         key = key_for(machines, typed_key)
         names = (machine.name, *machine.other_names)
         if taken := [other.key for other in machines if other.key == key or any(map(other.is_called, names))]:
@@ -115,8 +115,8 @@ def set_aliases(store: Store, key: str, names: list[str], by: str) -> None:
     """The user's word that files with these linac names are of this machine's linac and panel."""
     names = list({_plain(name): name.strip() for name in names if name.strip()}.values())
     with store.writing() as session:
-        machines = installed(store, session)
-        one_of(machines, key)
+        machines = installed_machines(store, session)
+        machine_by_key(machines, key)
         for name in names:
             if others := [other.key for other in machines if other.key != key and other.is_called(name)]:
                 raise Conflict(f"{name} is already a name of the machine {others[0]}")
@@ -135,10 +135,10 @@ def _changes(old: Record, new: Record) -> Iterator[str]:
             yield f"{name} from {before} to {after}"
 
 
-def set_criteria(store: Store, key: str, criteria: Criteria, by: str) -> None:
+def save_criteria(store: Store, key: str, criteria: Criteria, by: str) -> None:
     """Stored results keep the criteria that they were judged by."""
     with store.writing() as session:
-        folder = store.folder.machines / one_of(installed(store, session), key).key
+        folder = store.folder.machines / machine_by_key(installed_machines(store, session), key).key
         commissionings = session.scalars(select(Job).filter_by(kind="commissioning", status=QUEUED))
         if any(job.options["machine"] == key for job in commissionings):
             raise Conflict(f"the machine {key} is being commissioned: set its criteria afterwards")

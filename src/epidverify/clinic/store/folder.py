@@ -3,8 +3,10 @@
 import hashlib
 import os
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from epidverify.core.errors import InputError
 
@@ -26,7 +28,7 @@ class DataFolder:
         return self.root / "machines"
 
     @property
-    def work(self) -> Path:
+    def unfinished(self) -> Path:
         """What is not yet recorded. It is emptied at each start."""
         return self.root / "work"
 
@@ -44,7 +46,7 @@ class DataFolder:
         return self.root / "commissioning" / name
 
     def scratch(self, suffix: str = "") -> Path:
-        return self.work / f"{uuid.uuid4().hex}{suffix}"
+        return self.unfinished / f"{uuid.uuid4().hex}{suffix}"
 
     def create(self) -> None:
         if not self.database.exists():
@@ -57,8 +59,19 @@ class DataFolder:
             self.root.mkdir(parents=True, exist_ok=True)
             self.root.chmod(0o700)
             self.database.touch()
-        for folder in (self.machines, self.work):
+        for folder in (self.machines, self.unfinished):
             folder.mkdir(exist_ok=True)
+
+
+def retitled(value: Any, titles: Mapping[str, str]) -> Any:
+    """With each stored file's path replaced by what the pages call it."""
+    if isinstance(value, dict):
+        return {key: retitled(part, titles) for key, part in value.items()}
+    if isinstance(value, list):
+        return [retitled(part, titles) for part in value]
+    for path, title in titles.items() if isinstance(value, str) else ():
+        value = value.replace(path, title)
+    return value
 
 
 def write_flushed(path: Path, content: bytes) -> None:

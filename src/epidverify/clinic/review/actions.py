@@ -8,12 +8,12 @@ from typing import Literal
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from epidverify.clinic import machines
-from epidverify.clinic.concerns import cases_of, files_of, requeue
 from epidverify.clinic.errors import Conflict, NotFound
-from epidverify.clinic.request import Reading, Statements
-from epidverify.clinic.store import Store, found
-from epidverify.clinic.tables import Case, Decision, File, Job, LogEntry, Result
+from epidverify.clinic.machines.installed import installed_machines, machine_by_key
+from epidverify.clinic.store.case_files import cases_of, files_of, requeue
+from epidverify.clinic.store.database import Store, found
+from epidverify.clinic.store.records import Reading, Statements
+from epidverify.clinic.store.tables import Case, Decision, File, Job, LogEntry, Result
 from epidverify.core.criteria import GammaCriteria, Verdict
 from epidverify.core.errors import InputError
 from epidverify.match.belonging import same_patient
@@ -84,9 +84,9 @@ def analyse_again(store: Store, case_id: int, by: str) -> None:
 def choose_machine(store: Store, case_id: int, key: str | None, by: str) -> None:
     """None goes back to choosing by name. An image that names another machine's linac is never covered."""
     with store.writing() as session:
-        case, known = found(session, Case, case_id), machines.installed(store, session)
+        case, known = found(session, Case, case_id), installed_machines(store, session)
         if key:
-            machines.one_of(known, key)
+            machine_by_key(known, key)
         named = {name for file in files_of(session, case) if file.kind == "image" for name in file.linacs}
         covered = sorted(name for name in named if key and not any(m.is_called(name) for m in known))
         _state(session, case, machine=key, machine_chosen_by=by if key else "", image_linacs=covered)

@@ -1,10 +1,9 @@
-"""Accounts, passwords and sessions."""
+"""Accounts, their roles and their passwords."""
 
 import hashlib
 import re
 import secrets
 import time
-from dataclasses import dataclass
 from functools import cache
 from typing import Literal, get_args
 
@@ -14,30 +13,23 @@ from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from epidverify.clinic.errors import Conflict, NotFound, NotLoggedIn, TooManyAttempts
-from epidverify.clinic.store import Store
-from epidverify.clinic.tables import Account, Attempt, LogEntry, Login
+from epidverify.clinic.store.database import Store
+from epidverify.clinic.store.tables import Account, Attempt, LogEntry, Login
 from epidverify.core.errors import InputError
 
 Role = Literal["viewer", "physicist", "administrator"]
 ROLES: tuple[Role, ...] = get_args(Role)
-SESSION_S = 12 * 3600
 SHORTEST_PASSWORD = 12
 ATTEMPTS_BY_NAME, ATTEMPTS_BY_ADDRESS, ATTEMPT_WINDOW_S = 5, 50, 15 * 60
 _hasher = PasswordHasher()
 
 
-@dataclass(frozen=True)
-class User:
-    name: str
-    role: str
-    csrf_token: str
-
-    def may_act_as(self, role: Role) -> bool:
-        return self.role in ROLES[ROLES.index(role) :]
-
-
 def has_accounts(session: Session) -> bool:
     return session.scalar(select(Account.id).limit(1)) is not None
+
+
+def all_accounts(session: Session) -> list[Account]:
+    return list(session.scalars(select(Account).order_by(Account.name)))
 
 
 def add_account(
@@ -73,7 +65,7 @@ def change_account(
         was_in_charge, changes = account.role == "administrator" and account.enabled, [account.name]
         if password_hash:
             account.password_hash = password_hash
-            session.execute(delete(Attempt).filter_by(name_sha256=_sha256(account.name)))
+            session.execute(delete(Attempt).filter_by(name_sha256=sha256_of(account.name)))
             changes.append("new password")
         if role:
             account.role = role
@@ -93,7 +85,7 @@ def change_account(
 
 def check_password(store: Store, name: str, password: str, address: str) -> Account:
     """The attempt is counted before it is tried, so that many at once cannot outrun the limit."""
-    name_sha256 = _sha256(_plain(name))
+    name_sha256 = sha256_of(_plain(name))
     with store.writing() as session:
         session.execute(delete(Attempt).where(Attempt.at < time.time() - ATTEMPT_WINDOW_S))
         attempts = select(func.count()).select_from(Attempt)
@@ -119,42 +111,6 @@ def check_password(store: Store, name: str, password: str, address: str) -> Acco
     raise NotLoggedIn("the name or password is wrong")
 
 
-def log_in(store: Store, name: str, password: str, address: str) -> tuple[str, User]:
-    """The session's token, of which only a hash is stored, and its user."""
-    account = check_password(store, name, password, address)
-    token, csrf_token = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
-    with store.writing() as session:
-        if session.get_one(Account, account.id).password_hash != account.password_hash:
-            raise NotLoggedIn("the password has just been changed")
-        session.execute(delete(Login).where(Login.expires_at < time.time()))
-        session.add(
-            Login(
-                token_sha256=_sha256(token),
-                csrf_token=csrf_token,
-                account_id=account.id,
-                expires_at=time.time() + SESSION_S,
-            )
-        )
-        session.add(LogEntry(user=account.name, action="logged in", detail=f"from {address}"))
-    return token, User(account.name, account.role, csrf_token)
-
-
-def log_out(store: Store, token: str, by: str) -> None:
-    with store.writing() as session:
-        session.execute(delete(Login).filter_by(token_sha256=_sha256(token)))
-        session.add(LogEntry(user=by, action="logged out"))
-
-
-def user_of(store: Store, token: str) -> User | None:
-    with store.reading() as session:
-        row = session.execute(
-            select(Account.name, Account.role, Login.csrf_token)
-            .join(Login)
-            .where(Login.token_sha256 == _sha256(token), Login.expires_at > time.time(), Account.enabled)
-        ).first()
-    return User(*row) if row else None
-
-
 def _plain(name: str) -> str:
     return name.strip().casefold()
 
@@ -165,7 +121,7 @@ def _hashed(password: str) -> str:
     return _hasher.hash(password)
 
 
-def _sha256(text: str) -> str:
+def sha256_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 

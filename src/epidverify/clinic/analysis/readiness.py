@@ -1,64 +1,16 @@
-"""What an analysis is given, and whether a plan is ready for one."""
+"""Whether a plan is ready for an analysis, and with which files and machine."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pydantic import Field
 from sqlalchemy.orm import Session
 
-from epidverify.clinic.concerns import files_of, other_plans
-from epidverify.clinic.machines import Installed
-from epidverify.clinic.tables import WAITING, WITHDRAWN, Case, File
-from epidverify.core.criteria import Record
-from epidverify.core.quality import BeamQuality
-from epidverify.formats.options import ReadOptions
+from epidverify.clinic.machines.installed import InstalledMachine
+from epidverify.clinic.store.case_files import files_of, other_plans
+from epidverify.clinic.store.records import Input, Request, Statements
+from epidverify.clinic.store.tables import WAITING, WITHDRAWN, Case, File
 from epidverify.match.matching import NO_IMAGE
 from epidverify.verify.result import PlanResult
-
-
-class Reading(Record):
-    """What a physicist says where the files are silent, as with the options of `verify`."""
-
-    quality: str | None = Field(default=None, max_length=20)
-    setup_beams: tuple[int, ...] = ()
-    inverted: bool | None = None
-    unity_centre: tuple[float, float] | None = None
-
-    def options(self, scale_factors: dict[str, float] | None = None) -> ReadOptions:
-        return ReadOptions(
-            setup_beams=self.setup_beams,
-            scale_factors=scale_factors or {},
-            quality=BeamQuality.parse(self.quality) if self.quality else None,
-            inverted=self.inverted,
-            unity_centre_pixel=self.unity_centre,
-        )
-
-
-class Statements(Record):
-    """A machine chosen by hand covers the `image_linacs` that were there to be seen, and no later ones."""
-
-    reading: Reading = Reading()
-    machine: str | None = None
-    machine_chosen_by: str = ""
-    image_linacs: tuple[str, ...] = ()
-    times_asked: int = 0
-
-
-class Input(Record):
-    sha256: str
-    title: str
-    beam: int | None = None
-    scale_factor: float | None = None
-
-
-class Request(Record):
-    """All that a result rests on but the machine's state. `remarks` go into the result."""
-
-    plan_uid: str
-    machine: str
-    inputs: tuple[Input, ...]
-    statements: Statements
-    remarks: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -69,7 +21,7 @@ class Hold:
     status: str = WAITING
 
 
-def request_for(session: Session, case: Case, machines: Sequence[Installed]) -> Request | Hold:
+def request_for(session: Session, case: Case, machines: Sequence[InstalledMachine]) -> Request | Hold:
     statements, files = Statements.model_validate(case.statements), files_of(session, case)
     given = _counting(case, files)
     plans, images = [file for file in given if file.is_plan], [file for file in given if file.kind == "image"]
@@ -127,8 +79,8 @@ def awaits_images(case: Case) -> bool:
 
 
 def _machine_for(
-    plans: list[File], statements: Statements, machines: Sequence[Installed]
-) -> Installed | Hold:
+    plans: list[File], statements: Statements, machines: Sequence[InstalledMachine]
+) -> InstalledMachine | Hold:
     names = sorted({name for plan in plans for name in plan.linacs})
     if statements.machine:
         fitting = [machine for machine in machines if machine.key == statements.machine]
@@ -160,7 +112,7 @@ def _remarks(case: Case, files: list[File], statements: Statements) -> Iterator[
             yield f"{file.title} was matched to another plan by {file.paired_by}"
 
 
-def hold_after(case: Case, request: Request, result: PlanResult, machine: Installed) -> Hold | None:
+def hold_after(case: Case, request: Request, result: PlanResult, machine: InstalledMachine) -> Hold | None:
     """What only the matching could show: images from another linac, or beams that have none yet."""
     named = {image.machine_name for beam in result.beams for image in beam.images} - {""}
     if others := sorted(n for n in named - {*request.statements.image_linacs} if not machine.is_called(n)):

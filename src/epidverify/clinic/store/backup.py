@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from epidverify import __version__
-from epidverify.clinic.folder import DATABASE, DataFolder, flush_all, move_flushed
-from epidverify.clinic.store import Store, disk_errors_as
+from epidverify.clinic.store.database import Store, disk_errors_as
+from epidverify.clinic.store.folder import DATABASE, DataFolder, flush_all, move_flushed
 from epidverify.core.errors import InputError
 
 _FORMAT_VERSION = 1

@@ -11,11 +11,11 @@ from typing import Literal
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from epidverify.clinic.concerns import cases_of, describe, requeue
-from epidverify.clinic.folder import move_flushed, write_flushed
 from epidverify.clinic.logs import log
-from epidverify.clinic.store import Store
-from epidverify.clinic.tables import WAITING, Case, File, LogEntry
+from epidverify.clinic.store.case_files import cases_of, describe, requeue
+from epidverify.clinic.store.database import Store
+from epidverify.clinic.store.folder import move_flushed, write_flushed
+from epidverify.clinic.store.tables import WAITING, Case, File, LogEntry
 from epidverify.core.errors import InputError
 from epidverify.core.plan import Patient
 from epidverify.formats import limits

@@ -11,13 +11,13 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy import URL, ColumnElement, Connection, create_engine, event, func, select
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import Session, sessionmaker
 
 from epidverify.clinic.errors import NotFound
-from epidverify.clinic.folder import DATABASE, DataFolder
-from epidverify.clinic.tables import Table
+from epidverify.clinic.store.folder import DATABASE, DataFolder
+from epidverify.clinic.store.tables import Table
 from epidverify.core.errors import InputError
 
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -107,6 +107,10 @@ def disk_errors_as(what: str) -> Iterator[None]:
         yield
     except DISK_ERRORS as error:
         raise InputError(f"{what}: {cause_of(error)}") from error
+
+
+def count(session: Session, table: type[Table], *conditions: ColumnElement[bool]) -> int:
+    return session.scalars(select(func.count()).select_from(table).where(*conditions)).one()
 
 
 def found(session: Session, table: type[Row], number: int) -> Row:

@@ -1,0 +1,1 @@
+"""Taking files in: by DICOM, from the watched folder, or uploaded."""

@@ -1,0 +1,1 @@
+"""The service's machines: adding, naming and commissioning them, and their criteria."""

@@ -1,0 +1,1 @@
+"""What a physicist sees of plans and files, and decides on them."""

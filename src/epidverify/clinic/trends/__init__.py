@@ -1,0 +1,1 @@
+"""Results over time, on control charts."""
