@@ -15,6 +15,7 @@ from service.harness import PASSWORD, SQUARE, log_in
 
 from epidverify.clinic.store.database import Store
 from epidverify.clinic.web.app import create_app
+from epidverify.core.criteria import Criteria
 from epidverify.core.plan import Patient
 
 WAYS_IN = {("GET", "/login"), ("GET", "/setup"), ("POST", "/api/login"), ("POST", "/api/setup")}
@@ -180,3 +181,13 @@ def test_a_physicist_cannot_bring_criteria_in_with_a_machine(desk, linac):
     form = {"data": {"machine": "two"}, "files": {"file": loose}}
     assert desk.client.post("/api/machines", **form).status_code == 403
     assert desk.account("boss", "administrator").post("/api/machines", **form).status_code == 200
+
+
+def test_every_limit_is_shown_to_all_and_is_in_the_administrators_form(desk):
+    limits = set()
+    for name, value in Criteria().model_dump().items():
+        limits |= {f"{name}.{inner}" for inner in value} if isinstance(value, dict) else {name}
+    for client, may_set in ((desk.client, False), (desk.account("boss", "administrator"), True)):
+        form = client.get("/machines/one").text.partition('id="criteria"')[2].partition("</section>")[0]
+        assert set(re.findall(r' name="([\w.]+)"', form)) == limits
+        assert ('method="post"' in form, " disabled" in form) == (may_set, not may_set)
