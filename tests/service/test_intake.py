@@ -88,7 +88,7 @@ def test_a_full_disk_gives_the_sender_a_failure(desk, port, files, monkeypatch):
             desk.client.post("/api/files", files={"files": ("1.dcm", files[0].read_bytes())}).status_code
             == 507
         )
-    assert desk.get("files", show="all")["total"] == 0 and not list(desk.store.folder.work.iterdir())
+    assert desk.get("files", show="all")["total"] == 0 and not list(desk.store.folder.unfinished.iterdir())
     assert "No space left" in desk.client.get("/").text
     assert send(port, files[1:]) == [0, 0] and "No space left" in desk.client.get("/").text
     assert send(port, files[:1]) == [0] and "No space left" not in desk.client.get("/").text
