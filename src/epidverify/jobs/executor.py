@@ -183,7 +183,7 @@ class _ThisProcess:
         self._jobs.clear()
 
 
-class _Process:
+class _WorkerProcess:
     """One worker. It has a pool to itself, since a death breaks the whole pool."""
 
     def __init__(self, prepare: Callable[[], None] | None) -> None:
@@ -202,7 +202,7 @@ class _Process:
 @dataclass(frozen=True)
 class _RunningJob:
     key: Any
-    process: _Process
+    process: _WorkerProcess
     started_s: float
 
 
@@ -211,7 +211,7 @@ class _Processes:
         self._count = count
         self._longest_s = supervision.longest_s if supervision else None
         self._prepare = supervision.prepare if supervision else None
-        self._idle: list[_Process] = []
+        self._idle: list[_WorkerProcess] = []
         self._busy: dict[Future[Ending], _RunningJob] = {}
         # `stop` comes from another thread, and must not miss a process that is just starting.
         self._lock, self._stopped = threading.RLock(), False
@@ -223,7 +223,7 @@ class _Processes:
         with self._lock:
             if self._stopped:
                 raise Stopped
-            process = self._idle.pop() if self._idle else _Process(self._prepare)
+            process = self._idle.pop() if self._idle else _WorkerProcess(self._prepare)
             try:
                 # A single worker shares the cores with no other.
                 future = process.pool.submit(call if self._count == 1 else partial(on_one_thread, call))
