@@ -66,13 +66,24 @@ def test_the_python_examples_run(page, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+def test_the_code_that_contributors_are_shown_exists():
+    page, package = PAGES["docs/contributing.md"], ROOT / "src/epidverify"
+    files = re.findall(r"`((?!tests/)\w+/[\w/]+\.py)`", page)
+    assert [file for file in files if not (package / file).is_file()] == []
+    functions = re.findall(r"`(\w+)`\s+in\s+`([\w/]+\.py)`", page)
+    assert len(functions) > 8
+    assert [
+        (name, file) for name, file in functions if f"def {name}(" not in (package / file).read_text("utf-8")
+    ] == []
+
+
 def anchors(text):
     titles = re.findall(r"^#+ (.*)", text, re.MULTILINE)
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
 def test_every_link_leads_somewhere_and_every_page_is_linked():
-    reached, broken = {"README.md"}, []
+    reached, broken = {"README.md", "docs/index.md"}, []
     for page, text in PAGES.items():
         for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
             target = ((ROOT / page).parent / file).resolve() if file else ROOT / page
