@@ -7,18 +7,18 @@ from epidverify.core.checks import Check, Outcome
 from epidverify.core.errors import ComparisonError
 from epidverify.core.plan import Beam, Plan
 from epidverify.diagnose.diagnosis import Diagnosis, Known, diagnose
-from epidverify.diagnose.predictions import Predictions
+from epidverify.diagnose.fit_data import Predictions
 from epidverify.match import Delivery
 from epidverify.match.header_check import check_headers, trusted_mu
 from epidverify.verify.checks.commissioning import LEAVES_NOT_COMMISSIONED, commissioning_check
 from epidverify.verify.checks.converter import SecondOpinion, second_opinion
-from epidverify.verify.checks.dose import comparison_checks
+from epidverify.verify.checks.dose import comparison_checks, uncorrected_dose_check
 from epidverify.verify.checks.energy import energy_check
 from epidverify.verify.checks.findings import FIT, finding_checks
 from epidverify.verify.checks.gantry import as_delivered, gantry_checks
 from epidverify.verify.checks.identity import identity_checks
 from epidverify.verify.configuration import Configuration
-from epidverify.verify.measure import DeliveryDoses, measure_and_predict, scene_of, without_shift
+from epidverify.verify.measure import DeliveryDoses, fit_data_of, measure_and_predict, without_shift
 from epidverify.verify.scoring import Basis
 
 
@@ -47,7 +47,7 @@ def check_delivery(
     headers = [[image.acquisition for image in parts] for parts in delivery.positions]
 
     # These two say whether the prediction can be trusted, which the fit must know.
-    commissioning = commissioning_check(machine.qualities[str(doses.quality)], beam)
+    commissioning = commissioning_check(machine.qualities[str(doses.quality)], beam, criteria.model)
     energy = energy_check(beam, delivery, doses, config)
     known = Known(
         delivered_mu=trusted_mu(headers[-1]) if len(set(map(trusted_mu, headers))) == 1 else None,
@@ -67,6 +67,8 @@ def check_delivery(
         diagnosis.gap_effect_percent,
     )
     of_dose = comparison_checks(comparison, criteria, gap_percent)
+    if doses.drift:
+        of_dose.append(uncorrected_dose_check(comparison, doses.drift.factor, criteria.dose))
     if not known.leaves and beam.is_modulated:
         of_dose = [_on_typical_leaves(check) for check in of_dose]
     opinion = second_opinion(doses.images, basis.dose, basis.scorable(doses.analytic), criteria, gap_percent)
@@ -94,8 +96,8 @@ def _fitted(
     """
     spread = config.machine.spread(doses.quality)
     try:
-        scene = scene_of(beam, doses.quality, doses.predicted, doses.analytic, config.machine, kept)
-        diagnosis = diagnose(scene, spread, config.criteria, known, config.finds_detectable)
+        data = fit_data_of(beam, doses.quality, doses.predicted, doses.analytic, config.machine, kept)
+        diagnosis = diagnose(data, spread, config.criteria, known, config.finds_detectable)
     except ComparisonError as error:
         return Diagnosis(), [FIT.review("not_fitted", str(error), "move the panel under the field")]
     if not known.model_holds:

@@ -14,13 +14,9 @@ from epidverify.diagnose.effects import rigid_effects
 from epidverify.match import Delivery, dose_of
 from epidverify.predict.dose import field_grid
 from epidverify.verify.configuration import Configuration
-from epidverify.verify.measure import DeliveryDoses, measure_image, predict_around, scene_of
+from epidverify.verify.measure import DeliveryDoses, fit_data_of, measure_image, predict_around
 
 ENERGY = Question("energy")
-# One quality fits clearly better if it leaves at most this share of the other's misfit.
-_CLEARLY = 0.7
-# The other quality must also fit well: a real TrueBeam's faultless arcs leave up to 2.5 %.
-_FITS_PERCENT = 4.0
 
 
 def energy_check(beam: Beam, delivery: Delivery, doses: DeliveryDoses, config: Configuration) -> Check:
@@ -38,16 +34,23 @@ def energy_check(beam: Beam, delivery: Delivery, doses: DeliveryDoses, config: C
         return ENERGY.not_checked("not_in_header", silent)
     own, best = _misfit_percent(beam, quality, doses.analytic, config), min(others, key=others.__getitem__)
     values = {"misfit_percent": own, "other_misfit_percent": others[best]}
-    if others[best] < min(_CLEARLY * own, _FITS_PERCENT):
+    limits = config.criteria.model
+
+    def is_clearly_better(misfit: float, other_misfit: float) -> bool:
+        return misfit < min(other_misfit * limits.energy_share_percent / 100, limits.energy_misfit_percent)
+
+    if is_clearly_better(others[best], own):
+        # Two energies differ mostly in the panel's signal for each MU, so the output is always a rival.
         return ENERGY.review(
             "other_quality_fits",
-            f"the image fits {best} clearly better than the planned {quality}",
+            f"either {best} was delivered, which the image fits clearly better than the planned {quality}, "
+            f"or the output is off by about {own:.0f} %",
             "check in the linac's record which energy was delivered and, if it was right, measure the output",
             planned=str(quality),
             other=str(best),
             **values,
         )
-    if own < min(_CLEARLY * others[best], _FITS_PERCENT):
+    if is_clearly_better(own, others[best]):
         text = f"the image fits {quality} clearly better than the machine's other qualities"
         return ENERGY.passed("fits_best", text, planned=str(quality), other=str(best), **values)
     text = f"{silent}, and fits neither {quality} nor {best} clearly best"
@@ -61,9 +64,9 @@ def _dose_as(quality: BeamQuality, beam: Beam, delivery: Delivery, config: Confi
 def _misfit_percent(beam: Beam, quality: BeamQuality, measured: Dose, config: Configuration) -> float:
     """Measured less predicted dose, as RMS in % of the predicted. A shift of the panel is left aside."""
     predicted = predict_around(field_grid(beam), beam, quality, config.machine)
-    scene = scene_of(beam, quality, predicted, measured, config.machine)
-    effects = rigid_effects(scene, scene.planned_gy)
-    shifts = np.column_stack([scene.weighted(effects[cause]) for cause in (SHIFT_X, SHIFT_Y)])
-    left = scene.weighted(scene.measured - scene.planned_gy)
+    data = fit_data_of(beam, quality, predicted, measured, config.machine)
+    effects = rigid_effects(data, data.planned_gy)
+    shifts = np.column_stack([data.weighted(effects[cause]) for cause in (SHIFT_X, SHIFT_Y)])
+    left = data.weighted(data.measured - data.planned_gy)
     left -= shifts @ np.linalg.lstsq(shifts, left)[0]
-    return 100 * float(np.linalg.norm(left) / np.linalg.norm(scene.weighted(scene.planned_gy)))
+    return 100 * float(np.linalg.norm(left) / np.linalg.norm(data.weighted(data.planned_gy)))
