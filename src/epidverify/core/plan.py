@@ -51,6 +51,10 @@ class Beam:
 
     `cumulative_mu` starts at 0. Angles are unwrapped, so that 359° is followed by 361° and the
     difference between two control points is the turn made. Jaws that the linac lacks are None.
+
+    Three values place the beam in the patient: `isocentre_mm` in DICOM patient coordinates, `couch_deg` as
+    the IEC 61217 patient support angle, and `patient_position` as DICOM's code, such as HFS. Each is None
+    where the plan gives no single value for the whole beam.
     """
 
     number: int
@@ -66,6 +70,9 @@ class Beam:
     sad_mm: float = 1000.0
     fraction_group: int = 1
     fractions: int | None = None
+    isocentre_mm: tuple[float, float, float] | None = None
+    couch_deg: float | None = None
+    patient_position: str | None = None
 
     def __post_init__(self) -> None:
         points = len(self.cumulative_mu)
@@ -80,6 +87,10 @@ class Beam:
             if values.shape != shape or not np.isfinite(values).all():
                 raise ValueError(f"{name} lacks a number at some control point")
             object.__setattr__(self, name, values)
+        if self.isocentre_mm is not None and np.isfinite(self.isocentre_mm).tolist() != [True] * 3:
+            raise ValueError("the isocentre is not three numbers")
+        if self.couch_deg is not None and not np.isfinite(self.couch_deg):
+            raise ValueError("the couch angle is not a number")
         if any(len(layer.bank1_mm) != points for layer in self.layers):
             raise ValueError("the leaves lack a position at some control point")
         if len({layer.axis for layer in self.layers}) > 1:

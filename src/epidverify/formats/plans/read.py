@@ -28,6 +28,7 @@ from epidverify.formats.dicom import (
 from epidverify.formats.files import InputFile
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.formats.plans import control_points as tracks
+from epidverify.formats.plans import patient_setup
 from epidverify.formats.plans.enhanced_devices import enhanced_pairs, restate_as_classic
 from epidverify.formats.plans.treatment_head import with_maker, without_absent_jaws
 
@@ -190,6 +191,9 @@ def _beam(
         sad_mm=float(within(item, "SourceAxisDistance", "the SAD", 500, 2000)[0]) if stated_sad else 1000.0,
         fraction_group=prescriptions[0].group,
         fractions=prescriptions[0].fractions if len(prescriptions) == 1 else None,
+        isocentre_mm=patient_setup.isocentre_mm(points),
+        couch_deg=patient_setup.couch_deg(points),
+        patient_position=patient_setup.patient_position(plan, item),
     )
     if text(item, "BeamType") == "DYNAMIC" and _lost_its_motion(beam, points):
         raise Unusable(f"it is typed DYNAMIC, but its last control point lacks what moves: {EXPORT_AGAIN}")

@@ -22,7 +22,7 @@ from epidverify.formats.files import InputFile
 from epidverify.formats.plans.control_points import JAWS
 from epidverify.formats.plans.enhanced_devices import enhanced_pairs, restate_as_classic
 from epidverify.formats.plans.read import read_plan
-from epidverify.formats.plans.write import decimals, item, plan_dataset
+from epidverify.formats.plans.write import decimals, plan_dataset
 
 QA_PATIENT = Patient("EPIDQA", "EPID^Commissioning")
 _LINAC_KEYWORDS = ("Manufacturer", "ManufacturerModelName", "DeviceSerialNumber")
@@ -98,6 +98,8 @@ def _candidates(plan: Plan, quality: BeamQuality | None) -> list[Beam]:
 
 def write_from_template(path: Path, template: Template, beams: Sequence[Beam], label: str) -> Plan:
     """An unapproved plan for the QA patient, with new UIDs each time."""
+    # The beams are made from the template's, whose place in its patient must not come along.
+    beams = [replace(beam, isocentre_mm=(0, 0, 0), couch_deg=0, patient_position="HFS") for beam in beams]
     plan = Plan(
         SourceFile(path.name), generate_uid(None), label, QA_PATIENT, generate_uid(None), tuple(beams)
     )
@@ -110,11 +112,9 @@ def write_from_template(path: Path, template: Template, beams: Sequence[Beam], l
     dataset.PlanIntent = "MACHINE_QA"
     dataset.FrameOfReferenceUID = generate_uid(None)
     dataset.PositionReferenceIndicator = ""
-    dataset.PatientSetupSequence = [item(PatientSetupNumber=1, PatientPosition="HFS")]
     for entry, beam in zip(dataset.BeamSequence, beams, strict=True):
         for keyword, value in template.linac.items():
             setattr(entry, keyword, value)
-        entry.ReferencedPatientSetupNumber = 1
         entry.BeamType = "DYNAMIC" if _moves_with_beam_on(beam) else "STATIC"
         if template.dose_rate_mu_per_min is not None:
             entry.ControlPointSequence[0].DoseRateSet = f"{template.dose_rate_mu_per_min:g}"

@@ -1,6 +1,6 @@
 """Writes a plan as a DICOM RT Plan."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -79,7 +79,10 @@ def _direction(angles_deg: Floats, index: int, rising: str, falling: str) -> str
 
 
 def _control_point(beam: Beam, index: int, dose_rate: float | None) -> Dataset:
-    """After the first control point, DICOM states only what changes during the beam."""
+    """After the first control point, DICOM states only what changes during the beam.
+
+    A linac needs a couch angle and an isocentre, so those that the beam lacks are written as 0.
+    """
 
     def stated(values: Floats) -> bool:
         return index == 0 or bool(np.ptp(values, axis=0).any())
@@ -103,11 +106,12 @@ def _control_point(beam: Beam, index: int, dose_rate: float | None) -> Dataset:
         point.BeamLimitingDeviceRotationDirection = _direction(beam.collimator_deg, index, "CC", "CW")
     if index == 0:
         point.NominalBeamEnergy = f"{beam.quality.energy_mv:g}"
-        point.PatientSupportAngle = point.TableTopEccentricAngle = "0"
+        point.PatientSupportAngle = angle_text(beam.couch_deg or 0)
+        point.TableTopEccentricAngle = "0"
         point.PatientSupportRotationDirection = point.TableTopEccentricRotationDirection = "NONE"
         point.TableTopVerticalPosition = point.TableTopLongitudinalPosition = None
         point.TableTopLateralPosition = None
-        point.IsocenterPosition = ["0", "0", "0"]
+        point.IsocenterPosition = decimals(beam.isocentre_mm or (0, 0, 0))
         if dose_rate is not None:
             point.DoseRateSet = f"{dose_rate:g}"
     return point
@@ -162,6 +166,7 @@ def plan_dataset(plan: Plan) -> Dataset:
     dataset.RTPlanGeometry = "TREATMENT_DEVICE"
     dataset.ApprovalStatus = "UNAPPROVED"
     dataset.BeamSequence = [beam_dataset(beam) for beam in plan.beams]
+    _add_patient_setups(dataset, plan.beams)
     groups = sorted({beam.fraction_group for beam in plan.beams})
     dataset.FractionGroupSequence = [
         item(
@@ -174,6 +179,19 @@ def plan_dataset(plan: Plan) -> Dataset:
         for group in groups
     ]
     return dataset
+
+
+def _add_patient_setups(dataset: Dataset, beams: Sequence[Beam]) -> None:
+    """One setup for each position. A beam with none gets an empty one, so as not to take another's."""
+    positions = list(dict.fromkeys(beam.patient_position for beam in beams))
+    if not any(positions):
+        return
+    dataset.PatientSetupSequence = [
+        item(PatientSetupNumber=number, PatientPosition=position)
+        for number, position in enumerate(positions, 1)
+    ]
+    for entry, beam in zip(dataset.BeamSequence, beams, strict=True):
+        entry.ReferencedPatientSetupNumber = positions.index(beam.patient_position) + 1
 
 
 def write_plan(path: Path, plan: Plan) -> None:
