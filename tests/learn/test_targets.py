@@ -9,13 +9,13 @@ from clinic import Clinic, run
 from dose_builders import mcc, phantom_plan, planning_dose, saved
 from scipy.interpolate import RegularGridInterpolator
 
-from epidverify.api.examples import gather_examples
-from epidverify.api.targets import TargetOptions, with_targets
+from epidverify.api.train import gather_examples
 from epidverify.cli.target_table import show_targets
 from epidverify.compare.detectors import as_read_by
 from epidverify.core.errors import InputError
 from epidverify.core.grid import Grid
 from epidverify.formats.text_doses.read import read_text_dose
+from epidverify.learn.targets import TargetOptions, with_targets
 from epidverify.predict.dose import predict_dose
 
 OFFSET_MM = (-2.0, 3.5)

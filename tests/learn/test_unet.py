@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from made_models import filter_files, smoothing
 from scipy import ndimage
 
-from epidverify.api.examples import gather_examples
+from epidverify.api.train import gather_examples
 from epidverify.convert.unet import Region, UnetConverter
 from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 
-from epidverify.api.written import Written
 from epidverify.convert.choice import Converters
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.core.image import StoredImage
@@ -15,6 +14,7 @@ from epidverify.formats.inputs import find_inputs
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.machine.folder import load_machine
 from epidverify.report.text import UniqueNames, file_stem, fingerprint
+from epidverify.report.written import Written
 from epidverify.storage import staged_folder
 from epidverify.verify.checks.converter import doubts_about
 from epidverify.verify.configuration import Configuration

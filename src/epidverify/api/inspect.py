@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from epidverify.api.dose_summaries import describe_rt_dose, describe_text_dose, why_not_a_reference
 from epidverify.api.predict import predict_beam
 from epidverify.core.criteria import Record
 from epidverify.core.errors import EpidVerifyError, InputError
@@ -14,6 +13,7 @@ from epidverify.core.planes import Dose
 from epidverify.core.progress import Progress, silent
 from epidverify.formats.discovery import Inventory
 from epidverify.formats.doses.read import StoredDose
+from epidverify.formats.doses.summaries import describe_rt_dose, describe_text_dose, why_not_a_reference
 from epidverify.formats.files import InputFile
 from epidverify.formats.inputs import find_inputs
 from epidverify.formats.options import NO_OPTIONS, ReadOptions

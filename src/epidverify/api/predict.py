@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from epidverify.api.written import Written
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.core.plan import Beam, Plan
 from epidverify.core.planes import Dose
@@ -21,6 +20,7 @@ from epidverify.predict.dose import field_grid, predict_dose
 from epidverify.predict.generic import generic_model
 from epidverify.predict.heads import HALCYON, head_of
 from epidverify.report.text import UniqueNames, file_stem, fingerprint
+from epidverify.report.written import Written
 from epidverify.storage import staged_folder
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.measure import quality_of

@@ -8,24 +8,85 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from epidverify import __version__
-from epidverify.api.examples import Gathered, gather_examples
-from epidverify.api.targets import TargetOptions, TargetRow, with_targets
+from epidverify.commission.images.pairing import whole_deliveries
 from epidverify.convert.analytic import AnalyticConverter
+from epidverify.convert.remembering import RememberingConverter
 from epidverify.convert.validity import range_of
-from epidverify.core.errors import InputError, MachineError
+from epidverify.core.errors import EpidVerifyError, InputError, MachineError
 from epidverify.core.progress import Progress, silent
+from epidverify.core.quality import BeamQuality
+from epidverify.formats.inputs import find_inputs
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.learn.acceptance import is_accepted
-from epidverify.learn.examples import TrainingRun
+from epidverify.learn.examples import Example, TrainingRun
+from epidverify.learn.pairs import example_of
 from epidverify.learn.scoring import Dropped, screen
+from epidverify.learn.targets import TargetOptions, TargetRow, with_targets
 from epidverify.learn.validation import Validated, mean_score, trainer_of, validate
 from epidverify.machine.folder import load_machine, locked
-from epidverify.machine.machine import QualityModel
+from epidverify.machine.machine import Machine, QualityModel
 from epidverify.machine.models import CARD_FILE, model_folder, save_model
 from epidverify.machine.trained import FORMAT_VERSION, ModelName, TrainedModel, commissioning_sha256
 from epidverify.report.model_card import Card, model_card
+from epidverify.verify.configuration import Configuration
+from epidverify.verify.match import match_files
+from epidverify.verify.measure import quality_of
 
 CHECKPOINTS = ".checkpoints"
+# Each takes about 12 MB of memory.
+MOST_IMAGES = 500
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """The examples are of one beam quality, and their targets are the predicted doses."""
+
+    machine: Machine
+    quality: BeamQuality
+    analytic: RememberingConverter
+    examples: tuple[Example, ...]
+    unused: tuple[Dropped, ...]
+
+
+def gather_examples(
+    paths: Sequence[Path],
+    machine: Path,
+    read: ReadOptions = NO_OPTIONS,
+    pairings: Mapping[str, int] | None = None,
+    progress: Progress = silent,
+    sharing_table: Sequence[Path] = (),
+) -> Gathered:
+    """Every whole delivery of a planned beam, and every open field that its header describes."""
+    config = Configuration(load_machine(machine).machine, read)
+    inventory, _ = find_inputs(paths, read, progress, sharing_table)
+    if len(inventory.images) > MOST_IMAGES:
+        raise InputError(f"{len(inventory.images)} images: training takes at most {MOST_IMAGES}")
+    progress("Matching images with beams", 0, 1)
+    pairs, left = whole_deliveries(
+        inventory, match_files(inventory, pairings or {}, config, equal_in_order=True)
+    )
+    unused = [Dropped(file.file, file.reason) for file in left]
+    by_quality: dict[BeamQuality, list[Example]] = {}
+    for done, pair in enumerate(pairs):
+        progress("Predicting doses", done, len(pairs))
+        name = pair.image.acquisition.source.name
+        try:
+            quality = quality_of(pair.beam, [pair.image], config)
+            if read.quality and not quality.admits(read.quality):
+                raise InputError(f"it is of {quality}")
+            example = example_of(config.machine, quality, pair.plan_uid, pair.beam, pair.image.load())
+            by_quality.setdefault(quality, []).append(example)
+        except EpidVerifyError as error:
+            unused.append(Dropped(name, str(error).removeprefix(f"{name}: ")))
+    if not by_quality:
+        cause = f". {unused[0].name}: {unused[0].reason}" if unused else ""
+        raise InputError(f"{', '.join(map(str, paths))}: there is no portal image to train on{cause}")
+    if len(by_quality) > 1:
+        raise MachineError(f"the images are of {' and '.join(map(str, by_quality))}: give --quality")
+    ((quality, examples),) = by_quality.items()
+    panel = config.machine.calibration(quality, examples[0].acquisition).panel
+    analytic = RememberingConverter(config.machine.qualities[str(quality)].beam, panel)
+    return Gathered(config.machine, quality, analytic, tuple(examples), tuple(unused))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from epidverify.cli import options as shared
 from epidverify.cli.common import clear_errors, shown_progress
 from epidverify.cli.common import out as console
 from epidverify.cli.output import plain, say
+from epidverify.cli.reading import NOT_GIVEN, Reading, reading_options
 from epidverify.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ _REFERENCE = "Measured reference dose"
 _DOSES = "RT Doses of open fields"
 
 
+@reading_options(without=["setup_beam"])
 def commission(
     paths: shared.Paths,
     out: Annotated[Path, typer.Option(help="The machine folder to create, or to add a quality to.")],
@@ -55,12 +57,7 @@ def commission(
         bool,
         typer.Option("--replace", help="Replace a stored fit even by one that rests on less or moves doses."),
     ] = False,
-    quality: shared.Quality = None,
-    scale_factor: shared.ScaleFactor = None,
-    scale_factors: shared.ScaleFactors = None,
-    inverted: shared.Inverted = None,
-    unity_centre: shared.UnityCentre = None,
-    pairings: shared.Pairings = None,
+    reading: Reading = NOT_GIVEN,
 ) -> None:
     """Fit a machine from open fields, plans with their images, and beam data."""
     from epidverify.api import commission as api
@@ -71,8 +68,8 @@ def commission(
 
     with clear_errors():
         options = api.CommissionOptions(
-            read=shared.read_options(quality, None, scale_factor, scale_factors, inverted, unity_centre),
-            pairings=shared.pairings_from(pairings),
+            read=reading.options(),
+            pairings=reading.beam_numbers(),
             reference_gy=reference_dose,
             phantom=Phantom(reference_depth, reference_ssd),
             dose_setup=DoseSetup(ssd, depth),

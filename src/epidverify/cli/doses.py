@@ -6,50 +6,45 @@ from typing import Annotated
 
 import typer
 
-from epidverify.api.written import Written
 from epidverify.cli import options as shared
 from epidverify.cli.common import clear_errors, shown_progress
 from epidverify.cli.output import say
+from epidverify.cli.reading import NOT_GIVEN, Reading, reading_options
 from epidverify.core.criteria import Verdict
+from epidverify.report.written import Written
 
 DoseFolder = Annotated[Path, typer.Option("--out", help="The folder for the RT Doses.")]
 
 
+@reading_options(only=["quality", "setup_beam"])
 def predict(
     plan: Annotated[Path, typer.Argument(readable=False, help="An RT Plan, or a folder of them.")],
     out: DoseFolder,
     machine: shared.OptionalMachine = None,
-    quality: shared.Quality = None,
-    setup_beam: shared.SetupBeams = None,
+    reading: Reading = NOT_GIVEN,
 ) -> None:
     """Write each beam's dose in water, 50 mm deep. Without --machine, a generic model is used."""
     from epidverify.api import predict as api
 
     with clear_errors(), shown_progress() as progress:
-        outcomes = api.predict(plan, out, machine, shared.read_options(quality, setup_beam), progress)
+        outcomes = api.predict(plan, out, machine, reading.options(), progress)
     _finish(outcomes)
 
 
+@reading_options(without=["setup_beam"])
 def convert(
     paths: shared.Paths,
     machine: shared.MachineFolder,
     out: DoseFolder,
     converter: shared.ConverterName = None,
-    quality: shared.Quality = None,
-    scale_factor: shared.ScaleFactor = None,
-    scale_factors: shared.ScaleFactors = None,
-    inverted: shared.Inverted = None,
-    unity_centre: shared.UnityCentre = None,
-    pairings: shared.Pairings = None,
+    reading: Reading = NOT_GIVEN,
 ) -> None:
     """Write each portal image's dose in water, 50 mm deep."""
     from epidverify.api import convert as api
 
     with clear_errors(), shown_progress() as progress:
-        options = shared.read_options(quality, None, scale_factor, scale_factors, inverted, unity_centre)
-        outcomes = api.convert(
-            paths, machine, out, converter, options, shared.pairings_from(pairings), progress
-        )
+        options = reading.options()
+        outcomes = api.convert(paths, machine, out, converter, options, reading.beam_numbers(), progress)
     _finish(outcomes)
 
 

@@ -9,6 +9,7 @@ from epidverify.cli import options as shared
 from epidverify.cli.common import shown_progress
 from epidverify.cli.dose_options import ArrayFactor
 from epidverify.cli.output import errors_as, print_json, say
+from epidverify.cli.reading import NOT_GIVEN, Reading, reading_options
 from epidverify.core.criteria import Verdict
 
 if TYPE_CHECKING:
@@ -17,27 +18,20 @@ if TYPE_CHECKING:
 _MOST_OTHERS = 10
 
 
+@reading_options()
 def inspect(
     paths: shared.Paths,
     machine: shared.OptionalMachine = None,
     as_json: shared.AsJson = False,
-    quality: shared.Quality = None,
-    setup_beam: shared.SetupBeams = None,
-    scale_factor: shared.ScaleFactor = None,
-    scale_factors: shared.ScaleFactors = None,
-    inverted: shared.Inverted = None,
-    unity_centre: shared.UnityCentre = None,
-    pairings: shared.Pairings = None,
+    reading: Reading = NOT_GIVEN,
     array_factor: ArrayFactor = None,
 ) -> None:
     """Say what each file is, which beam it would match, and what would stop it from being used."""
     from epidverify.api import inspect as api
 
     with errors_as(as_json), shown_progress() as progress:
-        options = shared.read_options(
-            quality, setup_beam, scale_factor, scale_factors, inverted, unity_centre
-        )
-        files = api.inspect(paths, machine, options, shared.pairings_from(pairings), progress, array_factor)
+        options = reading.options()
+        files = api.inspect(paths, machine, options, reading.beam_numbers(), progress, array_factor)
     if as_json:
         for file in files:
             print_json(file)

@@ -1,6 +1,5 @@
 """The options that several commands share, and what they turn into."""
 
-import math
 import re
 from pathlib import Path
 from typing import Annotated
@@ -9,11 +8,8 @@ import typer
 from pydantic import ValidationError
 
 from epidverify.core.criteria import GammaCriteria
-from epidverify.core.errors import InputError
-from epidverify.core.quality import BeamQuality
-from epidverify.formats.options import ReadOptions
 
-_GAMMA, _READING, _MANY = "Gamma", "Where the files are silent", "Many jobs"
+_GAMMA, _MANY = "Gamma", "Many jobs"
 _NUMBER = r"\s*([0-9]+(?:[.,][0-9]+)?)\s*"
 
 Paths = Annotated[
@@ -68,54 +64,6 @@ Threshold = Annotated[
     typer.Option("--threshold", help="Score points above this % of the maximum.", rich_help_panel=_GAMMA),
 ]
 
-Quality = Annotated[
-    str | None,
-    typer.Option("--quality", help="The beam quality, as in 6x or 6fff.", rich_help_panel=_READING),
-]
-SetupBeams = Annotated[
-    list[int] | None,
-    typer.Option(
-        "--setup-beam",
-        help="A beam without MU that treats nobody. Repeat for more.",
-        rich_help_panel=_READING,
-    ),
-]
-ScaleFactor = Annotated[
-    float | None,
-    typer.Option(
-        "--scale-factor",
-        help="Elekta's pixel scale factor, for images that have none.",
-        rich_help_panel=_READING,
-    ),
-]
-ScaleFactors = Annotated[
-    Path | None,
-    typer.Option(
-        "--scale-factors", help="A table with the columns file, scale_factor.", rich_help_panel=_READING
-    ),
-]
-Inverted = Annotated[
-    bool | None,
-    typer.Option(
-        "--inverted/--not-inverted",
-        help="Whether a MOSAIQ re-export's pixels fall with dose.",
-        rich_help_panel=_READING,
-    ),
-]
-UnityCentre = Annotated[
-    tuple[float, float] | None,
-    typer.Option(
-        "--unity-centre",
-        metavar="COLUMN ROW",
-        help="The pixel, counted from 0, on a Unity's beam axis.",
-        rich_help_panel=_READING,
-    ),
-]
-Pairings = Annotated[
-    Path | None,
-    typer.Option("--pairings", help="A table with the columns file, beam.", rich_help_panel=_READING),
-]
-
 
 def gamma_changes(
     criteria: str | None, local: bool | None, threshold: float | None
@@ -138,38 +86,3 @@ def gamma_changes(
         option = "--threshold" if problem["loc"] == ("threshold_percent",) else "--criteria"
         raise typer.BadParameter(f"{problem['loc'][0]}: {problem['msg']}", param_hint=option) from None
     return changes
-
-
-def read_options(
-    quality: str | None = None,
-    setup_beams: list[int] | None = None,
-    scale_factor: float | None = None,
-    scale_factors: Path | None = None,
-    inverted: bool | None = None,
-    unity_centre: tuple[float, float] | None = None,
-) -> ReadOptions:
-    """A wrong option is a wrong command line. A table that cannot be read raises InputError."""
-    from epidverify.formats.inputs import read_scale_factors
-
-    try:
-        stated = None if quality is None else BeamQuality.parse(quality)
-    except InputError as error:
-        raise typer.BadParameter(str(error), param_hint="--quality") from None
-    if scale_factor is not None and not 0 < scale_factor < math.inf:
-        raise typer.BadParameter("give a positive number", param_hint="--scale-factor")
-    if unity_centre and not all(map(math.isfinite, unity_centre)):
-        raise typer.BadParameter("give two numbers", param_hint="--unity-centre")
-    return ReadOptions(
-        setup_beams=tuple(setup_beams or ()),
-        scale_factor=scale_factor,
-        scale_factors=read_scale_factors(scale_factors) if scale_factors else {},
-        quality=stated,
-        inverted=inverted,
-        unity_centre_pixel=unity_centre,
-    )
-
-
-def pairings_from(table: Path | None) -> dict[str, int]:
-    from epidverify.formats.inputs import read_pairings
-
-    return read_pairings(table) if table else {}

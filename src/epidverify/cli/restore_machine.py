@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from epidverify.cli import options as shared
 from epidverify.cli.common import clear_errors
 from epidverify.cli.output import say
+from epidverify.cli.reading import parsed_quality
 
 if TYPE_CHECKING:
     from epidverify.machine.machine import QualityModel
@@ -25,7 +25,7 @@ def restore_machine(
     from epidverify.api import restore_machine as api
 
     with clear_errors():
-        chosen = shared.read_options(quality, None, None, None, None, None).quality
+        chosen = parsed_quality(quality)
         if only_list:
             for each in api.earlier_versions(folder):
                 say(each.name, "bold")

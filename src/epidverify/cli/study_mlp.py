@@ -9,12 +9,14 @@ from epidverify.cli import dose_options as doses
 from epidverify.cli import options as shared
 from epidverify.cli.common import clear_errors, shown_progress
 from epidverify.cli.output import say
+from epidverify.cli.reading import NOT_GIVEN, Reading, reading_options
 from epidverify.cli.target_table import show_targets
 
 if TYPE_CHECKING:
     from epidverify.machine.trained import ModelName
 
 
+@reading_options(without=["setup_beam", "inverted", "unity_centre"])
 def mlp(
     out: Annotated[
         Path, typer.Option(help="A folder for the work and its summary. A stopped run resumes there.")
@@ -41,21 +43,18 @@ def mlp(
     depth: doses.TargetDepth = None,
     target_table: doses.TargetTable = None,
     array_factor: doses.ArrayFactor = None,
-    quality: shared.Quality = None,
-    scale_factor: shared.ScaleFactor = None,
-    scale_factors: shared.ScaleFactors = None,
-    pairings: shared.Pairings = None,
+    reading: Reading = NOT_GIVEN,
     workers: shared.Workers = None,
     scheduler: shared.Scheduler = None,
 ) -> None:
     """Repeat Mahdavi et al.: train on a chamber array, and test on a quarter of the plans."""
-    own_data = (machine, targets, reference, ssd, depth, target_table, array_factor, quality)
+    own_data = (machine, targets, reference, ssd, depth, target_table, array_factor)
     if paths and not (machine and targets):
         raise typer.BadParameter("your own data need --machine, and array files with --targets")
-    if not paths and any(each is not None for each in (*own_data, scale_factor, scale_factors, pairings)):
+    if not paths and (reading != NOT_GIVEN or any(each is not None for each in own_data)):
         raise typer.BadParameter("these options describe your own data: give a folder for each site")
-    from epidverify.api.targets import TargetOptions
     from epidverify.jobs.executor import Executor
+    from epidverify.learn.targets import TargetOptions
     from epidverify.learn.validation import trainer_of
     from epidverify.studies.mlp.data import DataSet, beams_of, sites_of
     from epidverify.studies.mlp.study import SUMMARY_FILE, run_study
@@ -66,9 +65,9 @@ def mlp(
         trainer_of(names[-1])
         with shown_progress() as progress:
             if paths and machine and targets:
-                read = shared.read_options(quality, None, scale_factor, scale_factors)
+                read = reading.options()
                 options = TargetOptions(ssd, depth, array_factor, target_table, read=read)
-                pairs = shared.pairings_from(pairings)
+                pairs = reading.beam_numbers()
                 data = DataSet(machine, sites_of(paths), targets, reference or (), (), options, pairs)
                 against = "the reference doses" if reference else "the machine's predicted dose"
             else:

@@ -8,10 +8,12 @@ import typer
 from epidverify.cli import options as shared
 from epidverify.cli.common import clear_errors, shown_progress
 from epidverify.cli.output import say
+from epidverify.cli.reading import NOT_GIVEN, Reading, reading_options
 
 _AMOUNTS = "The study of the amount of data"
 
 
+@reading_options()
 def unet(
     out: Annotated[
         Path, typer.Option(help="A folder for the work and its summary. A stopped run resumes there.")
@@ -43,13 +45,7 @@ def unet(
     ] = None,
     workers: shared.Workers = None,
     scheduler: shared.Scheduler = None,
-    quality: shared.Quality = None,
-    setup_beam: shared.SetupBeams = None,
-    scale_factor: shared.ScaleFactor = None,
-    scale_factors: shared.ScaleFactors = None,
-    inverted: shared.Inverted = None,
-    unity_centre: shared.UnityCentre = None,
-    pairings: shared.Pairings = None,
+    reading: Reading = NOT_GIVEN,
 ) -> None:
     """Repeat the evaluation of the U-net with True Dose Modulation (Dal Bosco et al. 2023)."""
     if bool(paths) != bool(machine):
@@ -62,11 +58,11 @@ def unet(
         from epidverify.learn.paper.folds import MOST_EPOCHS
         from epidverify.studies.unet.study import SUMMARY_FILE, OwnData, Study, Training, run_study
 
-        read = shared.read_options(quality, setup_beam, scale_factor, scale_factors, inverted, unity_centre)
+        read = reading.options()
         study = Study(
             out=out,
             seed=seed,
-            own=OwnData(paths, machine, read, shared.pairings_from(pairings)) if paths and machine else None,
+            own=OwnData(paths, machine, read, reading.beam_numbers()) if paths and machine else None,
             training=Training(spacing, folds, epochs or MOST_EPOCHS),
             amounts=Training(amount_spacing, amount_folds, amount_epochs or MOST_EPOCHS),
             default_model=default_model,

@@ -10,7 +10,7 @@ from epidverify.cli.common import out
 from epidverify.cli.output import plain, say
 
 if TYPE_CHECKING:
-    from epidverify.api.targets import TargetRow
+    from epidverify.learn.targets import TargetRow
 
 
 def show_targets(rows: Sequence["TargetRow"]) -> None:

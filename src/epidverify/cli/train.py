@@ -8,12 +8,14 @@ from epidverify.cli import dose_options as doses
 from epidverify.cli import options as shared
 from epidverify.cli.common import clear_errors, shown_progress
 from epidverify.cli.output import say
+from epidverify.cli.reading import NOT_GIVEN, Reading, reading_options
 from epidverify.cli.target_table import show_targets
 
 if TYPE_CHECKING:
     from epidverify.report.model_card import Card
 
 
+@reading_options()
 def train(
     paths: shared.Paths,
     machine: shared.MachineFolder,
@@ -32,24 +34,18 @@ def train(
     target_depth: doses.TargetDepth = None,
     target_table: doses.TargetTable = None,
     array_factor: doses.ArrayFactor = None,
-    quality: shared.Quality = None,
-    setup_beam: shared.SetupBeams = None,
-    scale_factor: shared.ScaleFactor = None,
-    scale_factors: shared.ScaleFactors = None,
-    inverted: shared.Inverted = None,
-    unity_centre: shared.UnityCentre = None,
-    pairings: shared.Pairings = None,
+    reading: Reading = NOT_GIVEN,
 ) -> None:
     """Train a converter on plans and their images, test it, and store it. A stopped run resumes."""
     doses.require_paths("--targets", targets, target_ssd, target_depth, target_table, array_factor)
     from epidverify.api import train as api
-    from epidverify.api.targets import TargetOptions
+    from epidverify.learn.targets import TargetOptions
 
     with clear_errors():
-        read = shared.read_options(quality, setup_beam, scale_factor, scale_factors, inverted, unity_centre)
+        read = reading.options()
         options = api.TrainOptions(
             read=read,
-            pairings=shared.pairings_from(pairings),
+            pairings=reading.beam_numbers(),
             seed=seed,
             spacing_mm=spacing,
             most_epochs=epochs,

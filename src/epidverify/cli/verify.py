@@ -13,6 +13,7 @@ from epidverify.cli import options as shared
 from epidverify.cli.common import lasting_imports, shown_progress
 from epidverify.cli.common import out as console
 from epidverify.cli.output import errors_as, plain, print_json, say, verdict_text
+from epidverify.cli.reading import NOT_GIVEN, Reading, reading_options
 from epidverify.core.criteria import Verdict
 from epidverify.core.errors import InputError
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from epidverify.verify.result import BeamResult, PlanResult
 
 
+@reading_options()
 def verify(
     paths: shared.Paths,
     machine: shared.MachineFolder,
@@ -45,13 +47,7 @@ def verify(
             min=0, max=360, metavar="DEGREES", help="The beams were delivered at this one gantry angle."
         ),
     ] = None,
-    quality: shared.Quality = None,
-    setup_beam: shared.SetupBeams = None,
-    scale_factor: shared.ScaleFactor = None,
-    scale_factors: shared.ScaleFactors = None,
-    inverted: shared.Inverted = None,
-    unity_centre: shared.UnityCentre = None,
-    pairings: shared.Pairings = None,
+    reading: Reading = NOT_GIVEN,
     resume: shared.Resume = False,
     workers: shared.Workers = None,
     scheduler: shared.Scheduler = None,
@@ -69,10 +65,8 @@ def verify(
 
     with errors_as(as_json):
         try:
-            read = shared.read_options(
-                quality, setup_beam, scale_factor, scale_factors, inverted, unity_centre
-            )
-            paired = shared.pairings_from(pairings)
+            read = reading.options()
+            paired = reading.beam_numbers()
         except InputError:
             api.set_aside_reports(paths, out)
             raise

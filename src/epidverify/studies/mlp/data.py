@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from epidverify.api.examples import gather_examples
-from epidverify.api.targets import TargetOptions, TargetRow, with_targets
+from epidverify.api.train import gather_examples
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.cleaning import CleanImage
 from epidverify.core.errors import InputError
@@ -14,6 +13,7 @@ from epidverify.core.progress import Progress
 from epidverify.learn.examples import Example
 from epidverify.learn.scoring import Dropped
 from epidverify.learn.splits import folds_by_plan
+from epidverify.learn.targets import TargetOptions, TargetRow, with_targets
 
 _TEST_ONE_IN = 4
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from epidverify.api.examples import gather_examples
+from epidverify.api.train import gather_examples
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.paper_unet import PaperUnetConverter
 from epidverify.core.criteria import Record
