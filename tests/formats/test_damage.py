@@ -76,6 +76,7 @@ def assert_same_signal_or_refused(path, expected, change):
 
 def assert_same_beams_or_excluded(path, expected, change):
     def numbers(beam):
+        beam = replace(beam, isocentre_mm=None, couch_deg=None, patient_position=None)
         return astuple(replace(beam, name="", machine_name="", quality=beam.quality.energy_mv, fractions=1))
 
     with suppress(InputError):

@@ -6,16 +6,18 @@ from typing import Literal
 
 from epidverify import __version__
 from epidverify.compare.detectors import as_read_by, between_detectors, compare_at_detectors
+from epidverify.compare.gamma import GammaMap
 from epidverify.compare.statistics import GammaStatistics, compare
 from epidverify.core.checks import Check
 from epidverify.core.criteria import Criteria, DoseLimit, GammaCriteria
 from epidverify.core.errors import ComparisonError, InputError
+from epidverify.core.plan import Patient
 from epidverify.core.planes import Dose
 from epidverify.core.readings import Readings
 from epidverify.core.source import SourceFile
 from epidverify.diagnose.records import Finding
 from epidverify.formats.discovery import discover
-from epidverify.formats.doses.read import VIEWS, Cut, DosePlane, check_comparable
+from epidverify.formats.doses.read import VIEWS, Cut, DoseFacts, DosePlane, check_comparable
 from epidverify.formats.text_doses.dose import GRAY, TextDose
 from epidverify.formats.text_doses.read import read_text_dose
 from epidverify.match.belonging import same_patient
@@ -67,31 +69,48 @@ def gamma(
     An array is always the reference, and `gy_per_unit` serves one without a dose calibration. `centre_mm` is
     the patient x and z at which an RT Dose meets the centre of an array or of a text plane.
     """
+    return gamma_with_map(reference, evaluated, criteria, cut, gy_per_unit, centre_mm)[0]
+
+
+def gamma_with_map(
+    reference: Path | Dose,
+    evaluated: Path | Dose,
+    criteria: GammaCriteria | None = None,
+    cut: Cut | None = None,
+    gy_per_unit: float | None = None,
+    centre_mm: tuple[float, float] | None = None,
+) -> tuple[GammaResult, GammaMap]:
+    """As `gamma`, with each point's value, and for doses in memory too."""
     criteria = criteria or GammaCriteria()
     # The command has no other way to set the limit on the dose, so a looser gamma loosens that too.
     most_percent = max(DoseLimit().percent, criteria.dose_percent)
     limits = Criteria(
         gamma=criteria, dose=DoseLimit(percent=most_percent, leaf_gap_mm=0, most_percent=most_percent)
     )
-    read = _read(reference, cut), _read(evaluated, cut)
+    given = {"the reference": reference, "the evaluated dose": evaluated}
+    names = [role if isinstance(each, Dose) else str(each) for role, each in given.items()]
+    read = [
+        _as_plane(each, role) if isinstance(each, Dose) else read_one_dose(each, cut)
+        for role, each in given.items()
+    ]
     if cut and not any(isinstance(each, DosePlane) and each.facts.frames > 1 for each in read):
-        raise InputError(f"{reference} and {evaluated} are single planes: leave out --plane")
-    first, second, notes = _sides(*read, gy_per_unit, centre_mm)
+        raise InputError(f"{names[0]} and {names[1]} are single planes: leave out --plane")
+    first, second, notes = _sides(read[0], read[1], gy_per_unit, centre_mm)
     if second.array and not first.array:
         first, second = second, first
         notes.append(f"{first.source.name} is taken as the reference, since its detectors are the points")
     findings: list[Finding] = []
     try:
         if first.array:
-            statistics, checks = _at_detectors(first.array, second, limits, notes)
+            statistics, gamma_map, checks = _at_detectors(first.array, second, limits, notes)
         else:
             comparison = compare(first.dose, second.dose, limits.gamma, limits.patches)
             statistics, findings = comparison.statistics, unplanned_findings(comparison.unplanned)
-            checks = comparison_checks(comparison, limits)
+            gamma_map, checks = comparison.gamma, comparison_checks(comparison, limits)
     except ComparisonError as error:
-        raise ComparisonError(f"{reference} against {evaluated}: {error}") from error
+        raise ComparisonError(f"{names[0]} against {names[1]}: {error}") from error
     verdict, reasons = decide(checks)
-    return GammaResult(
+    result = GammaResult(
         verdict=verdict,
         reasons=reasons,
         checks=tuple(checks),
@@ -103,11 +122,12 @@ def gamma(
         criteria=limits,
         detector_mm=first.array.detector_mm if first.array else None,
     )
+    return result, gamma_map
 
 
 def _at_detectors(
     array: Readings, other: _Side, criteria: Criteria, notes: list[str]
-) -> tuple[GammaStatistics, list[Check]]:
+) -> tuple[GammaStatistics, GammaMap, list[Check]]:
     if other.array:
         surface = between_detectors(other.array)
         notes.append(f"{other.source.name} is interpolated between its detectors")
@@ -127,10 +147,17 @@ def _at_detectors(
         checks.append(
             UNPLANNED.review("dark_detectors", text, "check the array and its place", detectors=count)
         )
-    return found.statistics, checks
+    return found.statistics, found.gamma, checks
 
 
-def _read(path: Path, cut: Cut | None) -> DosePlane | TextDose:
+def _as_plane(dose: Dose, name: str) -> DosePlane:
+    """A dose in memory is placed as `predict` and `convert` write theirs: a coronal plane of one delivery."""
+    facts = DoseFacts(SourceFile(name), Patient(), "GY", "BEAM_SESSION", None, (), 1, "", "epidverify")
+    return DosePlane(dose, facts, Cut("y", 0.0))
+
+
+def read_one_dose(path: Path, cut: Cut | None) -> DosePlane | TextDose:
+    """The one dose that a file, folder or archive holds."""
     inventory = discover([path])
     if unreadable := [problem for problem in inventory.problems if problem.kind in ("dose", "unknown")]:
         raise InputError(str(unreadable[0]))

@@ -10,13 +10,14 @@ from epidverify.core.image import StoredImage
 from epidverify.core.plan import Plan
 from epidverify.core.progress import Progress, silent
 from epidverify.formats.discovery import Inventory
+from epidverify.formats.in_memory import Source, paths_among, with_objects
 from epidverify.formats.inputs import find_further_inputs, find_inputs, no_plan_error
 from epidverify.formats.options import NO_OPTIONS, ReadOptions, entry_for
 from epidverify.jobs.executor import Executor
 from epidverify.jobs.inputs import files_under, key_of, match_inputs, program_inputs, source_line
 from epidverify.jobs.resuming import Receipts
 from epidverify.jobs.verification import Program, match_in_jobs, plan_job
-from epidverify.machine.folder import load_machine
+from epidverify.machine.folder import StoredMachine, load_machine
 from epidverify.machine.machine import Machine
 from epidverify.report.folder import ReportFolder
 from epidverify.verify.configuration import Configuration
@@ -101,22 +102,25 @@ def verify(
 
 
 def read_inputs(
-    paths: Sequence[Path],
-    machine: Path,
+    sources: Sequence[Source],
+    machine: Path | StoredMachine,
     options: VerifyOptions,
     folder: ReportFolder | None,
     progress: Progress,
 ) -> Inputs:
     """Read the machine and the files. The plans' older reports are set aside, also if reading fails."""
-    inventory = None
+    paths, inventory = paths_among(sources), None
     try:
-        stored = load_machine(machine)
+        stored = machine if isinstance(machine, StoredMachine) else load_machine(machine)
         inventory, read = find_inputs(paths, options.read, progress, options.reference_images)
+        inventory = with_objects(inventory, sources)
         unreadable = [problem for problem in inventory.problems if problem.kind == "plan"]
         if not inventory.plans and not unreadable:
             raise no_plan_error(paths, inventory)
         used = MachineUsed(name=stored.machine.name, folder=stored.source.name, sha256=stored.source.sha256)
-        config = configuration_of(stored.machine, machine, used, replace(options, read=read), options.read)
+        config = configuration_of(
+            stored.machine, Path(used.folder), used, replace(options, read=read), options.read
+        )
         references = read_reference_doses(options.reference, inventory, config) if options.reference else {}
     except BaseException:
         if folder:

@@ -9,7 +9,7 @@ from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.cleaning import CleanImage
 from epidverify.convert.converter import Converter
 from epidverify.core.image import Acquisition
-from epidverify.core.planes import Dose
+from epidverify.core.planes import Dose, Fluence
 from epidverify.core.readings import Readings
 from epidverify.core.resample import interpolate
 from epidverify.machine.trained import ModelName
@@ -40,6 +40,10 @@ class LearnedConverter:
     @property
     def name(self) -> str:
         return self.model.name
+
+    def fluence_of(self, cleaned: CleanImage, acquisition: Acquisition) -> Fluence:
+        """The analytic converter's, since the models are trained on dose alone."""
+        return self.analytic.fluence_of(cleaned, acquisition)
 
     def dose_of(self, cleaned: CleanImage, acquisition: Acquisition) -> Dose:
         analytic = self.analytic.dose_of(cleaned, acquisition)

@@ -17,7 +17,7 @@ def _freeze(plane: "Signal | Fluence | Dose", name: str) -> None:
     object.__setattr__(plane, name, values)
 
 
-def _freeze_mask(plane: "Signal | Dose") -> None:
+def _freeze_mask(plane: "Signal | Fluence | Dose") -> None:
     if plane.masked is not None:
         if plane.masked.shape != plane.grid.shape:
             raise ValueError(f"a mask of {plane.masked.shape} on a grid of {plane.grid.shape}")
@@ -42,13 +42,18 @@ class Signal:
 
 @dataclass(frozen=True, eq=False)
 class Fluence:
-    """Fluence in monitor units of the unobstructed beam on its axis."""
+    """Fluence in monitor units of the unobstructed beam on its axis. `masked` is true where unknown."""
 
     grid: Grid
     mu: Floats
+    masked: Mask | None = None
 
     def __post_init__(self) -> None:
         _freeze(self, "mu")
+        _freeze_mask(self)
+
+    def shifted(self, x_mm: float, y_mm: float) -> "Fluence":
+        return replace(self, grid=self.grid.shifted(x_mm, y_mm))
 
 
 @dataclass(frozen=True, eq=False)

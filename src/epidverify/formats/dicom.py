@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,16 +31,24 @@ Kind = Literal["plan", "image", "dose", "unknown"]
 # Varian's class for plans with two layers of leaves, which the classic devices cannot describe.
 HALCYON_PLAN_CLASS = "1.2.246.352.70.1.70"
 ENHANCED_IMAGE_CLASSES = (uid.EnhancedRTImageStorage, uid.EnhancedContinuousRTImageStorage)
-_KIND_OF_CLASS: dict[str, Kind] = {
-    uid.RTPlanStorage: "plan",
-    uid.RTIonPlanStorage: "plan",
-    HALCYON_PLAN_CLASS: "plan",
-    uid.RTImageStorage: "image",
-    **dict.fromkeys(ENHANCED_IMAGE_CLASSES, "image"),
-    uid.RTDoseStorage: "dose",
+
+
+class DicomKind(NamedTuple):
+    """How a kind of DICOM object is recognised, and what messages call it."""
+
+    title: str
+    modality: str
+    classes: tuple[str, ...]
+
+
+DICOM_KINDS: dict[Kind, DicomKind] = {
+    "plan": DicomKind("an RT Plan", "RTPLAN", (uid.RTPlanStorage, uid.RTIonPlanStorage, HALCYON_PLAN_CLASS)),
+    "image": DicomKind("an RT Image", "RTIMAGE", (uid.RTImageStorage, *ENHANCED_IMAGE_CLASSES)),
+    "dose": DicomKind("an RT Dose", "RTDOSE", (uid.RTDoseStorage,)),
 }
-_KIND_OF_MODALITY: dict[str, Kind] = {"RTPLAN": "plan", "RTIMAGE": "image", "RTDOSE": "dose"}
-_TITLES = {"plan": "an RT Plan", "image": "an RT Image", "dose": "an RT Dose"}
+_KIND_OF_CLASS = {sop_class: kind for kind, each in DICOM_KINDS.items() for sop_class in each.classes}
+_KIND_OF_MODALITY = {each.modality: kind for kind, each in DICOM_KINDS.items()}
+_TITLES: dict[str, str] = {kind: each.title for kind, each in DICOM_KINDS.items()}
 _JPEG = (uid.JPEGLossless, uid.JPEGLosslessSV1)
 # The file meta's MediaStorageSOPClassUID, with its tag and length.
 _CT_CLASS = b"\x02\x00\x02\x00UI\x1a\x00" + uid.CTImageStorage.encode() + b"\x00"

@@ -3,12 +3,12 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from pydicom.dataset import Dataset
@@ -40,7 +40,7 @@ from epidverify.formats.options import NO_OPTIONS, ReadOptions, entry_for
 from epidverify.formats.plans.read import plan_from
 from epidverify.formats.text_doses.kinds import text_kind_of
 
-__all__ = ["Inventory", "Problem", "ReadOptions", "discover"]
+__all__ = ["Inventory", "Problem", "ReadOptions", "discover", "plan_key"]
 
 T = TypeVar("T")
 _NOT_DICOM = f"it is damaged, cut short or not DICOM: {EXPORT_AGAIN}, or remove it"
@@ -89,6 +89,38 @@ class Inventory:
     plan_files: Mapping[Plan, InputFile] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class _Reader:
+    """How one kind of file gets into the `field` of an Inventory.
+
+    `read` gives the object, and a key that two copies of it share. `recognises` is for files that are not
+    DICOM, and is given their first bytes.
+    """
+
+    field: str
+    read: Callable[[InputFile, ReadOptions], tuple[object, Hashable]]
+    recognises: Callable[[bytes], object] | None = None
+
+
+def _read_plan(file: InputFile, options: ReadOptions) -> tuple[Plan, Hashable]:
+    plan = plan_from(file, options)
+    return plan, plan_key(plan)
+
+
+def _read_dose(file: InputFile, options: ReadOptions) -> tuple[StoredDose, Hashable]:
+    dose = stored_dose_from(file)
+    return dose, dose.facts.source.sha256
+
+
+# A new kind of file is a row here, with its field of Inventory. A DICOM one takes its name in DICOM_KINDS.
+_READERS = {
+    "plan": _Reader("plans", _read_plan),
+    "image": _Reader("images", stored_image_from),
+    "dose": _Reader("doses", _read_dose),
+    "text dose": _Reader("text_doses", lambda file, _: (file, file), text_kind_of),
+}
+
+
 def discover(
     paths: Sequence[Path], options: ReadOptions = NO_OPTIONS, progress: Progress = silent
 ) -> Inventory:
@@ -99,33 +131,30 @@ def discover(
         for file, head in opener.heads(path):
             search.add(file, head)
     progress("Reading files", len(files), len(files))
-    _check_scale_table(search.images, options)
-    return Inventory(
-        plans=tuple(search.plans),
-        images=tuple(search.images),
-        doses=tuple(search.doses),
+    found: dict[str, Any] = {name: tuple(objects) for name, objects in search.found.items()}
+    inventory = Inventory(
+        **found,
         problems=tuple(search.problems),
         ignored=tuple(search.ignored),
         strays=tuple(search.strays),
         duplicates=tuple(search.duplicates),
-        text_doses=tuple(search.text_doses),
-        plan_files={plan: search.plan_files[plan] for plan in search.plans},
+        plan_files=search.found["plans"],
     )
+    _check_scale_table(inventory.images, options)
+    return inventory
 
 
 class _Search:
+    """`found` holds, for each field of the Inventory, its objects with their files."""
+
     def __init__(self, options: ReadOptions) -> None:
         self.options = options
-        self.plans: list[Plan] = []
-        self.images: list[StoredImage] = []
-        self.doses: list[StoredDose] = []
+        self.found: dict[str, dict[Any, InputFile]] = {reader.field: {} for reader in _READERS.values()}
         self.problems: list[Problem] = []
         self.ignored: list[str] = []
         self.strays: list[InputFile] = []
         self.duplicates: list[tuple[str, str]] = []
-        self.text_doses: list[InputFile] = []
-        self.plan_files: dict[Plan, InputFile] = {}
-        self._first_names: dict[object, str] = {}
+        self._first_names: dict[Hashable, str] = {}
 
     def add(self, file: InputFile, head: bytes | InputError) -> None:
         kind: Kind | None = "unknown"
@@ -139,38 +168,29 @@ class _Search:
                 kind = kind_of(head)
                 if kind == "unknown":
                     raise Unusable(_NOT_DICOM)
-            self._read(file, kind)
+            if kind:
+                self._read(file, _READERS[kind])
+            else:
+                self.ignored.append(file.name)
         except InputError as error:
             self.problems.append(_problem(file, kind or "unknown", error))
 
     def _add_stray(self, file: InputFile, head: bytes) -> None:
-        if text_kind_of(head):
-            self.text_doses.append(file)
+        if reader := next((r for r in _READERS.values() if r.recognises and r.recognises(head)), None):
+            self._read(file, reader)
         elif problem := failed_export(file.unpacked_name(), head):
             self.problems.append(replace(problem, name=file.name))
             return
         self.ignored.append(file.name)
         self.strays.append(file)
 
-    def _read(self, file: InputFile, kind: Kind | None) -> None:
-        if kind == "plan":
-            plan = plan_from(file, self.options)
-            self.plan_files[plan] = file
-            self._keep(self.plans, plan, (plan.uid, plan.patient, plan.excluded, _digest(plan)), file)
-        elif kind == "image":
-            self._keep(self.images, *stored_image_from(file, self.options), file)
-        elif kind == "dose":
-            dose = stored_dose_from(file)
-            self._keep(self.doses, dose, dose.facts.source.sha256, file)
-        else:
-            self.ignored.append(file.name)
-
-    def _keep(self, found: list[T], item: T, key: object, file: InputFile) -> None:
+    def _read(self, file: InputFile, reader: _Reader) -> None:
+        item, key = reader.read(file, self.options)
         if key in self._first_names:
             self.duplicates.append((file.name, self._first_names[key]))
         else:
             self._first_names[key] = file.name
-            found.append(item)
+            self.found[reader.field][item] = file
 
 
 def failed_export(name: str, head: bytes) -> Problem | None:
@@ -193,7 +213,7 @@ def failed_export(name: str, head: bytes) -> Problem | None:
     return Problem(name, _NOT_DICOM, "unknown")
 
 
-def _digest(plan: Plan) -> bytes:
+def plan_key(plan: Plan) -> Hashable:
     """The same for two exports of one plan, whose files differ in their dates."""
     digest = hashlib.sha256()
 
@@ -206,7 +226,7 @@ def _digest(plan: Plan) -> bytes:
 
     for beam in plan.beams:
         add(astuple(beam))
-    return digest.digest()
+    return plan.uid, plan.patient, plan.excluded, digest.digest()
 
 
 def _problem(file: InputFile, kind: Kind, error: InputError) -> Problem:
@@ -246,7 +266,7 @@ def _salvaged(file: InputFile, kind: Kind) -> Dataset | None:
     return None
 
 
-def _check_scale_table(images: list[StoredImage], options: ReadOptions) -> None:
+def _check_scale_table(images: Sequence[StoredImage], options: ReadOptions) -> None:
     named = defaultdict(list)
     for image in images:
         if entry := entry_for(image.acquisition.source.name, options.scale_factors):

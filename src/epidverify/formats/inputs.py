@@ -115,4 +115,6 @@ def _refuse_any(unused_rows: set[str], table: str) -> None:
 def no_plan_error(paths: Sequence[Path], inventory: Inventory) -> InputError:
     if damaged := [problem for problem in inventory.problems if problem.kind in ("plan", "unknown")]:
         return InputError(str(damaged[0]))
-    return InputError(f"{', '.join(map(str, paths))}: there is no RT Plan: export the plan too")
+    return InputError(
+        f"{', '.join(map(str, paths)) or 'the inputs'}: there is no RT Plan: export the plan too"
+    )

@@ -12,10 +12,10 @@ from epidverify.verify.maps import BeamMaps
 from epidverify.verify.result import BeamResult
 
 WIDTH_IN, HEIGHT_IN = 7.4, 6.9
-_TOP_GAMMA = 2.0
-_UNMEASURED = "#9aa0a8"
+TOP_GAMMA = 2.0
+UNMEASURED = "#9aa0a8"
 # Blues pass and reds fail, with a step at 1 that also shows in grey and to the colour-blind.
-_GAMMA_COLOURS = ListedColormap(
+GAMMA_COLOURS = ListedColormap(
     np.vstack([colormaps["Blues"](np.linspace(0.1, 0.5, 20)), colormaps["Reds"](np.linspace(0.62, 1, 20))])
 )
 
@@ -73,7 +73,7 @@ def _draw_map(
 
 
 def _draw_doses(figure: Figure, basis: str, maps: BeamMaps, unit: str, row: int, column: int) -> None:
-    colours = colormaps["viridis"].with_extremes(bad=_UNMEASURED)
+    colours = colormaps["viridis"].with_extremes(bad=UNMEASURED)
     top_gy = float(max(maps.predicted_gy.max(), np.nanquantile(maps.measured_gy, 0.999)))
     for left_in, gy, title in ((0.55, maps.predicted_gy, basis.title()), (2.5, maps.measured_gy, "Measured")):
         axes = _axes(figure, left_in, 5.15, 1.55, 1.5)
@@ -87,7 +87,7 @@ def _draw_doses(figure: Figure, basis: str, maps: BeamMaps, unit: str, row: int,
 def _draw_difference(figure: Figure, beam: BeamResult, maps: BeamMaps) -> None:
     axes = _axes(figure, 0.55, 2.15, 2.5, 2.4)
     percent = 100 * (maps.measured_gy - maps.predicted_gy) / maps.predicted_gy.max()
-    colours = colormaps["RdBu_r"].with_extremes(bad=_UNMEASURED)
+    colours = colormaps["RdBu_r"].with_extremes(bad=UNMEASURED)
     _draw_map(axes, maps, percent, colours, (-10, 10), f"Measured − {_basis(beam)}")
     axes.set_ylabel("y (mm)")
     bar = _axes(figure, 3.13, 2.15, 0.09, 2.4)
@@ -109,11 +109,11 @@ def _draw_difference(figure: Figure, beam: BeamResult, maps: BeamMaps) -> None:
 
 def _draw_gamma(figure: Figure, maps: BeamMaps) -> None:
     axes = _axes(figure, 4.25, 2.15, 2.5, 2.4)
-    _draw_map(axes, maps, maps.gamma, _GAMMA_COLOURS, (0, _TOP_GAMMA), "Gamma (red fails)")
+    _draw_map(axes, maps, maps.gamma, GAMMA_COLOURS, (0, TOP_GAMMA), "Gamma (red fails)")
     bar = _axes(figure, 6.83, 2.15, 0.09, 2.4)
     figure.colorbar(axes.images[0], bar, extend="max", ticks=[0, 0.5, 1, 1.5, 2], label="γ")
     if maps.uncovered.any():
-        grey = ListedColormap([_UNMEASURED])
+        grey = ListedColormap([UNMEASURED])
         axes.imshow(
             np.where(maps.uncovered, 1.0, np.nan), grey, origin="lower", extent=axes.images[0].get_extent()
         )
@@ -121,14 +121,14 @@ def _draw_gamma(figure: Figure, maps: BeamMaps) -> None:
 
 
 def _draw_histogram(axes: Axes, maps: BeamMaps) -> None:
-    scored = np.minimum(maps.gamma[~np.isnan(maps.gamma)], _TOP_GAMMA)
-    counts, edges = np.histogram(scored, 20, (0, _TOP_GAMMA))
+    scored = np.minimum(maps.gamma[~np.isnan(maps.gamma)], TOP_GAMMA)
+    counts, edges = np.histogram(scored, 20, (0, TOP_GAMMA))
     percent = 100 * counts / scored.size
     axes.stairs(percent[:10], edges[:11], fill=True, color="#6baed6")
     axes.stairs(percent[10:], edges[10:], fill=True, color="#cb181d")
     axes.axvline(1, color="black", linewidth=0.6)
     axes.set_xticks([0, 0.5, 1, 1.5, 2], ["0", "0.5", "1", "1.5", "≥ 2"])
-    axes.set(xlim=(0, _TOP_GAMMA), xlabel="γ", ylabel="% of points", title="Gamma histogram")
+    axes.set(xlim=(0, TOP_GAMMA), xlabel="γ", ylabel="% of points", title="Gamma histogram")
 
 
 def _draw_profile(

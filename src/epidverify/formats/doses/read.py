@@ -40,6 +40,7 @@ __all__ = [
     "StoredDose",
     "check_comparable",
     "dose_of_one_delivery",
+    "in_gray",
     "read_dose",
     "read_dose_plane",
     "stored_dose_from",
@@ -94,7 +95,7 @@ class StoredDose:
 
 def read_dose(path: Path, cut: Cut | None = None) -> Dose:
     """A plane in Gy, as the file has it: see `dose_of_one_delivery` for a single fraction of one beam."""
-    return _in_gray(read_dose_plane(path, cut))
+    return in_gray(read_dose_plane(path, cut))
 
 
 def read_dose_plane(path: Path, cut: Cut | None = None) -> DosePlane:
@@ -132,7 +133,7 @@ def check_comparable(reference: DosePlane, evaluated: DosePlane) -> list[str]:
 
 def dose_of_one_delivery(plane: DosePlane, plan: Plan, beam: Beam) -> Dose:
     """The dose of one fraction of a beam, where the tags make that exact."""
-    facts, dose = plane.facts, _in_gray(plane)
+    facts, dose = plane.facts, in_gray(plane)
     remedy = "export a dose for each beam, with its plan"
     if facts.plan_uid != plan.uid:
         raise InputError(f"{facts.source.name}: it does not reference the plan {plan.source.name}: {remedy}")
@@ -153,7 +154,7 @@ def dose_of_one_delivery(plane: DosePlane, plan: Plan, beam: Beam) -> Dose:
     return replace(dose, gy=dose.gy / beam.fractions)
 
 
-def _in_gray(plane: DosePlane) -> Dose:
+def in_gray(plane: DosePlane) -> Dose:
     if plane.facts.units != "GY":
         raise InputError(f"{plane.facts.source.name}: the dose is {plane.facts.units}: export it in Gy")
     return plane.dose
