@@ -158,6 +158,13 @@ def test_a_mistake_is_refused(clinic, call, error):
         call()
 
 
+def test_a_prediction_on_a_small_panels_points_still_holds_the_field(clinic):
+    part = ev.Grid(10, 10, 1, 1, 30, 30)
+    predicted = ev.predict_dose("export", "linac", grid=part)
+    found = ev.gamma_index(predicted, ev.Dose(part, predicted.gy[predicted.grid.place_of(part)]))
+    assert found.pass_rate_percent == 100 and "field_not_covered" in objections(found.result)
+
+
 def test_a_generic_model_comes_with_a_warning():
     with pytest.warns(UserWarning, match="generic"):
         one, two = ev.predict_dose([make_beam(mu=100), make_beam(mu=200)], spacing_mm=4)
@@ -204,7 +211,7 @@ def test_a_real_arc(real_data, truebeam_machine, tmp_path, monkeypatch):
     shutil.copyfile(folder / "RP.arc-fence.dcm", "export/plan.dcm")
     shutil.copyfile(folder / "RI.arc-fence.0.dcm", "export/1.dcm")
     exec(first_script(), names)
-    assert names["gamma"].pass_rate_percent > 95
+    assert names["gamma"].passed
     verification = ev.verify_plan([ev.read_plan("export"), names["image"]], "linac")
     assert verification.passed
     assert verification.result.beams == ev.verify_plan("export", "linac").result.beams

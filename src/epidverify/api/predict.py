@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from epidverify.core.errors import EpidVerifyError, InputError
+from epidverify.core.grid import Grid
 from epidverify.core.plan import Beam, Plan
 from epidverify.core.planes import Dose
 from epidverify.core.progress import Progress, silent
@@ -16,7 +17,8 @@ from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.machine.beam import BeamModel
 from epidverify.machine.folder import load_machine
 from epidverify.predict.choice import model_for
-from epidverify.predict.dose import field_grid, predict_dose
+from epidverify.predict.dose import MARGIN_MM, field_grid, predict_dose
+from epidverify.predict.fluence import field_box
 from epidverify.predict.generic import generic_model
 from epidverify.predict.heads import HALCYON, head_of
 from epidverify.report.text import UniqueNames, file_stem, fingerprint
@@ -34,11 +36,14 @@ class Prediction:
     model: BeamModel
 
 
-def predict_beam(beam: Beam, config: Configuration | None, spacing_mm: float = 1.0) -> Prediction:
-    """With the machine's model or, without one, a generic model."""
+def predict_beam(
+    beam: Beam, config: Configuration | None, spacing_mm: float = 1.0, grid: Grid | None = None
+) -> Prediction:
+    """With the machine's model or, without one, a generic model. A `grid` is widened to hold the field."""
     quality = quality_of(beam, (), config) if config else _assumed_quality(beam)
     model = model_for(config.machine, quality, beam) if config else generic_model(quality, beam.layers)
-    return Prediction(predict_dose(beam, model, field_grid(beam, spacing_mm)), quality, model)
+    points = grid.extended_to(field_box(beam).grown(MARGIN_MM))[0] if grid else field_grid(beam, spacing_mm)
+    return Prediction(predict_dose(beam, model, points), quality, model)
 
 
 def _assumed_quality(beam: Beam) -> BeamQuality:

@@ -11,6 +11,7 @@ from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.choice import Converters
 from epidverify.convert.cleaning import clean
 from epidverify.core.errors import InputError
+from epidverify.core.grid import Grid
 from epidverify.core.image import PortalImage
 from epidverify.core.plan import Beam, ExcludedBeam, Plan
 from epidverify.core.planes import Dose, Fluence
@@ -33,7 +34,8 @@ def predict_dose(  # type: ignore[overload-overlap]
     machine: StoredMachine | StrPath | None = ...,
     *,
     number: int | None = ...,
-    spacing_mm: float = ...,
+    spacing_mm: float | None = ...,
+    grid: Grid | None = ...,
     options: ReadOptions = ...,
 ) -> Dose: ...
 @overload
@@ -42,7 +44,8 @@ def predict_dose(
     machine: StoredMachine | StrPath | None = ...,
     *,
     number: int | None = ...,
-    spacing_mm: float = ...,
+    spacing_mm: float | None = ...,
+    grid: Grid | None = ...,
     options: ReadOptions = ...,
 ) -> list[Dose]: ...
 def predict_dose(
@@ -50,7 +53,8 @@ def predict_dose(
     machine: StoredMachine | StrPath | None = None,
     *,
     number: int | None = None,
-    spacing_mm: float = 1.0,
+    spacing_mm: float | None = None,
+    grid: Grid | None = None,
     options: ReadOptions = NO_OPTIONS,
 ) -> Dose | list[Dose]:
     """Predict a beam's dose in water, 50 mm deep, in the plane through the isocentre.
@@ -64,7 +68,10 @@ def predict_dose(
     number
         Which beam of a plan, if it has several.
     spacing_mm
-        The distance between points.
+        The distance between points, which is 1 mm by default.
+    grid
+        Or the points themselves. Give a measured dose's, so that the leakage far from the field is predicted
+        too, and is not taken for unplanned dose. Points are added where the field reaches beyond them.
     options
         What the plan leaves open, such as the beam quality.
 
@@ -85,8 +92,11 @@ def predict_dose(
     >>> dose.grid.dx_mm, dose.gy.ndim
     (2.0, 2)
     """
-    if (spacing_mm := positive(spacing_mm, "spacing_mm")) < _FINEST_MM:
-        raise InputError(f"spacing_mm is {spacing_mm:g}: give at least {_FINEST_MM:g} mm")
+    if (grid := checked(grid, Grid, "grid")) and spacing_mm is not None:
+        raise InputError("a grid has its own spacing: leave out spacing_mm")
+    spacing_mm = 1.0 if spacing_mm is None else positive(spacing_mm, "spacing_mm")
+    if (finest_mm := min(grid.dx_mm, grid.dy_mm) if grid else spacing_mm) < _FINEST_MM:
+        raise InputError(f"the points are {finest_mm:g} mm apart: give at least {_FINEST_MM:g} mm")
     options = checked(options, ReadOptions, "options") or NO_OPTIONS
     config = None if machine is None else Configuration(as_machine(machine).machine, options)
 
@@ -94,7 +104,7 @@ def predict_dose(
     for each in beam if is_many(beam) else [beam]:
         chosen = _beam_of(each, number, options)
         chosen = replace(chosen, quality=options.settled(chosen.quality) or chosen.quality)
-        prediction = predict_beam(chosen, config, spacing_mm)
+        prediction = predict_beam(chosen, config, spacing_mm, grid)
         if config is None:
             text = f"a generic {prediction.quality} model was used, which is not fit to verify a delivery"
             warnings.warn(text, stacklevel=2)
