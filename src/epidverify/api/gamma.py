@@ -82,8 +82,8 @@ def gamma_with_map(
 ) -> tuple[GammaResult, GammaMap]:
     """As `gamma`, with each point's value, and for doses in memory too."""
     criteria = criteria or GammaCriteria()
-    # The command has no other way to set the limit on the dose, so a looser gamma loosens that too.
-    most_percent = max(DoseLimit().percent, criteria.dose_percent)
+    # The command has no other way to set the limit on the dose, so a looser gamma widens that too.
+    most_percent = min(max(DoseLimit().percent, criteria.dose_percent), DoseLimit().most_percent)
     limits = Criteria(
         gamma=criteria, dose=DoseLimit(percent=most_percent, leaf_gap_mm=0, most_percent=most_percent)
     )
