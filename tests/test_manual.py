@@ -12,6 +12,7 @@ from builders import make_beam
 from clinic import Clinic, run
 from typer.main import get_command
 
+import epidverify
 from epidverify.cli.main import app
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -46,6 +47,10 @@ def test_every_command_line_is_understood():
 
 def test_every_command_is_in_the_reference():
     assert [name for name in get_command(app).commands if f"`{name}`" not in PAGES["docs/commands.md"]] == []
+
+
+def test_every_name_of_the_library_is_in_the_reference():
+    assert sorted(re.findall(r"\.\. auto\w+:: (\w+)", PAGES["docs/python.md"])) == epidverify.__all__
 
 
 def test_the_tutorial_runs(demo_folder, tmp_path, monkeypatch):
