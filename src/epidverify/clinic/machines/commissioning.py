@@ -6,11 +6,11 @@ from pathlib import Path
 from pydantic import Field
 
 from epidverify.clinic.store.folder import DataFolder, retitled
-from epidverify.clinic.store.records import Reading
+from epidverify.clinic.store.records import StatedReading
 from epidverify.core.errors import EpidVerifyError
 
 
-class CommissionRequest(Reading):
+class CommissionRequest(StatedReading):
     machine: str
     reference_gy: float | None = Field(default=None, gt=0)
     reference_depth_mm: float = Field(default=50.0, ge=10, le=250)

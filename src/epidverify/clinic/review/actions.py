@@ -12,7 +12,7 @@ from epidverify.clinic.errors import Conflict, NotFound
 from epidverify.clinic.machines.installed import installed_machines, machine_by_key
 from epidverify.clinic.store.case_files import cases_of, files_of, requeue
 from epidverify.clinic.store.database import Store, found
-from epidverify.clinic.store.records import Reading, Statements
+from epidverify.clinic.store.records import StatedReading, Statements
 from epidverify.clinic.store.tables import Case, Decision, File, Job, LogEntry, Result
 from epidverify.core.criteria import GammaCriteria, Verdict
 from epidverify.core.errors import InputError
@@ -93,7 +93,7 @@ def choose_machine(store: Store, case_id: int, key: str | None, by: str) -> None
         session.add(LogEntry(user=by, action="chose the machine", case_id=case_id, detail=key or "by name"))
 
 
-def state_reading(store: Store, case_id: int, reading: Reading, by: str) -> None:
+def state_reading(store: Store, case_id: int, reading: StatedReading, by: str) -> None:
     reading.options()  # refuses a quality that is none
     with store.writing() as session:
         _state(session, found(session, Case, case_id), reading=reading.model_dump())

@@ -7,7 +7,7 @@ from epidverify.core.quality import BeamQuality
 from epidverify.formats.options import ReadOptions
 
 
-class Reading(Record):
+class StatedReading(Record):
     """What a physicist says where the files are silent, as with the options of `verify`."""
 
     quality: str | None = Field(default=None, max_length=20)
@@ -28,7 +28,7 @@ class Reading(Record):
 class Statements(Record):
     """A machine chosen by hand covers the `image_linacs` that were there to be seen, and no later ones."""
 
-    reading: Reading = Reading()
+    reading: StatedReading = StatedReading()
     machine: str | None = None
     machine_chosen_by: str = ""
     image_linacs: tuple[str, ...] = ()

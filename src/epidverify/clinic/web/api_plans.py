@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from epidverify.clinic.review import actions, documents, listings
 from epidverify.clinic.store.case_files import files_of
 from epidverify.clinic.store.database import found
-from epidverify.clinic.store.records import Reading
+from epidverify.clinic.store.records import StatedReading
 from epidverify.clinic.store.tables import Case, Job
 from epidverify.clinic.web.gate import TheStore, View, Who
 from epidverify.clinic.web.schemas import (
@@ -72,7 +72,7 @@ def choose_machine(plan: int, choice: MachineChoice, store: TheStore, user: Who)
 
 
 @router.post("/plans/{plan}/reading", status_code=204)
-def state_reading(plan: int, reading: Reading, store: TheStore, user: Who) -> None:
+def state_reading(plan: int, reading: StatedReading, store: TheStore, user: Who) -> None:
     actions.state_reading(store, plan, reading, user.name)
 
 
