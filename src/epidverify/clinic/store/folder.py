@@ -1,0 +1,111 @@
+"""The data folder's layout, and writes that survive a power cut."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from epidverify.core.errors import InputError
+
+DATABASE = "clinic.sqlite"
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    """No name in it comes from a patient: files are named by their hash, and results at random."""
+
+    root: Path
+
+    @property
+    def database(self) -> Path:
+        return self.root / DATABASE
+
+    @property
+    def machines(self) -> Path:
+        return self.root / "machines"
+
+    @property
+    def unfinished(self) -> Path:
+        """What is not yet recorded. It is emptied at each start."""
+        return self.root / "work"
+
+    def file(self, sha256: str) -> Path:
+        return self.root / "files" / sha256[:2] / f"{sha256}.dcm"
+
+    def is_intact(self, sha256: str) -> bool:
+        file = self.file(sha256)
+        return file.is_file() and hashlib.sha256(file.read_bytes()).hexdigest() == sha256
+
+    def pictures(self, name: str) -> Path:
+        return self.root / "results" / name
+
+    def commissioning(self, name: str) -> Path:
+        return self.root / "commissioning" / name
+
+    def scratch(self, suffix: str = "") -> Path:
+        return self.unfinished / f"{uuid.uuid4().hex}{suffix}"
+
+    def create(self) -> None:
+        if not self.database.exists():
+            if (self.root / "files").exists():
+                raise InputError(f"{self.root}: it has files but no {DATABASE}: restore a backup")
+            if {path.name for path in self.root.glob("[!.]*")} - {"machines", "lost+found"}:
+                raise InputError(
+                    f"{self.root}: it holds other files: name a new or empty folder for the data"
+                )
+            self.root.mkdir(parents=True, exist_ok=True)
+            self.root.chmod(0o700)
+            self.database.touch()
+        for folder in (self.machines, self.unfinished):
+            folder.mkdir(exist_ok=True)
+
+
+def retitled(value: Any, titles: Mapping[str, str]) -> Any:
+    """With each stored file's path replaced by what the pages call it."""
+    if isinstance(value, dict):
+        return {key: retitled(part, titles) for key, part in value.items()}
+    if isinstance(value, list):
+        return [retitled(part, titles) for part in value]
+    for path, title in titles.items() if isinstance(value, str) else ():
+        value = value.replace(path, title)
+    return value
+
+
+def write_flushed(path: Path, content: bytes) -> None:
+    with path.open("wb") as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+def move_flushed(source: Path, target: Path) -> None:
+    """Rename a file or folder whose content is already flushed, and flush the new name too."""
+    new_folders = [folder for folder in target.parents if not folder.exists()]
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)
+    for path in (target, *new_folders):
+        _flush_folder(path.parent)
+    if target.is_dir():
+        _flush_folder(target)
+
+
+def flush_all(folder: Path) -> None:
+    for path in folder.rglob("*"):
+        if path.is_dir():
+            _flush_folder(path)
+        else:
+            with path.open("r+b") as stream:
+                os.fsync(stream.fileno())
+
+
+def _flush_folder(folder: Path) -> None:
+    # Windows cannot open a folder, and NTFS journals its names.
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
