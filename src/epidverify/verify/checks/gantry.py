@@ -12,7 +12,8 @@ from epidverify.core.plan import Beam
 from epidverify.match import Delivery
 from epidverify.match.header_check import ROUNDING, degrees_outside, meterset_tolerance_mu, trusted_mu
 
-GANTRY, _MOTION = Question("gantry"), Question("gantry_motion")
+GANTRY: Question = Question("gantry")
+_MOTION = Question("gantry_motion")
 # A header's angle is good to 0.1°, so it tells apart the two ends of an arc that are this far apart.
 _DISTINCT_ENDS_DEG = 0.5
 _NEXT_STEP = (
