@@ -1,6 +1,7 @@
 """Runs that share one `--out`, one after another, at once, or killed."""
 
 import csv
+import hashlib
 import json
 import shutil
 import subprocess
@@ -21,6 +22,7 @@ from epidverify.api.verify import VerifyOptions, read_inputs, verify_inputs
 from epidverify.core.grid import Grid
 from epidverify.core.plan import Patient
 from epidverify.core.progress import silent
+from epidverify.core.quality import BeamQuality
 from epidverify.diagnose.diagnosis import Diagnosis
 from epidverify.jobs.executor import Executor
 from epidverify.report.folder import ReportFolder
@@ -96,6 +98,64 @@ def test_the_latest_delivery_stands_and_the_other_is_kept(clinic, verdicts, step
         assert json.loads(Path(result.reports[-1]).read_text()) == result.model_dump(mode="json")
         assert result.verdict == verdicts[int(name)]
     assert state() == ([verdicts[1]], [verdicts[0]])
+
+
+def with_unusable_repeat(clinic, how):
+    """Folder 0 has a good delivery, and folder 1 a later one that gets no verdict."""
+    plan = clinic.case(Path("0"), [BEAM])
+    header = {
+        "energy": {"quality": BeamQuality(10, False)},
+        "distance": {"sid_mm": 1200},
+        "unplaced": {"plan_uid": None, "beam_number": None},
+    }
+    image = clinic.deliver(Path("1", "2.dcm"), plan, BEAM, **header.get(how, {}))
+    if how in ("cut", "unplaced"):
+        image.write_bytes(image.read_bytes()[:-500])
+    shutil.copy(Path("0", "plan.dcm"), "1")
+    return image
+
+
+@pytest.mark.parametrize("how", ["energy", "distance", "cut", "unplaced"])
+def test_an_older_pass_does_not_displace_a_later_delivery_that_was_not_evaluated(clinic, how):
+    image = with_unusable_repeat(clinic, how)
+    (unjudged,) = clinic.verify(Path("1"), OUT).beams[0].unjudged_images
+    assert unjudged.sha256 == hashlib.sha256(image.read_bytes()).hexdigest()
+    clinic.verify(Path("0"), OUT)
+    assert state() == (["not_evaluated"], ["pass"])
+
+
+@pytest.mark.parametrize(("how", "stands"), [("unplaced", "pass"), ("energy", "not_evaluated")])
+def test_removing_a_file_settles_a_doubt_but_does_not_undo_a_delivery(clinic, how, stands):
+    image = with_unusable_repeat(clinic, how).rename("0/2.dcm")
+    clinic.verify(Path("0"), OUT)
+    image.unlink()
+    clinic.verify(Path("0"), OUT)
+    assert verdicts_in("*") == [stands]
+
+
+def test_a_damaged_image_that_is_exported_again_lets_its_pass_stand(clinic):
+    (folder,) = deliveries(clinic, "pass")
+    whole = (folder / "1.dcm").read_bytes()
+    for content in (whole[:-500], whole):
+        (folder / "1.dcm").write_bytes(content)
+        clinic.verify(folder, OUT)
+    assert state() == (["pass"], ["not_evaluated"])
+
+
+@pytest.mark.parametrize("images_stay", [True, False])
+@pytest.mark.parametrize(
+    ("name", "content"), [("RP.1.2.3", b""), ("RP.1.2.3", b"error"), ("new.dcm", b"error")]
+)
+def test_a_patient_whose_plan_is_lost_does_not_hide_behind_another(clinic, name, content, images_stay):
+    for patient in ("P1", "P2"):
+        clinic.case(Path("inbox", patient), [BEAM], patient=Patient(patient))
+    assert run("verify", "inbox", "--machine", "linac", "--out", OUT).exit_code == 0
+    for lost in ("plan.dcm",) if images_stay else ("plan.dcm", "1.dcm"):
+        Path("inbox", "P1", lost).unlink()
+    Path("inbox", "P1", name).write_bytes(content)
+    assert run("verify", "inbox", "--machine", "linac", "--out", OUT).exit_code == 3
+    assert not list(OUT.glob("report_P1*"))
+    assert not images_stay or run("verify", "inbox", "--machine", "linac").exit_code == 3
 
 
 def test_runs_that_end_at_once_lose_nothing(clinic):

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import lzma
 import os
 import pickle
 import tarfile
@@ -20,6 +21,7 @@ from epidverify.formats.discovery import discover
 from epidverify.formats.files import drop_unpacked_copies, list_files
 
 L = l_pixels((20, 24), 10)
+PROGRAM = b"MZ".ljust(9216, b"\x90")
 
 
 def zip_of(files, method=zipfile.ZIP_DEFLATED):
@@ -144,6 +146,14 @@ def with_password(content):
         ("export.tar.gz", gzip.compress(b"<html>Not found</html>"), "damaged", True),
         ("disc.iso", bytes(40000), "not read", True),
         ("RI.dcm", bytes(range(256)), "not DICOM", True),
+        ("RI.1.2.3", b"", "not DICOM", True),
+        ("RI.1.2.3", bytes(range(256)), "not DICOM", True),
+        ("IM0001", bytes(40000), "not DICOM", True),
+        ("image.dcm.part", b"", "not DICOM", True),
+        ("export.tbz2", b"", "damaged", True),
+        ("export", lzma.compress(b"image", lzma.FORMAT_ALONE), "LZMA archives are not read", True),
+        ("export.exe", PROGRAM + b"7z\xbc\xaf\x27\x1c", "self-extracting 7z", True),
+        ("export.exe", PROGRAM + zip_of({"RI": b"image"})[:-10], "damaged", True),
         ("export", zip_of({}), "holds no files", False),
         ("export.zip", zip_of({"folder/": b""}), "holds no files", False),
         ("RI.DCM", "Export für Patient failed\r\n".encode(), "holds text", False),
@@ -155,6 +165,16 @@ def test_what_cannot_be_opened_is_listed_with_its_cause(folder, name, content, c
     (problem,) = found.problems
     assert problem.name.startswith(str(folder / name)) and cause in problem.reason
     assert (problem.may_be_delivery, found.ignored) == (blocks, ())
+
+
+def test_a_self_extracting_zip_is_read(folder, files):
+    assert levels(search(folder, PROGRAM + b"settings" + zip_of(files), "export.exe")) == [1, 2, 3]
+
+
+def test_a_viewer_and_files_that_are_empty_on_purpose_are_no_problem(folder):
+    strays = dict.fromkeys([".gitkeep", "LOCKFILE", "errors.log"], b"") | {"viewer.exe": PROGRAM}
+    found = search(folder, zip_of(strays | {"RI.1.2.3.png": b"\x89PNG\r\n\x1a\n"}))
+    assert (found.problems, len(found.ignored)) == ((), 5)
 
 
 def test_a_macs_attribute_files_and_links_inside_a_tar_are_no_problem(folder, files):

@@ -205,7 +205,7 @@ def test_an_unusable_file_blocks_the_beams_that_it_may_have_repeated(facts, bloc
         plan, varian("a"), varian("b", beam=2), problems=[Problem("x", "cut", "image", **facts)]
     )
     assert [match.latest is None for match in matches] == blocked
-    assert not any(match.doubts for match in matches)
+    assert [bool(match.doubts) for match in matches] == [facts.get("taken_at") == at(-5)] * 2
 
 
 def test_a_missing_image_gives_the_cause_of_its_refusal():

@@ -18,6 +18,7 @@ from epidverify.jobs.resuming import Receipts
 from epidverify.jobs.verification import Program, match_in_jobs, plan_job
 from epidverify.machine.folder import load_machine
 from epidverify.machine.machine import Machine
+from epidverify.match.lost_plans import may_be_plans
 from epidverify.report.folder import ReportFolder
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.drift import DriftReferences
@@ -124,8 +125,11 @@ def read_inputs(
         raise
     if folder:
         folder.reserve(inventory.plans)
-        folder.set_aside_unread(paths, inventory)
+    report_lost = folder is not None and folder.set_aside_unread(paths, inventory)
     results = [PlanResult.unverified("unreadable_plan", str(problem)) for problem in unreadable]
+    for problem in () if options.only_plan else may_be_plans(inventory, options.pairings, report_lost):
+        reason = f"a plan is missing, and this file may have been it: {problem}"
+        results.append(PlanResult.unverified("unreadable_plan", reason))
     return Inputs(inventory, config, references, results)
 
 

@@ -83,6 +83,7 @@ class Criteria(Record):
 
     `reference_percent` is how far a planning system's dose may be from the prediction, as RMS.
     `image_older_days` is how much older than its plan an image may be that does not reference it.
+    `session_hours` is how far apart two images may be that are added or joined into one delivery.
     """
 
     gamma: GammaCriteria = GammaCriteria()
@@ -91,6 +92,7 @@ class Criteria(Record):
     coverage_percent: float = Field(default=99.0, gt=0, le=100)
     reference_percent: float = Field(default=10.0, gt=0, le=100)
     image_older_days: int = Field(default=0, ge=0)
+    session_hours: float = Field(default=2.0, gt=0, le=24)
     collapsed_gantry_deg: float | None = Field(default=None, ge=0, le=360)
     tolerances: Tolerances = Tolerances()
     dose: DoseLimit = DoseLimit()

@@ -44,6 +44,7 @@ class Acquisition:
     `meterset_trusted` is false on linacs whose header MU can be far from the MU delivered.
     An arc's `gantry_deg` is its last angle. `panel_centre_mm` is scaled to the isocentre.
     Of an image of several exposures, the MU are their sum, and the angles and jaws are the last one's.
+    `exposures_mu` has each exposure's own MU, on linacs that write what was delivered.
     `energy_from_user` is true where `quality` rests on the user's word alone.
     """
 
@@ -69,6 +70,7 @@ class Acquisition:
     label: str = ""
     panel_centre_mm: tuple[float, float] = (0.0, 0.0)
     earlier_settings: tuple[Setting, ...] = ()
+    exposures_mu: tuple[float | None, ...] = ()
     energy_from_user: bool = False
 
     @property

@@ -30,6 +30,11 @@ _UNREAD_MARKS = {
     b"\x04\x22\x4d\x18": "LZ4",
     b"MSCF\x00\x00\x00\x00": "cabinet",
     b"PK\x07\x08": "split zip",
+    b"\x5d\x00\x00\x80\x00": "LZMA",
+    b"LZIP\x01": "lzip",
+    b"\x89LZO\x00": "lzop",
+    b"\x1f\x9d\x90": "compress",
+    b"MSWIM\x00": "WIM",
 }
 _DECOMPRESSORS: dict[Packing, Callable[[IO[bytes]], object]] = {
     "gzip": gzip.open,
@@ -37,7 +42,29 @@ _DECOMPRESSORS: dict[Packing, Callable[[IO[bytes]], object]] = {
     "xz": lzma.open,
 }
 # Endings by which an archive is known when its first bytes are lost, or say nothing, as a disc image's do.
-SUFFIXES = (".zip", ".zipx", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar", ".zst", ".iso", ".dmg")
+SUFFIXES = (
+    *(".zip", ".zipx", ".tar", ".tgz", ".taz", ".tbz", ".tbz2", ".tb2", ".txz", ".tlz", ".tzst", ".cpio"),
+    *(".gz", ".bz2", ".xz", ".lzma", ".lz", ".lz4", ".lzo", ".z", ".zst", ".zstd", ".br"),
+    *(
+        ".7z",
+        ".rar",
+        ".cab",
+        ".arj",
+        ".lzh",
+        ".ace",
+        ".sit",
+        ".sitx",
+        ".iso",
+        ".dmg",
+        ".wim",
+        ".vhd",
+        ".vhdx",
+    ),
+)
+_PROGRAM_MARKS = (b"MZ", b"\x7fELF", b"#!")
+# A self-extracting archive follows its program, whose sections are padded to whole blocks.
+_PROGRAM_BYTES, _PROGRAM_BLOCK_BYTES = 4 * limits.MIB, 512
+_SELF_EXTRACTING = ("7z", "RAR")
 # Signature, and the lengths of the name and the extra field (PKWARE's APPNOTE, 4.3.7).
 _ZIP_LOCAL_HEADER = struct.Struct("<4s22xHH")
 _TAR_PADDING_BYTES = 16 * limits.MIB
@@ -85,6 +112,21 @@ def packing_of(head: bytes) -> Packing | None:
     except tarfile.HeaderError:
         return None
     return "tar"
+
+
+def packing_after_program(head: bytes, stream: IO[bytes]) -> Packing | None:
+    """As `packing_of`, for a self-extracting archive. A viewer that lies beside the images is none."""
+    if not head.startswith(_PROGRAM_MARKS) or head[128:132] == b"DICM":
+        return None
+    stream.seek(0)
+    program = stream.read(_PROGRAM_BYTES)
+    for start in range(0, len(program), _PROGRAM_BLOCK_BYTES):
+        if program.startswith(_MARKS["zip"][0], start):
+            return "zip"
+        for mark, name in _UNREAD_MARKS.items():
+            if name in _SELF_EXTRACTING and program.startswith(mark, start):
+                raise UnsupportedPacking(f"self-extracting {name} archives are not read")
+    return "zip" if zipfile.is_zipfile(stream) else None
 
 
 def members_of(stream: IO[bytes], packing: Packing) -> Iterator[Member]:

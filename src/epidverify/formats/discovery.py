@@ -47,6 +47,13 @@ _NOT_DICOM = f"it is damaged, cut short or not DICOM: {EXPORT_AGAIN}, or remove 
 # macOS keeps a file's attributes in `._NAME` beside it, on other systems' disks and in archives.
 _APPLE_DOUBLE = b"\x00\x05\x16\x07"
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+# What a browser or a file transfer adds to a name until the file is whole.
+_UNFINISHED = re.compile(r"(\.(part|partial|filepart|crdownload|download|tmp))+$")
+_DICOM_ENDINGS = (".dcm", ".dicom", ".dic", ".ima", ".rtimage", ".rtplan")
+_OTHER_ENDING = re.compile(r"\.[a-z]{1,5}$")
+# Exports are also named by their kind or their UID, with no ending.
+_DICOM_NAME = re.compile(r"^(ri|rp|rtimage|rtplan)[._-]|\d+(\.\d+){3}$")
+_ALWAYS_EMPTY = ("lockfile", "icon\r")
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,7 @@ class Problem:
     beam_number: int | None = None
     taken_at: datetime | None = None
     may_be_delivery: bool = True
+    sha256: str = ""
 
     def __str__(self) -> str:
         return f"{self.name}: {self.reason}"
@@ -183,14 +191,24 @@ def failed_export(name: str, head: bytes) -> Problem | None:
         return None
     if packing_of(head):
         return Problem(name, "the archive holds no files: make it again", "unknown", may_be_delivery=False)
-    if name.lower().endswith(SUFFIXES):
+    name = _UNFINISHED.sub("", name.lower())
+    if name.endswith(SUFFIXES):
         reason = "the archive is damaged, or of a kind that is not read: unpack it yourself, or remove it"
         return Problem(name, reason, "unknown")
-    if not name.lower().endswith(".dcm"):
+    if not _meant_as_dicom(name, head):
         return None
     if head and not _CONTROL_BYTE.search(head):
         return Problem(name, f"it holds text, not DICOM: {EXPORT_AGAIN}", "unknown", may_be_delivery=False)
     return Problem(name, _NOT_DICOM, "unknown")
+
+
+def _meant_as_dicom(name: str, head: bytes) -> bool:
+    """A file that is empty or all zeros counts unless its name says that it is something else."""
+    if name.endswith(_DICOM_ENDINGS):
+        return True
+    if _OTHER_ENDING.search(name) or name.startswith(".") or name in _ALWAYS_EMPTY:
+        return False
+    return bool(_DICOM_NAME.search(name)) or not head.strip(b"\0")
 
 
 def _digest(plan: Plan) -> bytes:
@@ -212,8 +230,14 @@ def _digest(plan: Plan) -> bytes:
 def _problem(file: InputFile, kind: Kind, error: InputError) -> Problem:
     reason = str(error).removeprefix(f"{file.name}: ")
     problem = Problem(file.name, reason, kind, may_be_delivery=kind in ("image", "unknown"))
-    dataset = None if kind == "unknown" else _salvaged(file, kind)
-    if dataset is None:
+    if kind == "unknown":
+        return problem
+    try:
+        content = file.read(limits.FILE_BYTES[kind])
+    except InputError:
+        return problem
+    problem = replace(problem, sha256=hashlib.sha256(content).hexdigest())
+    if (dataset := _salvaged(file.name, content, kind)) is None:
         return problem
 
     def attempt(read: Callable[[Dataset], T]) -> T | None:
@@ -232,17 +256,15 @@ def _problem(file: InputFile, kind: Kind, error: InputError) -> Problem:
     )
 
 
-def _salvaged(file: InputFile, kind: Kind) -> Dataset | None:
+def _salvaged(name: str, content: bytes, kind: Kind) -> Dataset | None:
     """The elements that can still be read whole: half a UID would pass for another plan's."""
-    with suppress(InputError):
-        content = file.read(limits.FILE_BYTES[kind])
-        # Up to the pixels or, failing that, up to the end of the patient's group.
-        for end in (0x7FE00000, 0x00110000):
-            with suppress(InputError), reading(file.name):
-                dataset = parsed(content, limits.FILE_BYTES[kind], end)
-                for tag in cut_short(dataset):
-                    del dataset[tag]
-                return dataset
+    # Up to the pixels or, failing that, up to the end of the patient's group.
+    for end in (0x7FE00000, 0x00110000):
+        with suppress(InputError), reading(name):
+            dataset = parsed(content, limits.FILE_BYTES[kind], end)
+            for tag in cut_short(dataset):
+                del dataset[tag]
+            return dataset
     return None
 
 

@@ -19,6 +19,7 @@ from epidverify.formats.archives import (
     UnsupportedPacking,
     members_of,
     open_member,
+    packing_after_program,
     packing_of,
     ranged_stream,
 )
@@ -202,7 +203,7 @@ class Opener:
         try:
             with _opened(file) as stream:
                 head = stream.read(HEAD_BYTES)
-                packing = packing_of(head)
+                packing = packing_of(head) or packing_after_program(head, stream)
                 members = self._counted(file, members_of(stream, packing)) if packing else []
                 if not packing and head[128:132] != b"DICM":
                     _check_stray_member(file, stream)

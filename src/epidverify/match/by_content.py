@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from statistics import median
 
 from epidverify.core.errors import EpidVerifyError
@@ -12,14 +13,15 @@ from epidverify.match.by_header import unknown_number_note
 from epidverify.match.content import ContentSimilarity
 from epidverify.match.deliveries import MOST_PARTS, WHOLE_SIMILARITY, Parts, make_up
 from epidverify.match.equal_apertures import Level, Ties, in_order, split_by_level
-from epidverify.match.ledger import Claim, Ledger, Slot, Suspect, name_of, same_quality, slots_of, time_of
+from epidverify.match.ledger import PAIR_IT, Claim, Ledger, Slot, name_of, same_quality, slots_of, time_of
+from epidverify.match.result import Suspect
+from epidverify.match.stops import stretches
 
 Similarity = Callable[[Beam, StoredImage], float]
 Scores = dict[Slot, float]
 
 _RESEMBLES = 0.5
 _CLOSE = 0.8
-_PAIR_IT = "give its beam with --pairings, or remove it"
 
 
 def _least_margin(best: float) -> float:
@@ -33,6 +35,7 @@ class ContentMatcher:
     similarity: Similarity
     content: ContentSimilarity | None
     equal_in_order: bool
+    session: timedelta
 
     def match(self, candidates: Mapping[StoredImage, Sequence[Slot]]) -> None:
         scores: dict[StoredImage, Scores] = {}
@@ -40,7 +43,8 @@ class ContentMatcher:
             try:
                 scores[image] = self._scores(image, candidates[image])
             except EpidVerifyError as error:
-                self.ledger.reject(image, str(error).removeprefix(f"{name_of(image)}: "), candidates[image])
+                cause = str(error).removeprefix(f"{name_of(image)}: ")
+                self.ledger.reject(image, cause, "", candidates[image])
         ties: Ties = defaultdict(list)
         for parts, of_parts in self._with_parts_added(scores):
             if tied := self._choose(parts, of_parts):
@@ -72,7 +76,7 @@ class ContentMatcher:
                 margin = _margin(scores, best)
                 if best != slot and scores[best] >= _CLOSE and scores.get(slot, 1) < _CLOSE and margin >= 0.1:
                     cause = f"it references beam {slot.beam.number}, but looks like beam {best.beam.number}"
-                    doubt = f"{name_of(claim.image)}: {cause}: {_PAIR_IT}"
+                    doubt = f"{name_of(claim.image)}: {cause}"
                     claims.remove(claim)
                     self.ledger.claims[best].append(
                         replace(claim, method="content", margin=margin, doubt=doubt)
@@ -114,7 +118,7 @@ class ContentMatcher:
                 shared = [slot for slot in of_parts if all(slot in scores[part] for part in run)]
                 summed = {slot: self.content.together(slot.beam, run) for slot in shared}
                 best = max(summed, key=summed.__getitem__, default=None)
-                if best and make_up(best.beam, run, self.content):
+                if best and make_up(best.beam, run, self.content, self.session):
                     parts, of_parts = run, summed
                     break
             found.append((parts, of_parts))
@@ -125,9 +129,12 @@ class ContentMatcher:
         """Give the images to the beam that leads, or return the beams that tie."""
         best = max(scores, key=scores.__getitem__)
         if not scores[best] >= _RESEMBLES:
-            reason = f"it looks like no planned beam (at best {scores[best]:.2f}, {best}): {_PAIR_IT}"
+            if len(stopped := [slot for slot in scores if self._is_stop(slot, parts)]) == 1:
+                self._claim(stopped[0], parts, 0.0, "it looks like a part of this beam")
+                return ()
+            reason = f"it looks like no planned beam (at best {scores[best]:.2f}, {best})"
             for part in parts:
-                self.ledger.reject(part, reason, scores, blocks=False)
+                self.ledger.reject(part, reason, PAIR_IT, scores, blocks=False)
             return ()
         tied = tuple(slot for slot in scores if scores[best] - scores[slot] < _least_margin(scores[best]))
         at_angle = [slot for slot in tied if _ends_at_angle(slot.beam, parts[-1])]
@@ -139,6 +146,13 @@ class ContentMatcher:
             return tied
         return ()
 
+    def _is_stop(self, slot: Slot, parts: Parts) -> bool:
+        """Whether the images show the beam's first stretch, or one that follows an earlier stop."""
+        images = sorted((claim.image for claim in self.ledger.claims.get(slot, ())), key=time_of)
+        before = [(image,) for image in images if time_of(image) < time_of(parts[0])]
+        *_, own = stretches(slot.beam, [*before, parts], self.content)
+        return own is not None
+
     def _settle(self, tied: tuple[Slot, ...], deliveries: list[Parts]) -> None:
         if self.equal_in_order and (shared := list(in_order(tied, deliveries))):
             for slot, parts in shared:
@@ -147,11 +161,11 @@ class ContentMatcher:
                 )
             return
         one_plan = len({slot.plan for slot in tied}) == 1
-        remedy = _PAIR_IT if one_plan else "give only the plan that was delivered"
-        reason = f"it looks equally like {' and '.join(map(str, tied))}: {remedy}"
+        remedy = PAIR_IT if one_plan else "give only the plan that was delivered"
+        reason = f"it looks equally like {' and '.join(map(str, tied))}"
         for parts in deliveries:
             for part in parts:
-                self.ledger.reject(part, reason, tied)
+                self.ledger.reject(part, reason, remedy, tied)
 
     def _claim(self, slot: Slot, parts: Parts, margin: float, how: str | None = None) -> None:
         for part in parts:
@@ -163,12 +177,12 @@ class ContentMatcher:
         for slot, claims in self.ledger.claims.items():
             for claim in claims if len(claims) > 1 else ():
                 close = [other for other, score in scores.get(claim.image, {}).items() if score >= _CLOSE]
-                cause = f"it was taken for a repeat of {slot}, but is also much like this beam: {_PAIR_IT}"
+                cause = f"it was taken for a repeat of {slot}, but is also much like this beam"
                 self.ledger.suspect(set(close) - {slot}, _soft_suspect(claim.image, cause))
 
 
 def _soft_suspect(image: StoredImage, cause: str) -> Suspect:
-    return Suspect(name_of(image), cause, image.acquisition.taken_at, blocks=False)
+    return Suspect(image.acquisition.source, cause, PAIR_IT, image.acquisition.taken_at, blocks=False)
 
 
 def _margin(scores: Scores, best: Slot) -> float:

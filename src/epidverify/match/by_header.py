@@ -8,6 +8,9 @@ from epidverify.core.plan import Plan
 from epidverify.match.belonging import same_patient
 from epidverify.match.ledger import Claim, Ledger, Slot, name_of, same_quality, slots_of
 
+_CHECK_QUALITY = "look in the linac's record for the energy, and deliver the beam as planned"
+_GIVE_PLAN = "give its plan too, if it is to be verified"
+
 
 def match_by_header(
     image: StoredImage, plans: Sequence[Plan], paired: int | None, ledger: Ledger
@@ -17,13 +20,15 @@ def match_by_header(
     own = [plan for plan in plans if same_patient(facts.patient.id, plan.patient.id)]
     referenced = [plan for plan in own if plan.uid == facts.plan_uid]
     if not own:
-        ledger.reject(image, f"no plan was given for its patient, {facts.patient.id or 'who has no ID'}")
+        ledger.reject(
+            image, f"no plan was given for its patient, {facts.patient.id or 'who has no ID'}", _GIVE_PLAN
+        )
     elif paired is not None:
         _match_as_paired(image, referenced or own, paired, ledger)
     elif facts.plan_uid and not referenced:
         others = any(plan.uid == facts.plan_uid for plan in plans)
         whose = "belongs to another patient" if others else "is not among the files"
-        ledger.reject(image, f"it references the plan {facts.plan_uid}, which {whose}")
+        ledger.reject(image, f"it references the plan {facts.plan_uid}, which {whose}", _GIVE_PLAN)
     else:
         return _match_by_reference(image, referenced or own, ledger)
     return []
@@ -36,11 +41,11 @@ def _match_as_paired(image: StoredImage, plans: list[Plan], number: int, ledger:
         note = f"{name_of(image)} was paired by the user, against its header" if differs else None
         _claim(slots[0], Claim(image, "user", note=note), ledger)
     elif slots:
-        reason = f"it is paired with beam {number}, which several plans have: give one plan at a time"
-        ledger.reject(image, reason, slots)
+        reason = f"it is paired with beam {number}, which several plans have"
+        ledger.reject(image, reason, "give one plan at a time", slots)
     else:
         reason = f"it is paired with beam {number}, which is not a beam that can be evaluated"
-        ledger.reject(image, reason, slots_of(plans), blocks=False)
+        ledger.reject(image, reason, "correct the pairing", slots_of(plans), blocks=False)
 
 
 def _match_by_reference(image: StoredImage, plans: list[Plan], ledger: Ledger) -> list[Slot]:
@@ -58,14 +63,15 @@ def _match_by_reference(image: StoredImage, plans: list[Plan], ledger: Ledger) -
     elif len(numbered) == 1 and not excluded and (facts.plan_uid or len(plans) == 1):
         _claim(numbered[0], Claim(image, "header"), ledger)
     elif excluded and not numbered:
-        ledger.reject(image, f"it is of beam {excluded[0].number}, which is left out: {excluded[0].reason}")
+        reason = f"it is of beam {excluded[0].number}, which is left out: {excluded[0].reason}"
+        ledger.reject(image, reason, "")
     elif facts.plan_uid and len(slots) == 1 and not plans[0].excluded:
         _claim(slots[0], Claim(image, "header", note=unknown_number_note(image, slots[0])), ledger)
     elif candidates := [slot for slot in numbered or slots if same_quality(image, slot.beam)]:
         return candidates
     else:
         reason = f"no beam that can be evaluated has its quality, {facts.quality or 'unstated'}"
-        ledger.reject(image, reason, slots if facts.plan_uid else ())
+        ledger.reject(image, reason, _CHECK_QUALITY, slots if facts.plan_uid else ())
     return []
 
 
@@ -80,7 +86,8 @@ def _claim(slot: Slot, claim: Claim, ledger: Ledger) -> None:
         ledger.claims[slot].append(claim)
     else:
         reason = f"it was taken at {facts.quality}, but {slot} is {slot.beam.quality}"
-        ledger.reject(claim.image, reason, [slot] if facts.plan_uid or claim.method == "user" else [])
+        own = [slot] if facts.plan_uid or claim.method == "user" else []
+        ledger.reject(claim.image, reason, _CHECK_QUALITY, own, is_of_beam=True)
 
 
 def _names(label: str, beam_name: str) -> bool:

@@ -20,6 +20,8 @@ from epidverify.core.resample import area_average
 _GRID = Grid.centred(198.0, 3.0)
 _BLUR_MM = 2.5
 _LIT_SHARE = 0.05
+# Two shapes of unit length are this far apart if a 60 mm field moves by about 0.1 mm.
+_ALIKE = 0.005
 _WHOLE_SHIFTS = np.array([rows * _GRID.nx + columns for rows, columns in product((-1, 0, 1), repeat=2)])
 _SHIFTS = np.array(list(product(np.linspace(-1, 1, 9), repeat=2)))
 _TENTS = np.maximum(0, 1 - np.abs(_SHIFTS[:, :, None] - np.array([-1, 0, 1])))
@@ -51,7 +53,8 @@ def similarity(predicted: Dose, measured: Dose, absolute: bool = True) -> float:
 class ContentSimilarity:
     """The `similarity` for `match_images`. It makes each dose once, and keeps only a thumbnail of it.
 
-    `made` has thumbnails that were made beforehand, or why one could not be.
+    `made` has thumbnails that were made beforehand, or why one could not be. Without `absolute`, the
+    panel's scale is not known.
     """
 
     def __init__(
@@ -61,7 +64,7 @@ class ContentSimilarity:
         absolute: bool = True,
         made: Thumbnails | None = None,
     ) -> None:
-        self._predict, self._measure, self._absolute = predict, measure, absolute
+        self._predict, self._measure, self.absolute = predict, measure, absolute
         self._made = dict(made or {})
 
     def __call__(self, beam: Beam, image: StoredImage) -> float:
@@ -69,11 +72,37 @@ class ContentSimilarity:
 
     def together(self, beam: Beam, images: Sequence[StoredImage]) -> float:
         """The similarity of the images' sum."""
-        return _score(*self._pair(beam, images), self._absolute)
+        return _score(*self._pair(beam, images), self.absolute)
 
-    def shape(self, beam: Beam, image: StoredImage) -> float:
+    def shape(self, beam: Beam, images: Sequence[StoredImage]) -> float:
         """The similarity with the level of the dose left aside."""
-        return _score(*self._pair(beam, [image]), absolute=False)
+        return _score(*self._pair(beam, images), absolute=False)
+
+    def contrast(
+        self, stretch: Beam, beam: Beam, part: StoredImage, parts: Sequence[StoredImage]
+    ) -> float | None:
+        """How a part differs in shape from the parts' sum, as a share of how its stretch does from the beam.
+
+        It is 1 for an image of the stretch, and 0 for one of the whole beam. Images are compared with
+        images, so the model's errors and the panel's shift cancel. None if the two predictions are alike.
+        """
+        (own, of_part), (whole, total) = self._pair(stretch, [part]), self._pair(beam, parts)
+        counted = total.known & (total.lit | whole.lit)
+
+        def unit(thumbnail: Thumbnail) -> Floats:
+            values = thumbnail.values[counted].astype(float)
+            return values / (float(np.linalg.norm(values)) or 1.0)
+
+        expected, seen = unit(own) - unit(whole), unit(of_part) - unit(total)
+        size = float(np.linalg.norm(expected))
+        return float(seen @ expected) / size**2 if size > _ALIKE else None
+
+    def filled(self, beam: Beam, images: Sequence[StoredImage]) -> float:
+        """The predicted dose over the images', where the images show dose."""
+        predicted, measured = self._pair(beam, images)
+        shown = measured.lit & measured.known
+        total = float(measured.values[shown].sum())
+        return float(predicted.values[shown].sum()) / total if total > 0 else 0.0
 
     def level(self, beam: Beam, images: Sequence[StoredImage]) -> float:
         """The images' dose in the field over the predicted."""

@@ -14,36 +14,36 @@ from epidverify.core.plan import Beam
 from epidverify.match.content import ContentSimilarity
 from epidverify.match.ledger import time_of
 from epidverify.match.result import Delivery
+from epidverify.match.stops import OWN_SIMILARITY, shows_only
 
 Parts = tuple[StoredImage, ...]
 
-SESSION = timedelta(hours=2)
 WHOLE_SIMILARITY = 0.9
 MOST_PARTS = 4
 _GAIN = 0.03
 _SAME_PLACE_MM = 5.0
-# A part must be this like its own stretch of the beam, and no more than _NOISE liker the whole beam.
-_OWN_SIMILARITY, _NOISE = 0.85, 0.005
+# Halfway between an image of the whole beam and one of the part's own stretch.
+_LEAST_CONTRAST = 0.5
 _HALVINGS = 9
 
 
 def into_deliveries(
-    beam: Beam, images: Sequence[StoredImage], content: ContentSimilarity | None
+    beam: Beam, images: Sequence[StoredImage], content: ContentSimilarity | None, session: timedelta
 ) -> list[Parts]:
     """Oldest first. Working back from the latest, images are added only where they make up the beam."""
     left, deliveries = sorted(images, key=time_of), list[Parts]()
     while left:
         runs = (tuple(left[-count:]) for count in range(2, min(len(left), MOST_PARTS) + 1))
-        parts = next((run for run in runs if make_up(beam, run, content)), (left[-1],))
+        parts = next((run for run in runs if make_up(beam, run, content, session)), (left[-1],))
         deliveries.insert(0, parts)
         del left[-len(parts) :]
     return deliveries
 
 
-def make_up(beam: Beam, parts: Parts, content: ContentSimilarity | None) -> bool:
+def make_up(beam: Beam, parts: Parts, content: ContentSimilarity | None, session: timedelta) -> bool:
     """Whether the images are the pieces of one interrupted delivery."""
     facts = [part.acquisition for part in parts]
-    if not all(_one_session(a, b) and _same_place(a, b) for a, b in pairwise(facts)):
+    if not all(_one_session(a, b, session) and _same_place(a, b) for a, b in pairwise(facts)):
         return False
     # One image exported in two encodings escapes the search for copies, and must not be added to itself.
     if len({(part.uid, part.taken_at, part.meterset_mu) for part in facts}) < len(facts):
@@ -62,12 +62,19 @@ def make_up(beam: Beam, parts: Parts, content: ContentSimilarity | None) -> bool
         return False
     try:
         whole = content.together(beam, parts)
-        return (
-            whole >= WHOLE_SIMILARITY
-            and all(
-                whole >= content.together(beam, parts[:i] + parts[i + 1 :]) + _GAIN for i in range(len(parts))
-            )
-            and _each_shows_its_part(beam, parts, _ends_by_level(beam, parts, content), content)
+        if whole < WHOLE_SIMILARITY:
+            return False
+        rests = [parts[:i] + parts[i + 1 :] for i in range(len(parts))]
+        gains = [whole - content.together(beam, rest) for rest in rests]
+        if min(gains) <= 0:
+            return False
+        ends_mu = _ends_by_level(beam, parts, content)
+        # A few MU gain little, and would gain as much beside a whole delivery that was too low.
+        return _each_shows_its_part(beam, parts, ends_mu, content) and all(
+            content.shape(beam, parts) > content.shape(beam, rest)
+            and shows_only(between_mu(beam, *stretch_mu), beam, [part], content)
+            for part, rest, gain, stretch_mu in zip(parts, rests, gains, pairwise([0, *ends_mu]), strict=True)
+            if gain < _GAIN
         )
     except EpidVerifyError:
         return False
@@ -80,13 +87,16 @@ def _each_shows_its_part(
     if content is None or not (np.diff([0, *ends_mu]) > 0).all():
         return False
     try:
-        return all(
-            content.shape(between_mu(beam, *stretch_mu), part)
-            >= max(_OWN_SIMILARITY, content.shape(beam, part) - _NOISE)
-            for part, stretch_mu in zip(parts, pairwise([0, *ends_mu]), strict=True)
-        )
+        for part, stretch_mu in zip(parts, pairwise([0, *ends_mu]), strict=True):
+            stretch = between_mu(beam, *stretch_mu)
+            if content.shape(stretch, [part]) < OWN_SIMILARITY:
+                return False
+            contrast = content.contrast(stretch, beam, part, parts)
+            if contrast is not None and contrast <= _LEAST_CONTRAST:
+                return False
     except EpidVerifyError:
         return False
+    return True
 
 
 def _ends_by_level(beam: Beam, parts: Parts, content: ContentSimilarity) -> list[float]:
@@ -102,7 +112,7 @@ def _ends_by_level(beam: Beam, parts: Parts, content: ContentSimilarity) -> list
     return [*ends_mu, beam.meterset_mu]
 
 
-def with_positions_joined(beam: Beam, singles: Sequence[Parts]) -> list[Delivery]:
+def with_positions_joined(beam: Beam, singles: Sequence[Parts], session: timedelta) -> list[Delivery]:
     """Oldest first. A field that runs off the panel takes in that session's latest at each other place."""
     left, deliveries = list(singles), list[Delivery]()
     while left:
@@ -111,7 +121,7 @@ def with_positions_joined(beam: Beam, singles: Sequence[Parts]) -> list[Delivery
         for parts in () if _fits_on_panel(beam, latest) else reversed(left[:-1]):
             facts = parts[-1].acquisition
             new_place = not any(_same_place(facts, other[-1].acquisition) for other in chosen)
-            if new_place and _one_session(facts, latest):
+            if new_place and _one_session(facts, latest, session):
                 chosen.insert(0, parts)
         deliveries.insert(0, Delivery(tuple(chosen)))
         left = [parts for parts in left if parts not in chosen]
@@ -123,12 +133,12 @@ def order_is_unknown(latest: Parts, other: Parts) -> bool:
     return None in times or times[0] == times[1]
 
 
-def _one_session(first: Acquisition, second: Acquisition) -> bool:
+def _one_session(first: Acquisition, second: Acquisition, session: timedelta) -> bool:
     if (first.panel, first.machine_name) != (second.panel, second.machine_name):
         return False
     if first.taken_at is None or second.taken_at is None:
         return first.taken_at is second.taken_at
-    return abs(first.taken_at - second.taken_at) <= SESSION
+    return abs(first.taken_at - second.taken_at) <= session
 
 
 def _same_place(first: Acquisition, second: Acquisition) -> bool:

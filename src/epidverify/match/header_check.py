@@ -22,7 +22,7 @@ def check_headers(
     """`positions` holds, for each place of the panel, the parts that make up the beam."""
     settings = [setting for parts in positions for part in parts for setting in part.settings]
     return [
-        _meterset(beam, [trusted_mu(parts) for parts in positions], tolerances),
+        _meterset(beam, positions, tolerances),
         *_jaws(beam, settings, tolerances.jaw_mm),
         _collimator(beam, settings, tolerances.collimator_deg),
     ]
@@ -46,8 +46,15 @@ def degrees_outside(planned_deg: Floats, stated_deg: float) -> float:
     return max(from_middle_deg - (high_deg - low_deg) / 2, 0.0)
 
 
-def _meterset(beam: Beam, metersets: Sequence[float | None], tolerances: Tolerances) -> Check:
-    planned_mu, known = beam.meterset_mu, [mu for mu in metersets if mu is not None]
+def _least_mu(part: Acquisition) -> float:
+    """What an image's header vouches for, even if some of its exposures state no MU."""
+    return max(trusted_mu([part]) or 0, sum(mu or 0 for mu in part.exposures_mu))
+
+
+def _meterset(beam: Beam, positions: Sequence[Sequence[Acquisition]], tolerances: Tolerances) -> Check:
+    planned_mu, metersets = beam.meterset_mu, [trusted_mu(parts) for parts in positions]
+    known = [mu for mu in metersets if mu is not None]
+    known += [mu for parts in positions if (mu := sum(map(_least_mu, parts))) > planned_mu]
     stated_mu = max(known, key=lambda mu: abs(mu - planned_mu), default=planned_mu)
     text = f"the image's header has {stated_mu:.1f} MU, and the plan {planned_mu:.1f} MU"
     values = {"planned_mu": planned_mu, "delivered_mu": stated_mu}
@@ -55,7 +62,7 @@ def _meterset(beam: Beam, metersets: Sequence[float | None], tolerances: Toleran
         return MU.review(
             "mu_differ", text, "find out why on the linac, and deliver the whole beam again", **values
         )
-    if len(known) < len(metersets):
+    if None in metersets:
         return MU.not_checked("not_in_header", "the image does not state the MU that were delivered")
     return MU.passed("as_planned", text, **values)
 

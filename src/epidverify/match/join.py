@@ -18,9 +18,13 @@ _EDGE_MM = 20.0
 
 def dose_of(delivery: Delivery, measure: Callable[[StoredImage], Dose]) -> Dose:
     """One delivery's dose. `measure` returns an image's dose, with the panel's offset already applied."""
-    return combine(
-        [combine([measure(part) for part in parts], "add") for parts in delivery.positions], "join"
-    )
+    doses = [combine([measure(part) for part in parts], "add") for parts in delivery.positions]
+    return combine([_without_edge(dose) for dose in doses] if delivery.without_edge else doses, "join")
+
+
+def _without_edge(dose: Dose) -> Dose:
+    known = _depth_mm(dose.grid, dose.grid) >= _EDGE_MM
+    return _masked(dose.grid, dose.gy, known if dose.masked is None else known & ~dose.masked)
 
 
 def combine(doses: Sequence[Dose], how: Literal["add", "join"]) -> Dose:

@@ -7,7 +7,12 @@ from datetime import datetime
 
 from epidverify.core.image import StoredImage
 from epidverify.core.plan import Beam, Plan
-from epidverify.match.result import Method, Unmatched
+from epidverify.match.result import Method, Suspect, Unmatched
+
+PAIR_IT = (
+    "find out what it shows, and give its beam with --pairings; leave it out only if it is no delivery of "
+    "this plan"
+)
 
 
 @dataclass(frozen=True)
@@ -32,16 +37,6 @@ class Claim:
     doubt: str | None = None
 
 
-@dataclass(frozen=True)
-class Suspect:
-    """A file not given to a beam that it may record. If it is the later, it `blocks` or is a doubt."""
-
-    name: str
-    cause: str
-    taken_at: datetime | None
-    blocks: bool
-
-
 class Ledger:
     def __init__(self) -> None:
         self.claims: dict[Slot, list[Claim]] = defaultdict(list)
@@ -53,10 +48,17 @@ class Ledger:
             self.suspects[slot].append(suspect)
 
     def reject(
-        self, image: StoredImage, reason: str, may_be: Iterable[Slot] = (), blocks: bool = True
+        self,
+        image: StoredImage,
+        cause: str,
+        next_step: str,
+        may_be: Iterable[Slot] = (),
+        blocks: bool = True,
+        is_of_beam: bool = False,
     ) -> None:
-        self.unmatched.append(Unmatched(image, reason))
-        self.suspect(may_be, Suspect(name_of(image), reason, image.acquisition.taken_at, blocks))
+        facts = image.acquisition
+        self.unmatched.append(Unmatched(image, cause, next_step))
+        self.suspect(may_be, Suspect(facts.source, cause, next_step, facts.taken_at, blocks, is_of_beam))
 
 
 def name_of(image: StoredImage) -> str:

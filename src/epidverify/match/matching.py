@@ -2,12 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
 from types import MappingProxyType
 
-from epidverify.core.checks import IMAGE, Question
+from epidverify.core.checks import IMAGE, Check, Question
+from epidverify.core.criteria import Criteria
 from epidverify.core.errors import InputError
 from epidverify.core.image import Acquisition, StoredImage
 from epidverify.core.plan import Beam, Plan
+from epidverify.core.source import SourceFile
 from epidverify.formats.discovery import Problem
 from epidverify.formats.options import entry_for
 from epidverify.formats.plans.read import IMAGING_MU
@@ -16,10 +20,13 @@ from epidverify.match.by_content import ContentMatcher, Similarity
 from epidverify.match.by_header import match_by_header
 from epidverify.match.content import ContentSimilarity
 from epidverify.match.deliveries import Parts, into_deliveries, order_is_unknown, with_positions_joined
-from epidverify.match.ledger import Ledger, Slot, Suspect, name_of, slots_of
-from epidverify.match.result import BeamMatch, Delivery, Matching, PlanMatch, UnusedInput
+from epidverify.match.ledger import PAIR_IT, Ledger, Slot, name_of, slots_of
+from epidverify.match.result import BeamMatch, Delivery, Matching, PlanMatch, Suspect, UnusedInput
+from epidverify.match.stops import stretches
 
 NO_IMAGE = "no_image"
+EXPLAIN_EARLIER = "find out what was different then, since a repeat does not show that it cannot happen again"
+_DEFAULTS = Criteria()
 _MATCH, _EARLIER_FILES = Question("match"), Question("earlier_files")
 
 
@@ -31,6 +38,7 @@ def match_images(
     similarity: Similarity | None = None,
     pairings: Mapping[str, int] = MappingProxyType({}),
     equal_in_order: bool = False,
+    session_hours: float = _DEFAULTS.session_hours,
 ) -> Matching:
     """Find each beam's deliveries.
 
@@ -40,19 +48,19 @@ def match_images(
     """
     paired = _paired_numbers([*map(name_of, images), *(problem.name for problem in problems)], pairings)
     content = similarity if isinstance(similarity, ContentSimilarity) else None
-    ledger = Ledger()
+    ledger, session = Ledger(), timedelta(hours=session_hours)
     undecided = _by_headers(plans, images, paired, ledger)
     if similarity is None:
         for image, candidates in undecided.items():
-            ledger.reject(image, "its header names no beam: give its beam with --pairings", candidates)
+            ledger.reject(image, "its header names no beam", "give its beam with --pairings", candidates)
     else:
-        matcher = ContentMatcher(ledger, similarity, content, equal_in_order)
+        matcher = ContentMatcher(ledger, similarity, content, equal_in_order, session)
         matcher.match(undecided)
         matcher.recheck_shared_numbers()
     for problem in problems:
         _suspect_problem(problem, plans, paired.get(problem.name), ledger)
     return Matching(
-        tuple(_plan_match(plan, plans, problems, ledger, content) for plan in plans),
+        tuple(_plan_match(plan, plans, problems, ledger, content, session) for plan in plans),
         tuple(ledger.unmatched),
     )
 
@@ -103,7 +111,10 @@ def _suspect_problem(problem: Problem, plans: Sequence[Plan], paired: int | None
         slots = slots_of([plan])
         if number in {beam.number for beam in plan.beams} | {beam.number for beam in plan.excluded}:
             slots = [slot for slot in slots if slot.beam.number == number]
-        ledger.suspect(slots, Suspect(problem.name, problem.reason, problem.taken_at, blocks=True))
+        is_of_beam = len(slots) == 1 and (problem.plan_uid == plan.uid or paired is not None)
+        source = SourceFile(problem.name, problem.sha256)
+        suspect = Suspect(source, problem.reason, "", problem.taken_at, blocks=True, is_of_beam=is_of_beam)
+        ledger.suspect(slots, suspect)
 
 
 def _plan_match(
@@ -112,8 +123,9 @@ def _plan_match(
     problems: Sequence[Problem],
     ledger: Ledger,
     content: ContentSimilarity | None,
+    session: timedelta,
 ) -> PlanMatch:
-    beams = _beam_matches(plan, plans, ledger, content)
+    beams = _beam_matches(plan, plans, ledger, content, session)
     # An image paired by hand may reference another plan, and then so would its repeat.
     uids = {plan.uid, *(image.acquisition.plan_uid for beam in beams for image in beam.images)}
     extra = [each for each in ledger.unmatched if _may_be_extra(each.image.acquisition, plan, uids)]
@@ -123,7 +135,7 @@ def _plan_match(
         plan,
         beams,
         unused=tuple(unused_of(plan.patient.id, {each.patient.id for each in plans}, files)),
-        extra_images=tuple(UnusedInput(name_of(each.image), each.reason) for each in extra),
+        extra_images=tuple(UnusedInput(name_of(each.image), each.cause) for each in extra),
     )
 
 
@@ -151,7 +163,7 @@ def _may_be_extra(header: Acquisition, plan: Plan, uids: set[str | None]) -> boo
 
 
 def _beam_matches(
-    plan: Plan, plans: Sequence[Plan], ledger: Ledger, content: ContentSimilarity | None
+    plan: Plan, plans: Sequence[Plan], ledger: Ledger, content: ContentSimilarity | None, session: timedelta
 ) -> tuple[BeamMatch, ...]:
     for other in plans:
         if other is not plan and other.uid == plan.uid and same_patient(other.patient.id, plan.patient.id):
@@ -162,22 +174,24 @@ def _beam_matches(
                 "give only the plan that was delivered",
             )
             return tuple(BeamMatch(beam, checks=(same_uid,)) for beam in plan.beams)
-    return tuple(_beam_match(slot, ledger, content) for slot in slots_of([plan]))
+    return tuple(_beam_match(slot, ledger, content, session) for slot in slots_of([plan]))
 
 
-def _beam_match(slot: Slot, ledger: Ledger, content: ContentSimilarity | None) -> BeamMatch:
+def _beam_match(
+    slot: Slot, ledger: Ledger, content: ContentSimilarity | None, session: timedelta
+) -> BeamMatch:
     beam, claims, suspects = slot.beam, ledger.claims[slot], ledger.suspects[slot]
     if not claims:
         return _without_image(beam, sorted(suspects, key=lambda suspect: not suspect.blocks))
-    singles = into_deliveries(beam, [claim.image for claim in claims], content)
+    singles = into_deliveries(beam, [claim.image for claim in claims], content, session)
     repeats = tuple(Delivery((parts,)) for parts in singles)
-    *earlier, latest = with_positions_joined(beam, singles)
+    *earlier, latest = with_positions_joined(beam, singles, session)
     judged = [claim for claim in claims if claim.image in latest.images]
     # With several panel positions, a suspect may be a repeat of the oldest.
     since = latest.positions[0][-1].acquisition.taken_at
     later = [s for s in suspects if since is None or s.taken_at is None or s.taken_at >= since]
     blocks = [
-        IMAGE.not_checked("later_file_unusable", _may_be_later(suspect), file=suspect.name)
+        IMAGE.not_checked("later_file_unusable", _may_be_later(suspect), suspect.next_step, file=suspect.name)
         for suspect in later
         if suspect.blocks
     ]
@@ -186,36 +200,51 @@ def _beam_match(slot: Slot, ledger: Ledger, content: ContentSimilarity | None) -
             "order_unknown",
             f"{name_of(parts[-1])} and {name_of(chosen[-1])} both show this beam, and their ContentDate and "
             "ContentTime do not say which is the later",
-            "remove one",
+            "export both again with their times, or verify each in a folder of its own",
         )
         for parts in (parts for delivery in earlier for parts in delivery.positions)
         for chosen in latest.positions
         if order_is_unknown(chosen, parts)
     ]
     if blocks:
-        return BeamMatch(beam, checks=tuple(blocks), repeats=repeats)
+        return BeamMatch(beam, checks=tuple(blocks), repeats=repeats, later_files=tuple(later))
     checks = [
-        *(_MATCH.review("wrong_beam_number", c.doubt, "", file=name_of(c.image)) for c in judged if c.doubt),
-        *(_MATCH.review("later_file_unplaced", _may_be_later(s), "", file=s.name) for s in later),
         *(
-            _EARLIER_FILES.not_checked(
-                "unusable", f"{suspect.name} may be an earlier delivery of this beam: {suspect.cause}"
-            )
-            for suspect in suspects
-            if suspect.blocks
+            _MATCH.review("wrong_beam_number", c.doubt, PAIR_IT, file=name_of(c.image))
+            for c in judged
+            if c.doubt
         ),
+        *(_MATCH.review("later_file_unplaced", _may_be_later(s), s.next_step, file=s.name) for s in later),
+        *(_unusable_earlier(suspect) for suspect in suspects if suspect.blocks),
     ]
     margins = [claim.margin for claim in judged if claim.margin is not None]
     return BeamMatch(
         beam,
         latest,
         checks=tuple(checks),
-        earlier=tuple(earlier),
+        earlier=_with_stretches(beam, earlier, content),
         repeats=repeats,
         method="content" if margins else judged[-1].method,
         margin=min(margins, default=None),
         notes=(*(claim.note for claim in judged if claim.note), *_assembly_notes(latest.positions)),
+        later_files=tuple(later),
     )
+
+
+def _with_stretches(
+    beam: Beam, earlier: Sequence[Delivery], content: ContentSimilarity | None
+) -> tuple[Delivery, ...]:
+    if all(image.acquisition.meterset_mu for delivery in earlier for image in delivery.images):
+        return tuple(earlier)
+    found = stretches(beam, [delivery.positions[-1] for delivery in earlier], content)
+    return tuple(replace(each, stretch_mu=stretch) for each, stretch in zip(earlier, found, strict=True))
+
+
+def _unusable_earlier(suspect: Suspect) -> Check:
+    text = (
+        f"{suspect.name} may be an earlier delivery of this beam, and could not be judged ({suspect.cause})"
+    )
+    return _EARLIER_FILES.review("earlier_file_unusable", text, EXPLAIN_EARLIER, file=suspect.name)
 
 
 def _without_image(beam: Beam, suspects: Sequence[Suspect]) -> BeamMatch:
@@ -225,8 +254,10 @@ def _without_image(beam: Beam, suspects: Sequence[Suspect]) -> BeamMatch:
         )
         return BeamMatch(beam, checks=(missing,))
     first, *others = (f"{suspect.name}: {suspect.cause}" for suspect in suspects)
-    unusable = IMAGE.not_checked("no_usable_image", f"no usable image: {first}", file=suspects[0].name)
-    return BeamMatch(beam, checks=(unusable,), notes=tuple(others))
+    unusable = IMAGE.not_checked(
+        "no_usable_image", f"no usable image: {first}", suspects[0].next_step, file=suspects[0].name
+    )
+    return BeamMatch(beam, checks=(unusable,), notes=tuple(others), later_files=tuple(suspects))
 
 
 def _may_be_later(suspect: Suspect) -> str:

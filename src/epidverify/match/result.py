@@ -7,8 +7,11 @@ from typing import Literal
 from epidverify.core.checks import Check
 from epidverify.core.image import StoredImage
 from epidverify.core.plan import Beam, Plan
+from epidverify.core.source import SourceFile
 
 Method = Literal["header", "content", "user"]
+# The readings of the meterset at which a part of a beam began and ended.
+Stretch = tuple[float, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,10 +19,14 @@ class Delivery:
     """One giving of one beam: its images, oldest first.
 
     `positions` has one entry for each place of the panel, and that entry has several images where the
-    beam was interrupted. `match.join.dose_of` makes one dose of them.
+    beam was interrupted. `match.join.dose_of` makes one dose of them. `stretch_mu` is the part of the beam
+    that an earlier delivery without MU seems to show. It is still to be judged as that part.
+    `without_edge` leaves out the dose near the panel's edge.
     """
 
     positions: tuple[tuple[StoredImage, ...], ...]
+    stretch_mu: Stretch | None = None
+    without_edge: bool = False
 
     @property
     def images(self) -> tuple[StoredImage, ...]:
@@ -30,13 +37,32 @@ class Delivery:
         return self.images[-1].acquisition.taken_at
 
 
+@dataclass(frozen=True)
+class Suspect:
+    """A file not given to a beam that it may record. If it is the later, it `blocks` or is a doubt.
+
+    `is_of_beam` if its header or the user names this very beam. Without `next_step`, `cause` ends in one.
+    """
+
+    source: SourceFile
+    cause: str
+    next_step: str
+    taken_at: datetime | None
+    blocks: bool
+    is_of_beam: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+
 @dataclass(frozen=True, eq=False)
 class BeamMatch:
     """A beam's deliveries, and the checks that matching made of them.
 
     Without a `latest` delivery, one of `checks` says why. `notes` are only to be shown. `repeats` holds every
     delivery, oldest first and one panel position each, even without a `latest`. `margin` is the lead in
-    similarity over the next best beam, for a match by content.
+    similarity over the next best beam, for a match by content. `later_files` may be later deliveries.
     """
 
     beam: Beam
@@ -47,6 +73,7 @@ class BeamMatch:
     method: Method | None = None
     margin: float | None = None
     notes: tuple[str, ...] = ()
+    later_files: tuple[Suspect, ...] = ()
 
     @property
     def reason(self) -> str | None:
@@ -87,7 +114,12 @@ class PlanMatch:
 @dataclass(frozen=True, eq=False)
 class Unmatched:
     image: StoredImage
-    reason: str
+    cause: str
+    next_step: str = ""
+
+    @property
+    def reason(self) -> str:
+        return f"{self.cause}: {self.next_step}" if self.next_step else self.cause
 
 
 @dataclass(frozen=True, eq=False)

@@ -153,11 +153,11 @@ class ReportFolder:
     def report_of(self, plan: Plan) -> PlanReport:
         return self._reports[plan]
 
-    def set_aside_unread(self, paths: Sequence[Path], inventory: Inventory | None = None) -> None:
+    def set_aside_unread(self, paths: Sequence[Path], inventory: Inventory | None = None) -> bool:
         """Set aside the reports of plans that this run may have been meant to judge, but could not read.
 
         Without an `inventory`, or with no plan in it, those are all that lay under the paths. Else there
-        must be a damaged file that may be a plan, whatever its name.
+        must be a damaged file that may be a plan, whatever its name. Returns whether any report moved.
         """
         found = inventory or Inventory()
         damaged = [problem for problem in found.problems if problem.kind in ("plan", "unknown")]
@@ -180,9 +180,11 @@ class ReportFolder:
             )
 
         with self._standing_stems() as present:
-            for stem in present if places else ():
-                if (report := Report.read(self.path / f"{stem}.json")) and is_unread(report.outline):
-                    _set_aside(self.path, stem)
+            reports = (Report.read(self.path / f"{stem}.json") for stem in present if places)
+            unread = [report for report in reports if report and is_unread(report.outline)]
+            for report in unread:
+                _set_aside(self.path, report.file.stem)
+        return bool(unread)
 
     def set_aside_summary(self) -> None:
         if (self.path / SUMMARY).is_file():

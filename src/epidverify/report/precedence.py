@@ -15,6 +15,7 @@ class _Image(BaseModel):
     file: str
     sha256: str
     taken_at: NaiveDatetime | None
+    is_of_beam: bool = True
 
 
 class _Beam(BaseModel):
@@ -22,6 +23,11 @@ class _Beam(BaseModel):
     verdict: Verdict
     images: tuple[_Image, ...] = ()
     earlier_images: tuple[_Image, ...] = ()
+    unjudged_images: tuple[_Image, ...] = ()
+
+    @property
+    def latest_images(self) -> tuple[_Image, ...]:
+        return *self.images, *self.unjudged_images
 
 
 class _Plan(BaseModel):
@@ -39,7 +45,7 @@ class Outline(BaseModel):
 
     @property
     def images(self) -> list[_Image]:
-        return [image for beam in self.beams for image in (*beam.images, *beam.earlier_images)]
+        return [image for beam in self.beams for image in (*beam.latest_images, *beam.earlier_images)]
 
     @property
     def delivered_at(self) -> datetime:
@@ -48,12 +54,12 @@ class Outline(BaseModel):
     def images_later_than(self, other: "Outline") -> list[_Image]:
         """Those that the other never saw, and that were taken after its delivery of the same beam."""
         seen = {image.sha256 for image in other.images}
-        times = {beam.number: _latest(beam.images) for beam in other.beams}
+        times = {beam.number: _latest(beam.latest_images) for beam in other.beams}
         return [
             image
             for beam in self.beams
             if (time := times.get(beam.number))
-            for image in beam.images
+            for image in beam.latest_images
             if image.taken_at and image.taken_at > time and image.sha256 not in seen
         ]
 
@@ -84,8 +90,7 @@ def standing(own: Report, others: Iterable[Report]) -> Report:
 
 def _stands_over(one: Report, other: Report) -> bool:
     """The later delivery stands. Where the images do not tell which that is, the later run does."""
-    ahead = one.outline.images_later_than(other.outline)
-    behind = other.outline.images_later_than(one.outline)
+    ahead, behind = _later_images(one, other), _later_images(other, one)
     if ahead and behind:
         # Each has the latest delivery of some beam.
         if one.outline.verdict != other.outline.verdict:
@@ -96,6 +101,27 @@ def _stands_over(one: Report, other: Report) -> bool:
     if behind:
         return _pass_is_in_doubt(other, one)
     return one.began_ns > other.began_ns
+
+
+def _later_images(report: Report, other: Report) -> list[_Image]:
+    """Without the files that only may have been deliveries, and that a later run has settled.
+
+    That run has the image of the same moment, or read the same plan file after the doubtful one was removed.
+    """
+    images = report.outline.images_later_than(other.outline)
+    if other.began_ns < report.began_ns:
+        return images
+    times = {image.taken_at for image in other.outline.images}
+    same_place = report.outline.plan.file == other.outline.plan.file
+    return [
+        image
+        for image in images
+        if image.is_of_beam or not (image.taken_at in times or (same_place and _is_gone(image)))
+    ]
+
+
+def _is_gone(image: _Image) -> bool:
+    return not os.path.exists(image.file)  # noqa: PTH110  (never raises)
 
 
 def _pass_is_in_doubt(report: Report, other: Report) -> bool:
@@ -111,10 +137,7 @@ def _pass_is_in_doubt(report: Report, other: Report) -> bool:
     return (
         Verdict.NOT_EVALUATED in (later.verdict, *(beam.verdict for beam in later.beams))
         or later.plan.sha256 != passed.plan.sha256
-        or any(
-            image.file in read_again or not os.path.exists(image.file)  # noqa: PTH110  (never raises)
-            for image in passed.images_later_than(later)
-        )
+        or any(image.file in read_again or _is_gone(image) for image in passed.images_later_than(later))
     )
 
 

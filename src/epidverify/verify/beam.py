@@ -19,7 +19,7 @@ from epidverify.verify.configuration import Configuration
 from epidverify.verify.delivery import CheckedDelivery, check_delivery
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.measure import DeliveryDoses, image_file, quality_of
-from epidverify.verify.result import Angles, BeamResult, ModelUsed
+from epidverify.verify.result import Angles, BeamResult, ModelUsed, UnjudgedImage
 from epidverify.verify.verdict import decide
 
 _HEADER_NAMES = {MU.name: "MU", JAWS.name: "jaws", COLLIMATOR.name: "collimator", GANTRY.name: "gantry"}
@@ -31,11 +31,12 @@ def verify_beam(plan: Plan, match: BeamMatch, config: Configuration) -> tuple[Be
     if match.latest is None:
         # The image of a beam that cannot be predicted is not recognised, though it may be there.
         return beam_result(match, [*_not_commissioned(beam, config)] or match.checks, None, config), None
-    earlier, of_earlier = [], []
+    earlier, of_earlier = list[BeamResult](), list[Check]()
     for delivery in match.earlier:
         own = _for_earlier(delivery, config)
         earlier.append(beam_result(BeamMatch(beam, delivery), *_checked(plan, beam, delivery, own), own))
-        of_earlier.append(earlier_check(plan, beam, delivery, earlier[-1], own))
+        previous = of_earlier[-1] if of_earlier else None
+        of_earlier.append(earlier_check(plan, beam, delivery, earlier[-1], own, previous))
     checks, checked = _checked(plan, beam, match.latest, config)
     result = beam_result(match, [*checks, *match.checks, *of_earlier], checked, config, earlier)
     return result, checked.basis.maps(checked.comparison) if checked else None
@@ -94,6 +95,7 @@ def beam_result(
         earlier_images=tuple(
             image_file(image.acquisition) for each in match.earlier for image in each.images
         ),
+        unjudged_images=tuple(_unjudged(match, checked is not None)),
         earlier_deliveries=tuple(earlier),
     )
     if checked is None:
@@ -132,6 +134,17 @@ def beam_result(
         drift=doses.drift,
         reference=checked.basis.used,
     )
+
+
+def _unjudged(match: BeamMatch, is_judged: bool) -> Iterator[UnjudgedImage]:
+    """These date a report that has no judged image to be dated by."""
+    deliveries = () if is_judged else (match.latest,) if match.latest else match.repeats
+    for image in (image for delivery in deliveries for image in delivery.images):
+        yield UnjudgedImage(**image_file(image.acquisition).model_dump(), is_of_beam=True)
+    for each in match.later_files:
+        yield UnjudgedImage(
+            file=each.name, sha256=each.source.sha256, taken_at=each.taken_at, is_of_beam=each.is_of_beam
+        )
 
 
 def _angles(planned_deg: Floats, delivered_deg: float | None) -> Angles:

@@ -1,6 +1,6 @@
 """Running every check on one delivery of a beam."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from epidverify.compare.statistics import Comparison
 from epidverify.core.checks import Check, Outcome
@@ -17,6 +17,7 @@ from epidverify.verify.checks.energy import energy_check
 from epidverify.verify.checks.findings import FIT, finding_checks
 from epidverify.verify.checks.gantry import as_delivered, gantry_checks
 from epidverify.verify.checks.identity import identity_checks
+from epidverify.verify.checks.positions import position_checks
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.measure import DeliveryDoses, measure_and_predict, scene_of, without_shift
 from epidverify.verify.scoring import Basis
@@ -71,6 +72,7 @@ def check_delivery(
         of_dose = [_on_typical_leaves(check) for check in of_dose]
     opinion = second_opinion(doses.images, basis.dose, basis.scorable(doses.analytic), criteria, gap_percent)
     simulated = all(each.image.simulated for each in doses.images)
+    brief = replace(config, finds_detectable=False)
     checks = (
         *identity_checks(plan, [image.acquisition for image in delivery.images], machine, criteria),
         commissioning,
@@ -81,6 +83,9 @@ def check_delivery(
         *opinion.checks,
         *check_headers(beam, headers, criteria.tolerances),
         *gantry_checks(planned, delivery, criteria),
+        *position_checks(
+            delivery, lambda alone: check_delivery(plan, planned, alone, brief).checks, criteria.patches
+        ),
     )
     return CheckedDelivery(checks, doses, diagnosis, basis, comparison, opinion)
 

@@ -41,6 +41,7 @@ def match_files(
         similarity=ContentSimilarity(partial(rough_prediction, config=config), measured, made=thumbnails),
         pairings=pairings,
         equal_in_order=equal_in_order,
+        session_hours=config.criteria.session_hours,
     )
 
 

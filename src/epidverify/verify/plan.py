@@ -20,6 +20,9 @@ from epidverify.verify.verdict import decide, verdict_of
 # Called as each beam is verified, so that no planes need be kept.
 ShowBeam = Callable[[BeamResult, BeamMaps], None]
 _EXTRA_IMAGES = Question("extra_images")
+_PLACE_IT = (
+    "find out what it shows, and pair it with its beam; leave it out only if it is no delivery of this plan"
+)
 
 
 def plan_result(
@@ -113,9 +116,7 @@ def _of_extra_images(match: PlanMatch, beams: Sequence[BeamResult]) -> Iterator[
     already_named = {check.values.get("file") for check in against}
     for image in (image for image in match.extra_images if image.name not in already_named):
         text = f"{image.name} may be of this plan, but was matched to no beam ({image.reason})"
-        yield _EXTRA_IMAGES.review(
-            "image_of_no_beam", text, "pair it with its beam, or remove it", file=image.name
-        )
+        yield _EXTRA_IMAGES.review("image_of_no_beam", text, _PLACE_IT, file=image.name)
 
 
 def _stated(read: ReadOptions, beams: Sequence[BeamResult]) -> Iterator[str]:

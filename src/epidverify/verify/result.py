@@ -35,6 +35,15 @@ class JudgedImage(ImageFile):
     masked_pixels: int
 
 
+class UnjudgedImage(ImageFile):
+    """It may be a beam's latest delivery, and surely is of that beam if `is_of_beam`.
+
+    `sha256` is empty for a file that could not be read as an image at all.
+    """
+
+    is_of_beam: bool
+
+
 class Drift(Record):
     """The reference image read `percent` above its prediction, and the dose was multiplied by `factor`."""
 
@@ -136,6 +145,7 @@ class BeamResult(Judged):
     match_margin: float | None = None
     images: tuple[JudgedImage, ...] = ()
     earlier_images: tuple[ImageFile, ...] = ()
+    unjudged_images: tuple[UnjudgedImage, ...] = ()
     earlier_deliveries: tuple["BeamResult", ...] = ()
     drift: Drift | None = None
     reference: ReferenceUsed | None = None

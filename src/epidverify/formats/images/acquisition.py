@@ -68,10 +68,13 @@ def acquisition_of(
     reported = text(dataset, "ReportedValuesOrigin")
     # iViewGT writes 0 for every angle, and values copied from the plan say nothing of the delivery.
     actual = reported == "ACTUAL" or (origin == "rescaled" and not reported)
-    *earlier, last = (_setting(dataset, each, origin) if actual else Setting() for each in exposures)
+    *earlier, last = (
+        _setting(dataset, each, origin, each is exposures[-1]) if actual else Setting() for each in exposures
+    )
     meterset_mu, quality = _meterset_mu(dataset, exposures), _quality(dataset, exposures)
     # A C-series header can hold twice the MU of an arc; TrueBeam and Halcyon write what was delivered.
     exact_meterset = "[MV]" in text(dataset, "RTImageDescription")
+    exposures_mu = tuple(number(exposure, "MetersetExposure") for exposure in exposures)
     sid_mm, sad_mm = distances_mm(dataset)
     return Acquisition(
         source=source,
@@ -95,6 +98,7 @@ def acquisition_of(
         simulated="SIMULATED" in image_type(dataset),
         label=text(dataset, "RTImageLabel"),
         earlier_settings=tuple(earlier),
+        exposures_mu=exposures_mu if earlier and actual and exact_meterset else (),
         energy_from_user=quality is None and options.quality is not None,
     )
 
@@ -103,16 +107,19 @@ def _exposures(dataset: Dataset) -> list[Dataset]:
     return items(dataset, "ExposureSequence") or [Dataset()]
 
 
-def _setting(dataset: Dataset, exposure: Dataset, origin: Origin) -> Setting:
-    """The exposure's own angles come before the image's."""
+def _setting(dataset: Dataset, exposure: Dataset, origin: Origin, is_last: bool) -> Setting:
+    """The exposure's own angles come before the image's, whose gantry angle is only the last exposure's."""
 
-    def angle_deg(keyword: str) -> float | None:
-        stated = [value for item in (exposure, dataset) if (value := number(item, keyword)) is not None]
+    def angle_deg(keyword: str, *holders: Dataset) -> float | None:
+        stated = [value for item in holders if (value := number(item, keyword)) is not None]
         return stated[0] % 360 if stated and origin != "iview" else None
 
     jaws = _jaws_mm(exposure)
     return Setting(
-        angle_deg("GantryAngle"), angle_deg("BeamLimitingDeviceAngle"), jaws.get("X"), jaws.get("Y")
+        angle_deg("GantryAngle", exposure, dataset if is_last else exposure),
+        angle_deg("BeamLimitingDeviceAngle", exposure, dataset),
+        jaws.get("X"),
+        jaws.get("Y"),
     )
 
 

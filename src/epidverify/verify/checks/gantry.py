@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 
@@ -38,6 +39,9 @@ def gantry_checks(beam: Beam, delivery: Delivery, criteria: Criteria) -> list[Ch
             return [wrong]
     if None in stated:
         return [GANTRY.not_checked("not_in_header", "the image does not state its gantry angle")]
+    if beam.is_arc and not _left_its_start(beam, stated, criteria):
+        text = "the arc ends where it starts, so the image's angle does not show that the gantry turned"
+        return [GANTRY.not_checked("ends_alike", text, planned_deg=end_deg, delivered_deg=stated[-1])]
     text = f"the gantry {'ended' if beam.is_arc else 'stood'} at {stated[-1]:.1f}°"
     checks = [GANTRY.passed("as_planned", text, planned_deg=end_deg, delivered_deg=stated[-1])]
     if beam.is_arc:
@@ -65,21 +69,25 @@ def _is_collapsed(beam: Beam, delivery: Delivery, criteria: Criteria) -> bool:
     )
 
 
+def _exposures(parts: Sequence[Acquisition]) -> Iterator[tuple[float | None, float | None]]:
+    """The angle at the end of each exposure, and the MU that had been delivered by then."""
+    for index, part in enumerate(parts):
+        mu = trusted_mu(parts[:index])
+        for setting, own_mu in zip_longest(part.earlier_settings, part.exposures_mu[:-1]):
+            mu = None if mu is None or own_mu is None else mu + own_mu
+            yield setting.gantry_deg, mu
+        yield part.gantry_deg, trusted_mu(parts[: index + 1])
+
+
 def _wrong_angles(beam: Beam, parts: Sequence[Acquisition], criteria: Criteria) -> Iterator[Check]:
-    """The parts of an interrupted arc each end where their MU put them, and the last at the arc's end."""
+    """The exposures of an interrupted arc each end where their MU put them, and the last at the arc's end."""
     tolerance_deg, track_deg = criteria.tolerances.gantry_deg - ROUNDING, beam.gantry_deg
-    margin_mu = meterset_tolerance_mu(beam, criteria.tolerances)
-    for count, part in enumerate(parts, 1):
-        for setting in part.earlier_settings:
-            if (
-                setting.gantry_deg is not None
-                and degrees_outside(track_deg, setting.gantry_deg) >= tolerance_deg
-            ):
-                yield _differs(beam, track_deg[-1], setting.gantry_deg)
-        if (stated_deg := part.gantry_deg) is None:
+    margin_mu, exposures = meterset_tolerance_mu(beam, criteria.tolerances), list(_exposures(parts))
+    for count, (stated_deg, mu) in enumerate(exposures, 1):
+        if stated_deg is None:
             continue
-        is_last, mu = count == len(parts), trusted_mu(parts[:count])
-        if mu is not None and mu < beam.meterset_mu - margin_mu:
+        is_last = count == len(exposures)
+        if mu is not None and (mu < beam.meterset_mu - margin_mu or not is_last):
             stop_deg = np.interp([mu - margin_mu, mu, mu + margin_mu], beam.cumulative_mu, track_deg)
             if degrees_outside(stop_deg, stated_deg) < tolerance_deg:
                 continue
@@ -89,6 +97,18 @@ def _wrong_angles(beam: Beam, parts: Sequence[Acquisition], criteria: Criteria) 
             yield _differs(beam, track_deg[-1], stated_deg) if is_last else _ended_twice(stated_deg)
         elif degrees_outside(track_deg, stated_deg) >= tolerance_deg:
             yield _differs(beam, track_deg[-1], stated_deg)
+
+
+def _left_its_start(beam: Beam, stated: Sequence[float | None], criteria: Criteria) -> bool:
+    """Whether some angle is one that a gantry parked at the arc's start would not have written."""
+    start_deg, end_deg = beam.gantry_deg[[0, -1]]
+    ends_differ = _apart_deg(start_deg, end_deg) > _DISTINCT_ENDS_DEG
+    return any(
+        _apart_deg(deg, start_deg) >= criteria.tolerances.gantry_deg
+        or (ends_differ and _apart_deg(deg, end_deg) < _apart_deg(deg, start_deg))
+        for deg in stated
+        if deg is not None
+    )
 
 
 def _is_at_end(beam: Beam, stated_deg: float, tolerance_deg: float) -> bool:

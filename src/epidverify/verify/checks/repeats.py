@@ -1,70 +1,81 @@
 """What an earlier delivery of a beam means for it. A good repeat does not undo a fault."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from epidverify.core.beams import between_mu
 from epidverify.core.checks import Check, Question
-from epidverify.core.criteria import Verdict
 from epidverify.core.errors import EpidVerifyError
 from epidverify.core.plan import Beam, Plan
 from epidverify.match import Delivery
 from epidverify.match.header_check import meterset_tolerance_mu
-from epidverify.verify.checks.commissioning import COMMISSIONING
-from epidverify.verify.checks.dose import COVERAGE, rate_text
+from epidverify.match.matching import EXPLAIN_EARLIER
+from epidverify.match.result import Stretch
+from epidverify.verify.checks.dose import rate_text
+from epidverify.verify.checks.positions import against_delivery
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.delivery import check_delivery
 from epidverify.verify.result import BeamResult
-from epidverify.verify.verdict import decide, verdict_of
 
 EARLIER = Question("earlier_delivery")
-# These say nothing against the delivery itself, and the latest one answers for them.
-_NOT_OF_THE_DELIVERY = (COVERAGE.name, COMMISSIONING.name)
+_STOPPED = "stopped"
 
 
 def earlier_check(
-    plan: Plan, beam: Beam, delivery: Delivery, result: BeamResult, config: Configuration
+    plan: Plan,
+    beam: Beam,
+    delivery: Delivery,
+    result: BeamResult,
+    config: Configuration,
+    previous: Check | None = None,
 ) -> Check:
-    """`result` is that of the earlier `delivery`."""
+    """`result` is that of the earlier `delivery`, and `previous` is this check of the one before it."""
     file = delivery.images[-1].acquisition.source.name
     which = f"an earlier delivery ({file})"
-    if not (against := _against(result.checks)):
+    if not (against := against_delivery(result.checks)):
         return EARLIER.passed("passed", f"{which} passed", file=file)
-    if (stop_mu := _stop_mu(plan, beam, delivery, result, config)) is not None:
-        text = f"{which} stopped at {stop_mu:.1f} of {beam.meterset_mu:.1f} MU, and was right until then"
-        return EARLIER.passed("stopped", text, file=file, delivered_mu=stop_mu)
+    for from_mu, stop_mu in _possible_stretches(beam, delivery, result, config, previous):
+        if _passes_as(plan, between_mu(beam, from_mu, stop_mu), delivery, config):
+            resumed = f" resumed at {from_mu:.1f} MU," if from_mu else ""
+            stopped = f"stopped at {stop_mu:.1f} of {beam.meterset_mu:.1f} MU"
+            text = f"{which}{resumed} {stopped}, and was right until then"
+            return EARLIER.passed(
+                _STOPPED, text, file=file, delivered_mu=stop_mu - from_mu, from_mu=from_mu, stop_mu=stop_mu
+            )
     rate = result.pass_rate_percent
     how = "could not be judged" if rate is None else f"did not pass, at {rate_text(rate)} %"
     return EARLIER.review(
         "not_judged" if rate is None else "did_not_pass",
         f"{which} {how} ({against[0].text})",
-        "find out what was different then, since a repeat does not show that it cannot happen again",
+        EXPLAIN_EARLIER,
         file=file,
         verdict=result.verdict.value,
         pass_rate_percent=rate,
     )
 
 
-def _against(checks: Sequence[Check]) -> list[Check]:
-    """The gravest checks that speak against the delivery itself."""
-    own = [check for check in checks if check.name not in _NOT_OF_THE_DELIVERY]
-    verdict = decide(own)[0]
-    return [check for check in own if verdict_of(check) == verdict != Verdict.PASS]
-
-
-def _stop_mu(
-    plan: Plan, beam: Beam, delivery: Delivery, result: BeamResult, config: Configuration
-) -> float | None:
-    """Where a delivery stopped, if it passes as that much of the beam and no more."""
+def _possible_stretches(
+    beam: Beam, delivery: Delivery, result: BeamResult, config: Configuration, previous: Check | None
+) -> Iterator[Stretch]:
+    """What a delivery that stopped may have given: by its header or, without MU there, by its dose."""
     stated_mu = sum(image.acquisition.meterset_mu or 0 for image in delivery.positions[-1])
-    fitted_mu = (
-        beam.meterset_mu + finding.value for finding in result.findings if finding.kind == "incomplete"
-    )
     short_mu = beam.meterset_mu - meterset_tolerance_mu(beam, config.criteria.tolerances)
-    if (mu := stated_mu if 0 < stated_mu <= short_mu else next(fitted_mu, 0)) <= 0:
-        return None
+    if 0 < stated_mu <= short_mu:
+        yield 0.0, stated_mu
+        from_mu = previous.values["stop_mu"] if previous and previous.code == _STOPPED else None
+        if isinstance(from_mu, float) and from_mu + stated_mu <= short_mu:
+            yield from_mu, from_mu + stated_mu
+        return
+    for finding in result.findings:
+        if finding.kind == "incomplete" and beam.meterset_mu + finding.value > 0:
+            yield 0.0, beam.meterset_mu + finding.value
+    if delivery.stretch_mu:
+        yield delivery.stretch_mu
+
+
+def _passes_as(plan: Plan, stretch: Beam, delivery: Delivery, config: Configuration) -> bool:
     with suppress(EpidVerifyError):
-        part = check_delivery(plan, between_mu(beam, 0, mu), delivery, replace(config, reference=None))
-        return None if _against(part.checks) else mu
-    return None
+        checked = check_delivery(plan, stretch, delivery, replace(config, reference=None))
+        return not against_delivery(checked.checks)
+    return False

@@ -1,0 +1,55 @@
+"""Each place of the panel is a giving of the beam. A join keeps one image where two overlap."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from epidverify.core.checks import Check, Outcome, Question
+from epidverify.core.criteria import PatchLimits, Verdict
+from epidverify.core.errors import EpidVerifyError
+from epidverify.match import Delivery
+from epidverify.verify.checks.commissioning import COMMISSIONING
+from epidverify.verify.checks.dose import COVERAGE, PATCH, UNPLANNED
+from epidverify.verify.verdict import decide, verdict_of
+
+POSITION = Question("panel_position")
+# The joined images, or the latest delivery, answer for the model and for what one image did not see.
+_NOT_OF_THE_DELIVERY = (COVERAGE.name, COMMISSIONING.name)
+_OFF_THE_PANEL = ("high_dose_not_covered", "not_fitted")
+
+
+def against_delivery(checks: Sequence[Check]) -> list[Check]:
+    """The gravest checks that speak against the delivery itself."""
+    own = [check for check in checks if check.name not in _NOT_OF_THE_DELIVERY]
+    verdict = decide(own)[0]
+    return [check for check in own if verdict_of(check) == verdict != Verdict.PASS]
+
+
+def position_checks(
+    delivery: Delivery, checks_of: Callable[[Delivery], Sequence[Check]], limits: PatchLimits
+) -> Iterator[Check]:
+    """Where images were joined, one check for each position, judged alone on all that it saw.
+
+    Near its edge a panel reads a few percent low, so only a gross fault counts there.
+    """
+    for parts in delivery.positions if len(delivery.positions) > 1 else ():
+        file = parts[-1].acquisition.source.name
+        which = f"the image at one panel position ({file})"
+        try:
+            gross = [check for check in checks_of(Delivery((parts,))) if _is_gross(check, limits)]
+            checks = [*checks_of(Delivery((parts,), without_edge=True)), *gross]
+        except EpidVerifyError as error:
+            text = f"{which} could not be judged alone ({error})"
+            yield POSITION.review("position_not_judged", text, "deliver the beam there again", file=file)
+            continue
+        if not (against := against_delivery([check for check in checks if check.code not in _OFF_THE_PANEL])):
+            yield POSITION.passed("passed", f"{which} passed alone", file=file)
+            continue
+        worst = against[0]
+        answer = POSITION.failed if worst.outcome == Outcome.FAILED else POSITION.review
+        text = f"{which} did not pass alone ({worst.text})"
+        codes = tuple(dict.fromkeys(check.code for check in against))
+        yield answer("position_did_not_pass", text, worst.next_step, file=file, codes=codes)
+
+
+def _is_gross(check: Check, limits: PatchLimits) -> bool:
+    is_severe = check.name == PATCH.name and check.values.get("above_gamma") == limits.severe_gamma
+    return is_severe or check.name == UNPLANNED.name
