@@ -46,6 +46,7 @@ class Acquisition:
     Of an image of several exposures, the MU are their sum, and the angles and jaws are the last one's.
     `exposures_mu` has each exposure's own MU, on linacs that write what was delivered.
     `energy_from_user` is true where `quality` rests on the user's word alone.
+    `given_to_plan_uid` is the plan for whose beam the user paired the image, whatever `plan_uid` says.
     """
 
     source: SourceFile
@@ -72,6 +73,7 @@ class Acquisition:
     earlier_settings: tuple[Setting, ...] = ()
     exposures_mu: tuple[float | None, ...] = ()
     energy_from_user: bool = False
+    given_to_plan_uid: str | None = None
 
     @property
     def settings(self) -> tuple[Setting, ...]:
