@@ -86,7 +86,7 @@ def check_delivery(
         *check_headers(beam, headers, criteria.tolerances),
         *gantry_checks(planned, delivery, criteria),
         *position_checks(
-            delivery, lambda alone: check_delivery(plan, planned, alone, brief).checks, criteria.patches
+            delivery, lambda alone: check_delivery(plan, planned, alone, brief).checks, criteria
         ),
     )
     return CheckedDelivery(checks, doses, diagnosis, basis, comparison, opinion)

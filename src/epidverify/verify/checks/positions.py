@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from epidverify.core.checks import Check, Outcome, Question
-from epidverify.core.criteria import PatchLimits, Verdict
+from epidverify.core.criteria import Criteria, PatchLimits, Verdict
 from epidverify.core.errors import EpidVerifyError
 from epidverify.match import Delivery
 from epidverify.verify.checks.commissioning import COMMISSIONING
@@ -24,7 +24,7 @@ def against_delivery(checks: Sequence[Check]) -> list[Check]:
 
 
 def position_checks(
-    delivery: Delivery, checks_of: Callable[[Delivery], Sequence[Check]], limits: PatchLimits
+    delivery: Delivery, checks_of: Callable[[Delivery], Sequence[Check]], criteria: Criteria
 ) -> Iterator[Check]:
     """Where images were joined, one check for each position, judged alone on all that it saw.
 
@@ -34,13 +34,14 @@ def position_checks(
         file = parts[-1].acquisition.source.name
         which = f"the image at one panel position ({file})"
         try:
-            gross = [check for check in checks_of(Delivery((parts,))) if _is_gross(check, limits)]
-            checks = [*checks_of(Delivery((parts,), without_edge=True)), *gross]
+            whole, inner = (checks_of(Delivery((parts,), without_edge=cut)) for cut in (False, True))
         except EpidVerifyError as error:
             text = f"{which} could not be judged alone ({error})"
             yield POSITION.review("position_not_judged", text, "deliver the beam there again", file=file)
             continue
-        if not (against := against_delivery([check for check in checks if check.code not in _OFF_THE_PANEL])):
+        checks = [check for check in inner if not _is_of_the_unseen(check, criteria)]
+        checks += [check for check in whole if _is_gross(check, criteria.patches)]
+        if not (against := against_delivery(checks)):
             yield POSITION.passed("passed", f"{which} passed alone", file=file)
             continue
         worst = against[0]
@@ -48,6 +49,13 @@ def position_checks(
         text = f"{which} did not pass alone ({worst.text})"
         codes = tuple(dict.fromkeys(check.code for check in against))
         yield answer("position_did_not_pass", text, worst.next_step, file=file, codes=codes)
+
+
+def _is_of_the_unseen(check: Check, criteria: Criteria) -> bool:
+    """The scatter that the panel missed leaves a faint slope, which a fit cannot put down to anything."""
+    peak_percent = check.values.get("value") if check.code == "unexplained" else None
+    is_faint = isinstance(peak_percent, float) and abs(peak_percent) < criteria.tolerances.unexplained_percent
+    return is_faint or check.code in _OFF_THE_PANEL
 
 
 def _is_gross(check: Check, limits: PatchLimits) -> bool:
