@@ -35,7 +35,7 @@ def export(tmp_path):
     save(varian_image(L), folder / "µ <b>.txt")
     save(ct_slice(), folder / "RP.dcm")
     (folder / "notes.txt").write_text("not DICOM at all")
-    (folder / "empty").touch()
+    (folder / "empty.txt").touch()
     return folder
 
 
@@ -50,7 +50,7 @@ def counts(found):
 def test_files_are_known_by_content(export):
     found = discover([export])
     assert counts(found) == (1, 1, 0, 3)
-    assert [stray.path.name for stray in found.strays] == ["empty", "notes.txt"]
+    assert [stray.path.name for stray in found.strays] == ["empty.txt", "notes.txt"]
     source = found.images[0].acquisition.source
     assert source.sha256 == hashlib.sha256((export / "µ <b>.txt").read_bytes()).hexdigest()
 
