@@ -91,7 +91,7 @@ class ContentSimilarity:
 
         def unit(thumbnail: Thumbnail) -> Floats:
             values = thumbnail.values[counted].astype(float)
-            return values / (float(np.linalg.norm(values)) or 1.0)
+            return np.asarray(values / (float(np.linalg.norm(values)) or 1.0))
 
         expected, seen = unit(own) - unit(whole), unit(of_part) - unit(total)
         size = float(np.linalg.norm(expected))
