@@ -12,7 +12,7 @@ from measuring import measure
 
 from epidverify.core.criteria import Criteria
 from epidverify.core.grid import Grid
-from epidverify.diagnose.diagnosis import Known, diagnose
+from epidverify.diagnose.diagnosis import PriorKnowledge, diagnose
 from epidverify.formats.discovery import discover
 from epidverify.formats.plans.read import read_plan
 from epidverify.machine.folder import load_machine
@@ -28,7 +28,7 @@ def time_diagnosis(name, config, beam, measured=None) -> None:
     for _ in range(3):
         start = time.perf_counter()
         fit_data = fit_data_of(beam, quality, predicted, measured or predicted, machine)
-        diagnose(fit_data, machine.spread(quality), Criteria(), Known())
+        diagnose(fit_data, machine.spread(quality), Criteria(), PriorKnowledge())
         seconds.append(time.perf_counter() - start)
     print(f"Diagnosis of {name}: {sorted(seconds)[1]:.2f} s")
 

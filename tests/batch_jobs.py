@@ -24,9 +24,8 @@ def act(what, marker=None):
     return os.getpid()
 
 
-def verify_or_die(match, *arguments):
-    from epidverify.jobs.verification import plan_job
-
-    if match.plan.label == "deadly":
+def verify_or_die(job):
+    """In a worker, which has the job's own method."""
+    if job.match.plan.label == "deadly":
         os._exit(1)
-    return plan_job(match, *arguments)
+    return job.run()

@@ -139,4 +139,4 @@ def check_of(result, name):
 
 def objections(result):
     """The codes of the checks that ask for a review, or fail."""
-    return {check.code for check in result.checks if check.objects}
+    return {check.code for check in result.checks if check.is_objection}

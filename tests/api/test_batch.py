@@ -19,7 +19,8 @@ from epidverify.core.grid import Grid
 from epidverify.core.plan import Patient
 from epidverify.diagnose.diagnosis import Diagnosis
 from epidverify.formats.options import ReadOptions
-from epidverify.jobs import inputs, verification
+from epidverify.jobs import input_lists as inputs
+from epidverify.jobs import verification
 from epidverify.machine.folder import save_machine
 from epidverify.verify import delivery as judging
 from epidverify.verify.reference import ReferenceOptions
@@ -100,7 +101,7 @@ def test_a_tangled_archive_gives_the_results_of_a_plain_run(clinic, quick):
 
 def test_workers_agree_with_a_plain_run_and_a_deadly_plan_stops_no_other(clinic, monkeypatch):
     two_plans(clinic, ("deadly", "sound"))
-    monkeypatch.setattr("epidverify.api.verify.plan_job", verify_or_die)
+    monkeypatch.setattr(verification.PlanJob, "run", verify_or_die)
     answer = run("verify", "archive", "--machine", "linac", "--json", "--workers", 2)
     deadly, sound = map(json.loads, answer.stdout.splitlines())
     assert (answer.exit_code, deadly["verdict"], deadly["plan"]["label"]) == (3, "not_evaluated", "deadly")
@@ -230,11 +231,13 @@ def test_workers_get_references_and_drift_and_find_relative_paths_from_anywhere(
     predict(Path("archive", "plan.dcm"), Path("doses"), clinic.folder)
     options = VerifyOptions(reference=ReferenceOptions([Path("doses")]), reference_images=[Path("daily")])
 
-    def sent_elsewhere(*arguments):
-        with chdir("doses"):
-            return verification.plan_job(*pickle.loads(pickle.dumps(arguments)))
+    run_here = verification.PlanJob.run
 
-    monkeypatch.setattr("epidverify.api.verify.plan_job", sent_elsewhere)
+    def sent_elsewhere(job):
+        with chdir("doses"):
+            return run_here(pickle.loads(pickle.dumps(job)))
+
+    monkeypatch.setattr(verification.PlanJob, "run", sent_elsewhere)
     (beam,) = clinic.verify(Path("archive"), **vars(options)).beams
     assert (beam.verdict, beam.images[0].file) == ("pass", str(Path("archive", "1.dcm")))
     assert beam.reference and beam.drift

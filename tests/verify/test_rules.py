@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from epidverify.compare.statistics import GammaStatistics
-from epidverify.core.checks import IMAGE, Check, Outcome, Question
+from epidverify.core.checks import IMAGE, Check, CheckKind, Outcome
 from epidverify.core.criteria import Criteria, DoseLimit, Tolerances, Verdict
 from epidverify.core.image import Acquisition, PanelType, Setting
 from epidverify.core.source import SourceFile
@@ -36,7 +36,7 @@ def judged(rate, coverage=100.0, **criteria):
 def header_reasons(beam, *parts):
     checks = check_headers(beam, [[replace(BARE, **part) for part in parts]], Tolerances())
     assert all(check.outcome != Outcome.FAILED for check in checks)
-    return [check.reason for check in checks if check.objects]
+    return [check.reason for check in checks if check.is_objection]
 
 
 @pytest.mark.parametrize(
@@ -71,10 +71,10 @@ def test_a_rate_is_never_shown_higher_than_it_is(rate):
 
 
 ANSWERS = {
-    Verdict.PASS: Question("a").passed("code", "pass"),
-    Verdict.REVIEW: Question("b").review("code", "review", ""),
+    Verdict.PASS: CheckKind("a").passed("code", "pass"),
+    Verdict.REVIEW: CheckKind("b").review("code", "review", ""),
     Verdict.NOT_EVALUATED: IMAGE.not_checked("code", "not_evaluated"),
-    Verdict.FAIL: Question("c").failed("code", "fail", ""),
+    Verdict.FAIL: CheckKind("c").failed("code", "fail", ""),
 }
 
 
@@ -85,7 +85,7 @@ def test_the_worst_check_decides_and_comes_first(verdicts):
     assert reasons[:1] == (() if verdict == Verdict.PASS else (verdict,))
 
 
-@pytest.mark.parametrize("checks", [[], [Question("energy").not_checked("not_in_header", "")]])
+@pytest.mark.parametrize("checks", [[], [CheckKind("energy").not_checked("not_in_header", "")]])
 def test_nothing_checked_is_no_pass(checks):
     assert decide(checks)[0] == "not_evaluated"
     assert decide([*checks, ANSWERS[Verdict.PASS]]) == ("pass", ())
@@ -101,7 +101,7 @@ def test_no_verdict_depends_on_words(text, outcome):
 def test_the_limit_on_the_dose_lies_between_three_and_five_percent(ratio, gap_effect_percent):
     check = dose_check((ratio, 1.0), DoseLimit(), gap_effect_percent)
     assert 3 <= check.values["limit_percent"] <= min(5, 3 + gap_effect_percent) + 1e-9
-    assert check.objects == (abs(100 * (ratio - 1)) > check.values["limit_percent"])
+    assert check.is_objection == (abs(100 * (ratio - 1)) > check.values["limit_percent"])
 
 
 def test_every_cause_has_a_next_step():

@@ -9,7 +9,7 @@ from epidverify.api.verify import VerifyOptions, read_inputs, verify_inputs
 from epidverify.core.errors import InputError
 from epidverify.core.progress import Progress, silent
 from epidverify.jobs.executor import Executor
-from epidverify.jobs.resuming import Receipts
+from epidverify.jobs.resuming import EarlierReports
 from epidverify.report.folder import ReportFolder
 from epidverify.report.summary import write_summary
 from epidverify.verify.result import PlanResult
@@ -55,8 +55,8 @@ def verify_batch(
     if folder and is_batch:
         folder.set_aside_summary()
     workers = workers or max(1, min(os.cpu_count() or 1, plans // _PLANS_FOR_A_WORKER))
-    receipts = Receipts(out, resume) if out and is_batch else None
+    earlier = EarlierReports(out, resume) if out and is_batch else None
     with Executor(workers if is_batch else 1, scheduler) as executor:
-        results, reused = verify_inputs(inputs, options, folder, executor, progress, receipts)
+        results, reused = verify_inputs(inputs, options, folder, executor, progress, earlier)
     summary = write_summary(folder, results, inputs.unreadable) if folder and is_batch else None
     return Batch([*results.values(), *inputs.unreadable], reused, summary)

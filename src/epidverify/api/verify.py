@@ -1,4 +1,8 @@
-"""The `verify` command: read, match, verify each plan, report. Batches and the service take the same way."""
+"""The one way of a verification: `read_inputs`, and then `verify_inputs`.
+
+`verify` takes it in this process, for the service and for scripts. The command line enters at
+`batch.verify_batch`, which takes the same way with workers, a summary and resuming.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,9 +18,9 @@ from epidverify.formats.in_memory import Source, paths_among, with_objects
 from epidverify.formats.inputs import find_further_inputs, find_inputs, no_plan_error
 from epidverify.formats.options import NO_OPTIONS, ReadOptions, entry_for
 from epidverify.jobs.executor import Executor
-from epidverify.jobs.inputs import files_under, key_of, match_inputs, program_inputs, source_line
-from epidverify.jobs.resuming import Receipts
-from epidverify.jobs.verification import Program, match_in_jobs, plan_job
+from epidverify.jobs.input_lists import files_under, key_of, match_inputs, program_inputs, source_line
+from epidverify.jobs.resuming import EarlierReports
+from epidverify.jobs.verification import PlanJob, SoftwareAndModels, match_in_jobs
 from epidverify.machine.folder import StoredMachine, load_machine
 from epidverify.machine.machine import Machine
 from epidverify.match.lost_plans import may_be_plans
@@ -75,7 +79,7 @@ class VerifyOptions:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class RunInputs:
     """What the reading stage found. `unreadable` has a result for each plan that could not be read."""
 
     inventory: Inventory
@@ -108,19 +112,20 @@ def read_inputs(
     options: VerifyOptions,
     folder: ReportFolder | None,
     progress: Progress,
-) -> Inputs:
+) -> RunInputs:
     """Read the machine and the files. The plans' older reports are set aside, also if reading fails."""
     paths, inventory = paths_among(sources), None
     try:
         stored = machine if isinstance(machine, StoredMachine) else load_machine(machine)
-        inventory, read = find_inputs(paths, options.read, progress, options.reference_images)
+        # Scale tables that lie among the files add to what the user said.
+        inventory, with_tables = find_inputs(paths, options.read, progress, options.reference_images)
         inventory = with_objects(inventory, sources)
         unreadable = [problem for problem in inventory.problems if problem.kind == "plan"]
         if not inventory.plans and not unreadable:
             raise no_plan_error(paths, inventory)
         used = MachineUsed(name=stored.machine.name, folder=stored.source.name, sha256=stored.source.sha256)
         config = configuration_of(
-            stored.machine, Path(used.folder), used, replace(options, read=read), options.read
+            stored.machine, Path(used.folder), used, replace(options, read=with_tables), options.read
         )
         references = read_reference_doses(options.reference, inventory, config) if options.reference else {}
     except BaseException:
@@ -134,11 +139,11 @@ def read_inputs(
     for problem in () if options.only_plan else may_be_plans(inventory, options.pairings, report_lost):
         reason = f"a plan is missing, and this file may have been it: {problem}"
         results.append(PlanResult.unverified("unreadable_plan", reason))
-    return Inputs(inventory, config, references, results)
+    return RunInputs(inventory, config, references, results)
 
 
 def configuration_of(
-    machine: Machine, folder: Path, stored: MachineUsed, options: VerifyOptions, drift_read: ReadOptions
+    machine: Machine, folder: Path, used: MachineUsed, options: VerifyOptions, drift_read: ReadOptions
 ) -> Configuration:
     """`folder` holds the machine's trained models. The images for drift are read with `drift_read`."""
     changes: dict[str, object] = {"gamma": {**machine.criteria.gamma.model_dump(), **options.gamma}}
@@ -148,7 +153,7 @@ def configuration_of(
         machine.model_copy(update={"other_names": (*machine.other_names, *options.other_names)}),
         options.read,
         Converters(folder.absolute(), options.converter),
-        stored,
+        used,
         Criteria.model_validate(machine.criteria.model_dump() | changes),
         remarks=tuple(options.remarks),
     )
@@ -160,56 +165,50 @@ def configuration_of(
 
 
 def verify_inputs(
-    inputs: Inputs,
+    inputs: RunInputs,
     options: VerifyOptions,
     folder: ReportFolder | None,
     executor: Executor,
     progress: Progress,
-    receipts: Receipts | None = None,
+    earlier: EarlierReports | None = None,
 ) -> tuple[dict[Plan, PlanResult], int]:
     """Match the files as one, then verify and report each plan. Also counts the results that were resumed."""
+    # Match. A plan whose matching crashed is not verified.
     config, inventory = inputs.config, _deliveries_only(inputs, options)
-    matching, crashed = match_in_jobs(inventory, options.pairings, config, executor, progress)
+    matching, crashes = match_in_jobs(inventory, options.pairings, config, executor, progress)
     matches = {m.plan: m for m in matching.plans if options.only_plan in (None, m.plan.uid)}
-    program = None
-    if (models := config.converters.folder) and (receipts or not executor.is_this_process):
-        program = Program(models, program_inputs(models))
+    to_verify = {plan: match for plan, match in matches.items() if plan not in crashes}
+
+    # Resume.
+    software = None
+    if (models := config.converters.folder) and (earlier or not executor.is_this_process):
+        software = SoftwareAndModels(models, program_inputs(models))
     results: dict[Plan, PlanResult] = {}
     keys: dict[Plan, str] = {}
-    if folder and receipts and program:
-        shared = [*program.inputs, *_shared_inputs(inputs, options)]
-        keys = {
-            plan: key_of([*shared, *match_inputs(match)])
-            for plan, match in matches.items()
-            if plan not in crashed
-        }
-        results = receipts.still_standing(keys, folder, progress)
+    if folder and earlier and software:
+        shared = [*software.inputs, *_shared_inputs(inputs, options)]
+        keys = {plan: key_of([*shared, *match_inputs(match)]) for plan, match in to_verify.items()}
+        results = earlier.still_standing(keys, folder, progress)
     resumed = len(results)
 
-    callbacks = (
-        (options.on_maps, progress if len(matches) == 1 else silent) if executor.is_this_process else ()
-    )
-    jobs = {
-        plan: (
-            match,
-            replace(config, reference=inputs.references.get(plan)),
-            folder is not None,
-            program,
-            *callbacks,
-        )
-        for plan, match in matches.items()
-        if plan not in results and plan not in crashed
-    }
-    for job in executor.run(plan_job, jobs, "Verifying plans", progress):
-        if job.error:
-            crashed[job.key] = f"it could not be verified: {job.error}"
+    # Verify each other plan, and publish its report as soon as it is done.
+    jobs = {}
+    for plan in (plan for plan in to_verify if plan not in results):
+        plan_config = replace(config, reference=inputs.references.get(plan))
+        job = PlanJob(matches[plan], plan_config, with_pages=folder is not None, expected=software)
+        if executor.is_this_process:
+            job = replace(job, on_maps=options.on_maps, progress=progress if len(matches) == 1 else silent)
+        jobs[plan] = (job,)
+    for done in executor.run(PlanJob.run, jobs, "Verifying plans", progress):
+        if done.error:
+            crashes[done.key] = f"it could not be verified: {done.error}"
             continue
-        result, pages = job.result()
-        results[job.key] = folder.report_of(job.key).publish(result, pages) if folder and pages else result
-        if receipts:
-            receipts.keep(keys[job.key], results[job.key])
-    for plan, cause in crashed.items():
-        results[plan] = PlanResult.unverified(CRASHED, cause, plan_file(plan), config.stored)
+        result, pages = done.result()
+        results[done.key] = folder.report_of(done.key).publish(result, pages) if folder and pages else result
+        if earlier:
+            earlier.keep(keys[done.key], results[done.key])
+    for plan, cause in crashes.items():
+        results[plan] = PlanResult.unverified(CRASHED, cause, plan_file(plan), config.machine_used)
     return {plan: results[plan] for plan in matches}, resumed
 
 
@@ -219,7 +218,7 @@ def set_aside_reports(paths: Sequence[Path], out: Path | None) -> None:
         ReportFolder(out).set_aside_unread(paths)
 
 
-def _deliveries_only(inputs: Inputs, options: VerifyOptions) -> Inventory:
+def _deliveries_only(inputs: RunInputs, options: VerifyOptions) -> Inventory:
     """Without the references for drift, since an image scaled by its own ratio would always agree."""
     drift = inputs.config.drift
     images = (image for image in inputs.inventory.images if not (drift and drift.includes(image)))
@@ -233,9 +232,13 @@ def _given_to_only_plan(image: StoredImage, options: VerifyOptions) -> StoredIma
     return replace(image, acquisition=replace(image.acquisition, given_to_plan_uid=options.only_plan))
 
 
-def _shared_inputs(inputs: Inputs, options: VerifyOptions) -> list[str]:
+def _shared_inputs(inputs: RunInputs, options: VerifyOptions) -> list[str]:
     """What every plan's result rests on, beside the program."""
-    lines = [f"machine {inputs.config.stored!r}", f"options {options!r}", f"read with {inputs.config.read!r}"]
+    lines = [
+        f"machine {inputs.config.machine_used!r}",
+        f"options {options!r}",
+        f"read with {inputs.config.read!r}",
+    ]
     lines += files_under(options.reference_images)
     if reference := options.reference:
         # A planning system's dose is paired among all plans.

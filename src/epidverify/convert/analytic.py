@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from epidverify.convert.cleaning import CleanImage
 from epidverify.convert.dark_level import dark_level
-from epidverify.convert.deconvolution import filtered
+from epidverify.convert.deconvolution import InverseKernel, filtered
 from epidverify.core.arrays import Floats
 from epidverify.core.image import Acquisition
 from epidverify.core.planes import Dose, Fluence
@@ -25,16 +25,6 @@ class _Exchange:
 
 
 @dataclass(frozen=True)
-class _Inverse:
-    """The panel's kernel holds a point, so its transform never falls to 0."""
-
-    panel: PanelKernel
-
-    def transfer(self, k_per_mm: Floats) -> Floats:
-        return 1 / self.panel.transfer(k_per_mm)
-
-
-@dataclass(frozen=True)
 class AnalyticConverter:
     """Of the beam model it uses the water kernel and the scale to Gy, and nothing that shapes a field."""
 
@@ -51,7 +41,9 @@ class AnalyticConverter:
     def fluence_of(self, cleaned: CleanImage, acquisition: Acquisition) -> Fluence:
         """The fluence that reached the panel, on the dose's points and in the panel's frame."""
         spread = self._spread_fluence(cleaned, acquisition)
-        return replace(spread, mu=filtered(spread.mu, spread.grid, _Inverse(self.panel.kernel(acquisition))))
+        return replace(
+            spread, mu=filtered(spread.mu, spread.grid, InverseKernel(self.panel.kernel(acquisition)))
+        )
 
     def _spread_fluence(self, cleaned: CleanImage, acquisition: Acquisition) -> Fluence:
         """The fluence as the panel's kernel has spread it."""

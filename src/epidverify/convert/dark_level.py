@@ -1,24 +1,13 @@
 """The read-out offset that all blocks share, which the steps between them cannot show."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from epidverify.convert.cleaning import CleanImage
-from epidverify.convert.deconvolution import filtered
-from epidverify.core.arrays import Floats
+from epidverify.convert.deconvolution import InverseKernel, filtered
 from epidverify.core.image import Acquisition
-from epidverify.machine.panel import PanelKernel, PanelModel
+from epidverify.machine.panel import PanelModel
 
 _COARSE_MM = 4.0
-
-
-@dataclass(frozen=True)
-class _Inverse:
-    panel: PanelKernel
-
-    def transfer(self, k_per_mm: Floats) -> Floats:
-        return 1 / self.panel.transfer(k_per_mm)
 
 
 def dark_level(cleaned: CleanImage, panel: PanelModel, acquisition: Acquisition) -> float:
@@ -30,7 +19,7 @@ def dark_level(cleaned: CleanImage, panel: PanelModel, acquisition: Acquisition)
     low, high = cleaned.bands
     if low == high:
         return 0.0
-    signal, inverse = cleaned.rebinned(_COARSE_MM), _Inverse(panel.kernel(acquisition))
+    signal, inverse = cleaned.rebinned(_COARSE_MM), InverseKernel(panel.kernel(acquisition))
     per_signal = 1 / panel.response(signal.grid, acquisition, cleaned.signal.grid)
     levels = filtered(signal.values * per_signal, signal.grid, inverse) / filtered(
         per_signal, signal.grid, inverse

@@ -1,10 +1,23 @@
 """Filtering an image that the panel's edge cuts off."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from epidverify.core.arrays import Floats
 from epidverify.core.filtering import Kernel, convolve
 from epidverify.core.grid import Grid
+from epidverify.machine.panel import PanelKernel
+
+
+@dataclass(frozen=True)
+class InverseKernel:
+    """Undoes a panel's kernel. That holds a point, so its transform never falls to 0."""
+
+    panel: PanelKernel
+
+    def transfer(self, k_per_mm: Floats) -> Floats:
+        return 1 / self.panel.transfer(k_per_mm)
 
 
 def filtered(spread: Floats, grid: Grid, kernel: Kernel) -> Floats:

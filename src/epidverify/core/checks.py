@@ -31,7 +31,8 @@ class Check(Record):
     next_step: str = ""
 
     @property
-    def objects(self) -> bool:
+    def is_objection(self) -> bool:
+        """Whether it asks for a review, or failed."""
         return self.outcome in (Outcome.REVIEW, Outcome.FAILED)
 
     @property
@@ -40,8 +41,8 @@ class Check(Record):
 
 
 @dataclass(frozen=True)
-class Question:
-    """What one check asks. Each method gives its answer with one outcome."""
+class CheckKind:
+    """One kind of check, by its name. Each method makes a `Check` of that name, with one outcome."""
 
     name: str
 
@@ -62,4 +63,4 @@ class Question:
 
 
 # Nothing can be said without these two, so that one of them which is not checked leaves no verdict.
-PLAN, IMAGE = Question("plan"), Question("image")
+PLAN, IMAGE = CheckKind("plan"), CheckKind("image")

@@ -15,6 +15,20 @@ class Record(BaseModel):
 
 
 class GammaCriteria(Record):
+    """What counts as agreement in the gamma comparison.
+
+    Attributes
+    ----------
+    dose_percent
+        The dose criterion, in % of the reference's maximum.
+    distance_mm
+        The distance to agreement.
+    threshold_percent
+        Points under this % of the reference's maximum are not scored.
+    local
+        Take the dose criterion in % of each point's own dose.
+    """
+
     dose_percent: float = Field(default=3.0, gt=0, le=100)
     distance_mm: float = Field(default=2.0, gt=0, le=20)
     threshold_percent: float = Field(default=10.0, ge=0, lt=100)
@@ -143,7 +157,12 @@ class Verdict(StrEnum):
     @classmethod
     def worst(cls, verdicts: Iterable["Verdict"]) -> "Verdict":
         """Nothing judged is never a pass."""
-        return max(verdicts, key=list(cls).index, default=cls.NOT_EVALUATED)
+        return max(verdicts, key=lambda verdict: verdict.severity, default=cls.NOT_EVALUATED)
+
+    @property
+    def severity(self) -> int:
+        """0 for a pass, and higher for each worse verdict."""
+        return list(Verdict).index(self)
 
     @property
     def exit_code(self) -> int:

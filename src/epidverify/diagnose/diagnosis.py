@@ -33,7 +33,7 @@ _ENERGY_PERCENT = 5.0
 
 
 @dataclass(frozen=True)
-class Known:
+class PriorKnowledge:
     """What the other checks know: the header's MU, and whether the energy and the leaves' model are sure.
 
     Unless the `model_holds`, a difference says nothing about the delivery, and no cause is named.
@@ -62,7 +62,7 @@ class Diagnosis:
 
 
 def diagnose(
-    data: FitData, spread: Spread, criteria: Criteria, known: Known, detectable: bool = True
+    data: FitData, spread: Spread, criteria: Criteria, known: PriorKnowledge, detectable: bool = True
 ) -> Diagnosis:
     """Fit the delivery, and keep what the fit can stand by."""
     beam, tolerances = data.beam, criteria.tolerances
@@ -165,7 +165,7 @@ def _is_in_header(
     return is_objected and abs(finding.value - percent) < SIGMAS * (finding.sigma or 0)
 
 
-def _qualified(finding: Finding, known: Known, is_aligned: bool) -> Finding:
+def _qualified(finding: Finding, known: PriorKnowledge, is_aligned: bool) -> Finding:
     if finding.kind == "shift" and is_aligned:
         return finding.model_copy(update={"text": f"{finding.text}. That was taken out"})
     if finding.kind == "output" and not known.energy and abs(finding.value) > _ENERGY_PERCENT:

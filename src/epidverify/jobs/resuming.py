@@ -11,7 +11,7 @@ from epidverify.core.criteria import Record, Verdict
 from epidverify.core.errors import InputError
 from epidverify.core.plan import Plan
 from epidverify.core.progress import Progress
-from epidverify.jobs.inputs import RECEIPT, file_sha256
+from epidverify.jobs.input_lists import RECEIPT, file_sha256
 from epidverify.report.folder import EARLIER, PlanReport, ReportFolder, held, read_result
 from epidverify.storage import staged_folder
 from epidverify.verify.result import PlanResult
@@ -26,7 +26,7 @@ class _Receipt(Record):
     reports: dict[str, str]
 
 
-class Receipts:
+class EarlierReports:
     """Every run first sets its plans' reports aside. One that resumes brings back those that still stand."""
 
     def __init__(self, out: Path, resume: bool) -> None:

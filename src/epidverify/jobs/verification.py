@@ -12,7 +12,7 @@ from epidverify.core.progress import Progress, silent
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.discovery import Inventory
 from epidverify.jobs.executor import Executor, JobError
-from epidverify.jobs.inputs import program_inputs
+from epidverify.jobs.input_lists import program_inputs
 from epidverify.match import Matching, PlanMatch
 from epidverify.match.belonging import same_patient
 from epidverify.match.content import Thumbnail, thumbnail_of
@@ -21,12 +21,12 @@ from epidverify.report.verification import Pages, pages_of, picture_of
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.match import likely_quality, match_files, rough_dose, rough_prediction
-from epidverify.verify.plan import ShowBeam, plan_result
+from epidverify.verify.plan import ShowBeam, verify_matched_plan
 from epidverify.verify.result import BeamResult, PlanResult
 
 
 @dataclass(frozen=True)
-class Program:
+class SoftwareAndModels:
     """The software and the trained models as they were when a batch began. `machine` is absolute."""
 
     machine: Path
@@ -73,24 +73,31 @@ def _thumbnail(of: Beam | StoredImage, quality: BeamQuality, config: Configurati
     )
 
 
-def plan_job(
-    match: PlanMatch,
-    config: Configuration,
-    with_pages: bool,
-    program: Program | None = None,
-    on_maps: ShowBeam | None = None,
-    progress: Progress = silent,
-) -> tuple[PlanResult, Pages | None]:
-    """Verify one plan, and draw its report. Each beam is drawn as it ends, and only its picture is kept."""
-    if program:
-        program.check()
-    pictures = {}
+@dataclass(frozen=True)
+class PlanJob:
+    """One plan to verify, perhaps in a worker.
 
-    def show(beam: BeamResult, maps: BeamMaps) -> None:
-        if with_pages:
-            pictures[beam.number] = picture_of(beam, maps)
-        if on_maps:
-            on_maps(beam, maps)
+    `on_maps` and `progress` serve only in the command's own process, since they cannot travel to another.
+    """
 
-    result = plan_result(match, config, show, progress)
-    return result, pages_of(result, pictures) if with_pages else None
+    match: PlanMatch
+    config: Configuration
+    with_pages: bool
+    expected: SoftwareAndModels | None = None
+    on_maps: ShowBeam | None = None
+    progress: Progress = silent
+
+    def run(self) -> tuple[PlanResult, Pages | None]:
+        """Verify the plan, and draw its report. Of each beam's maps, only the picture is kept."""
+        if self.expected:
+            self.expected.check()
+        pictures = {}
+
+        def show(beam: BeamResult, maps: BeamMaps) -> None:
+            if self.with_pages:
+                pictures[beam.number] = picture_of(beam, maps)
+            if self.on_maps:
+                self.on_maps(beam, maps)
+
+        result = verify_matched_plan(self.match, self.config, show, self.progress)
+        return result, pages_of(result, pictures) if self.with_pages else None

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from epidverify.api.verify import Inputs, VerifyOptions, read_inputs, verify_inputs
+from epidverify.api.verify import RunInputs, VerifyOptions, read_inputs, verify_inputs
 from epidverify.core.criteria import GammaCriteria, Verdict
 from epidverify.core.errors import InputError, MachineError
 from epidverify.core.image import PortalImage
@@ -165,7 +165,7 @@ def _remarks(sources: Sequence[Source], machine: StoredMachine | StrPath) -> Ite
         yield "the machine was given in memory, and differs from its folder"
 
 
-def _check_one_plan(read: Inputs, only_plan: str | None) -> None:
+def _check_one_plan(read: RunInputs, only_plan: str | None) -> None:
     """One verdict must never stand for plans that it is not about."""
     plans = [plan for plan in read.inventory.plans if only_plan in (None, plan.uid)]
     if only_plan and not plans:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from epidverify.core.arrays import Floats
-from epidverify.core.checks import Check, Question
+from epidverify.core.checks import Check, CheckKind
 from epidverify.core.criteria import Tolerances
 from epidverify.core.image import Acquisition, Setting
 from epidverify.core.plan import Beam
 
-MU, JAWS, COLLIMATOR = Question("mu"), Question("jaws"), Question("collimator")
+MU, JAWS, COLLIMATOR = CheckKind("mu"), CheckKind("jaws"), CheckKind("collimator")
 # A difference typed as exactly the tolerance counts, whichever way binary rounds it.
 ROUNDING = 1e-6
 DELIVER_AS_PLANNED = "check that this plan was loaded on the linac unchanged, and deliver the beam again"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 from types import MappingProxyType
 
-from epidverify.core.checks import IMAGE, Check, Question
+from epidverify.core.checks import IMAGE, Check, CheckKind
 from epidverify.core.criteria import Criteria
 from epidverify.core.errors import InputError
 from epidverify.core.image import Acquisition, StoredImage
@@ -27,7 +27,7 @@ from epidverify.match.stops import stretches
 NO_IMAGE = "no_image"
 EXPLAIN_EARLIER = "find out what was different then, since a repeat does not show that it cannot happen again"
 _DEFAULTS = Criteria()
-_MATCH, _EARLIER_FILES = Question("match"), Question("earlier_files")
+_MATCH, _EARLIER_FILES = CheckKind("match"), CheckKind("earlier_files")
 
 
 def match_images(

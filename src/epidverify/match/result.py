@@ -83,7 +83,7 @@ class BeamMatch:
     @property
     def doubts(self) -> tuple[str, ...]:
         """What keeps the beam from passing, however good its image."""
-        return tuple(check.reason for check in self.checks if check.objects)
+        return tuple(check.reason for check in self.checks if check.is_objection)
 
     @property
     def images(self) -> tuple[StoredImage, ...]:

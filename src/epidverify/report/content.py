@@ -207,7 +207,7 @@ def _earlier(beam: BeamResult) -> tuple[str, ...]:
         return tuple(f"{image.file} was not judged" for image in beam.earlier_images)
     checks = (check for check in beam.checks if check.name == EARLIER.name)
     return tuple(
-        "; ".join([check.text, *(finding.text for finding in result.findings if check.objects)])
+        "; ".join([check.text, *(finding.text for finding in result.findings if check.is_objection)])
         for check, result in zip(checks, beam.earlier_deliveries, strict=True)
     )
 

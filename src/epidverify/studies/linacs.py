@@ -72,12 +72,12 @@ class CommissionedLinac:
         case: StudyBeam,
         delivery: SimulatedDelivery,
         header: Acquisition,
-        kept: Predictions | None = None,
+        predictions: Predictions | None = None,
     ) -> tuple[BeamResult, CheckedDelivery]:
         """As `verify` judges the image with this header."""
         image = StoredImage(header, lambda: replace(delivery.image, acquisition=header))
         given, config = Delivery(((image,),)), Configuration(self.machine, finds_detectable=False)
-        checked = check_delivery(plan_of([case.beam], "study"), case.beam, given, config, kept)
+        checked = check_delivery(plan_of([case.beam], "study"), case.beam, given, config, predictions)
         return beam_result(BeamMatch(case.beam, given), checked.checks, checked, config), checked
 
 

@@ -37,7 +37,7 @@ class BeamOutcome(Record):
 
     @classmethod
     def of(cls, result: BeamResult) -> Self:
-        is_covered = not any(check.objects for check in result.checks if check.name == COVERAGE.name)
+        is_covered = not any(check.is_objection for check in result.checks if check.name == COVERAGE.name)
         return cls(
             verdict=result.verdict, reasons=result.reasons, findings=result.findings, is_covered=is_covered
         )
@@ -97,13 +97,15 @@ def deliveries(
 
 
 def trials_of(conditions: Sequence[Condition], linac: CommissionedLinac, case: StudyBeam) -> list[ErrorTrial]:
-    trials, kept, perfect = [], Predictions(), linac.linac.dose(case.beam)
+    trials, predictions, perfect = [], Predictions(), linac.linac.dose(case.beam)
     for each in deliveries(linac, case, conditions):
         header = each.delivery.image.acquisition
         if each.condition not in UNMODELLED:
             # It would give away some errors without the image.
             header = replace(header, meterset_mu=None, collimator_deg=None, jaws_x_mm=None, jaws_y_mm=None)
-        trials.append(_trial(linac, case, each, *linac.verified(case, each.delivery, header, kept), perfect))
+        trials.append(
+            _trial(linac, case, each, *linac.verified(case, each.delivery, header, predictions), perfect)
+        )
     return trials
 
 

@@ -30,21 +30,33 @@ def verify_beam(plan: Plan, match: BeamMatch, config: Configuration) -> tuple[Be
     beam = match.beam
     if match.latest is None:
         # The image of a beam that cannot be predicted is not recognised, though it may be there.
-        return beam_result(match, [*_not_commissioned(beam, config)] or match.checks, None, config), None
-    earlier, of_earlier = list[BeamResult](), list[Check]()
+        why_missing = list(_not_commissioned(beam, config)) or match.checks
+        return beam_result(match, why_missing, None, config), None
+    earlier_results, earlier_checks = _verify_earlier(plan, match, config)
+    checks, checked = _checks_or_refusal(plan, beam, match.latest, config)
+    result = beam_result(match, [*checks, *match.checks, *earlier_checks], checked, config, earlier_results)
+    return result, checked.gamma_reference.maps(checked.comparison) if checked else None
+
+
+def _verify_earlier(
+    plan: Plan, match: BeamMatch, config: Configuration
+) -> tuple[list[BeamResult], list[Check]]:
+    """Each earlier delivery's own result, and the check that says what it means for the beam."""
+    results, verdict_checks = list[BeamResult](), list[Check]()
     for delivery in match.earlier:
-        own = _for_earlier(delivery, config)
-        earlier.append(beam_result(BeamMatch(beam, delivery), *_checked(plan, beam, delivery, own), own))
-        previous = of_earlier[-1] if of_earlier else None
-        of_earlier.append(earlier_check(plan, beam, delivery, earlier[-1], own, previous))
-    checks, checked = _checked(plan, beam, match.latest, config)
-    result = beam_result(match, [*checks, *match.checks, *of_earlier], checked, config, earlier)
-    return result, checked.basis.maps(checked.comparison) if checked else None
+        its_config = _for_earlier(delivery, config)
+        checks, checked = _checks_or_refusal(plan, match.beam, delivery, its_config)
+        result = beam_result(BeamMatch(match.beam, delivery), checks, checked, its_config)
+        previous = verdict_checks[-1] if verdict_checks else None
+        results.append(result)
+        verdict_checks.append(earlier_check(plan, match.beam, delivery, result, its_config, previous))
+    return results, verdict_checks
 
 
-def _checked(
+def _checks_or_refusal(
     plan: Plan, beam: Beam, delivery: Delivery, config: Configuration
 ) -> tuple[Sequence[Check], CheckedDelivery | None]:
+    """Where the images give no dose, the one check says why."""
     try:
         checked = check_delivery(plan, beam, delivery, config)
     except EpidVerifyError as error:
@@ -77,7 +89,8 @@ def beam_result(
     """The verdict with all that it rests on. Without `checked`, the beam gave no dose and has no figures."""
     beam, header = match.beam, match.images[-1].acquisition if match.images else None
     verdict, reasons = decide(checks)
-    result = partial(
+    # The fields that every beam has, whether or not it gave a dose.
+    result_with = partial(
         BeamResult,
         verdict=verdict,
         reasons=reasons,
@@ -99,11 +112,11 @@ def beam_result(
         earlier_deliveries=tuple(earlier),
     )
     if checked is None:
-        return result(notes=match.notes)
+        return result_with(notes=match.notes)
     doses, diagnosis, statistics = checked.doses, checked.diagnosis, checked.comparison.statistics
     model = config.machine.qualities[str(doses.quality)]
     compared = {check.name for check in checks if check.outcome != Outcome.NOT_CHECKED}
-    return result(
+    return result_with(
         notes=(*match.notes, *checked.opinion.notes, *_notes(doses, config)),
         pass_rate_percent=statistics.pass_rate_percent,
         mean_gamma=statistics.mean_gamma,
@@ -132,7 +145,7 @@ def beam_result(
         ),
         images=tuple(each.image for each in doses.images),
         drift=doses.drift,
-        reference=checked.basis.used,
+        reference=checked.gamma_reference.used,
     )
 
 

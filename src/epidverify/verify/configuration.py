@@ -23,7 +23,7 @@ class Configuration:
     ----------
     read
         What the user said where the files are silent.
-    stored
+    machine_used
         Where the machine came from, for the record.
     changed_criteria
         The user's, in place of the machine's.
@@ -40,7 +40,7 @@ class Configuration:
     machine: Machine
     read: ReadOptions = NO_OPTIONS
     converters: Converters = field(default_factory=Converters)
-    stored: MachineUsed | None = None
+    machine_used: MachineUsed | None = None
     changed_criteria: Criteria | None = None
     drift: "DriftReferences | None" = None
     reference: "ReferenceDoses | None" = None

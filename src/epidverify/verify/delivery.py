@@ -6,7 +6,7 @@ from epidverify.compare.statistics import Comparison
 from epidverify.core.checks import Check, Outcome
 from epidverify.core.errors import ComparisonError
 from epidverify.core.plan import Beam, Plan
-from epidverify.diagnose.diagnosis import Diagnosis, Known, diagnose
+from epidverify.diagnose.diagnosis import Diagnosis, PriorKnowledge, diagnose
 from epidverify.diagnose.fit_data import Predictions
 from epidverify.match import Delivery
 from epidverify.match.header_check import check_headers, trusted_mu
@@ -20,59 +20,68 @@ from epidverify.verify.checks.identity import identity_checks
 from epidverify.verify.checks.positions import position_checks
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.measure import DeliveryDoses, fit_data_of, measure_and_predict, without_shift
-from epidverify.verify.scoring import Basis
+from epidverify.verify.scoring import GammaReference
 
 
 @dataclass(frozen=True, eq=False)
 class CheckedDelivery:
-    """The checks, and what they were made from. The measured dose was scored against `basis`."""
+    """The checks, and what they were made from. The measured dose was scored against `gamma_reference`."""
 
     checks: tuple[Check, ...]
     doses: DeliveryDoses
     diagnosis: Diagnosis
-    basis: Basis
+    gamma_reference: GammaReference
     comparison: Comparison
     opinion: SecondOpinion
 
 
 def check_delivery(
-    plan: Plan, planned: Beam, delivery: Delivery, config: Configuration, kept: Predictions | None = None
+    plan: Plan,
+    planned: Beam,
+    delivery: Delivery,
+    config: Configuration,
+    predictions: Predictions | None = None,
 ) -> CheckedDelivery:
-    """Measure, predict and check. A new check is added here, and to no other list.
+    """Measure, predict, fit, compare and check. A new check of a delivery joins the list at the end.
 
-    Raises an EpidVerifyError if the images give no dose. Deliveries of one beam may share `kept`.
+    Raises an EpidVerifyError if the images give no dose. Deliveries of one beam may share `predictions`.
     """
     machine, criteria = config.machine, config.criteria
+
+    # Measure and predict.
     beam = as_delivered(planned, delivery, criteria)
     doses = measure_and_predict(beam, delivery, config)
     headers = [[image.acquisition for image in parts] for parts in delivery.positions]
 
-    # These two say whether the prediction can be trusted, which the fit must know.
+    # Fit what differed. The fit must first know whether the prediction can be trusted.
     commissioning = commissioning_check(machine.qualities[str(doses.quality)], beam, criteria.model)
     energy = energy_check(beam, delivery, doses, config)
-    known = Known(
+    known = PriorKnowledge(
         delivered_mu=trusted_mu(headers[-1]) if len(set(map(trusted_mu, headers))) == 1 else None,
         energy=energy.outcome == Outcome.PASSED,
         leaves=commissioning.code != LEAVES_NOT_COMMISSIONED,
-        model_holds=not (energy.objects or commissioning.objects),
+        model_holds=not (energy.is_objection or commissioning.is_objection),
     )
-    diagnosis, of_fit = _fitted(beam, doses, known, config, kept)
+    diagnosis, of_fit = _fitted(beam, doses, known, config, predictions)
     if diagnosis.shift_mm:
         doses = without_shift(doses, diagnosis.shift_mm, beam, machine)
 
-    basis = Basis.of(
+    # Compare the doses.
+    gamma_reference = GammaReference.of(
         doses.predicted, config.reference.for_beam(planned, doses.quality) if config.reference else None
     )
-    comparison, gap_percent = (
-        basis.compare(doses.measured, doses.analytic, criteria),
-        diagnosis.gap_effect_percent,
-    )
+    comparison = gamma_reference.compare(doses.measured, doses.analytic, criteria)
+    gap_percent = diagnosis.gap_effect_percent
+
+    # Check.
     of_dose = comparison_checks(comparison, criteria, gap_percent)
     if doses.drift:
         of_dose.append(uncorrected_dose_check(comparison, doses.drift.factor, criteria.dose))
     if not known.leaves and beam.is_modulated:
         of_dose = [_on_typical_leaves(check) for check in of_dose]
-    opinion = second_opinion(doses.images, basis.dose, basis.scorable(doses.analytic), criteria, gap_percent)
+    opinion = second_opinion(
+        doses.images, gamma_reference.dose, gamma_reference.scorable(doses.analytic), criteria, gap_percent
+    )
     simulated = all(each.image.simulated for each in doses.images)
     brief = replace(config, finds_detectable=False)
     checks = (
@@ -81,7 +90,7 @@ def check_delivery(
         energy,
         *of_fit,
         *of_dose,
-        *basis.checks(doses.measured, simulated, machine.criteria, gap_percent),
+        *gamma_reference.checks(doses.measured, simulated, machine.criteria, gap_percent),
         *opinion.checks,
         *check_headers(beam, headers, criteria.tolerances),
         *gantry_checks(planned, delivery, criteria),
@@ -89,11 +98,15 @@ def check_delivery(
             delivery, lambda alone: check_delivery(plan, planned, alone, brief).checks, criteria
         ),
     )
-    return CheckedDelivery(checks, doses, diagnosis, basis, comparison, opinion)
+    return CheckedDelivery(checks, doses, diagnosis, gamma_reference, comparison, opinion)
 
 
 def _fitted(
-    beam: Beam, doses: DeliveryDoses, known: Known, config: Configuration, kept: Predictions | None
+    beam: Beam,
+    doses: DeliveryDoses,
+    known: PriorKnowledge,
+    config: Configuration,
+    predictions: Predictions | None,
 ) -> tuple[Diagnosis, list[Check]]:
     """Without a fit, a beam keeps its gamma but cannot pass.
 
@@ -101,7 +114,7 @@ def _fitted(
     """
     spread = config.machine.spread(doses.quality)
     try:
-        data = fit_data_of(beam, doses.quality, doses.predicted, doses.analytic, config.machine, kept)
+        data = fit_data_of(beam, doses.quality, doses.predicted, doses.analytic, config.machine, predictions)
         diagnosis = diagnose(data, spread, config.criteria, known, config.finds_detectable)
     except ComparisonError as error:
         return Diagnosis(), [FIT.review("not_fitted", str(error), "move the panel under the field")]
@@ -113,7 +126,7 @@ def _fitted(
 
 def _on_typical_leaves(check: Check) -> Check:
     """With leaves that were never commissioned, a poor gamma is no proof of a wrong delivery."""
-    if not check.objects:
+    if not check.is_objection:
         return check
     step = "commission the leaves before you judge the delivery by this"
     return check.model_copy(update={"outcome": Outcome.REVIEW, "next_step": step})

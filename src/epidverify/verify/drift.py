@@ -87,7 +87,7 @@ class DriftReferences:
         facts = reference.image.acquisition
         name, beam = facts.source.name, reference.beam or _field_in_header(reference.image, quality)
         for check in check_headers(beam, [[facts]], self._config.criteria.tolerances):
-            if check.objects:
+            if check.is_objection:
                 raise InputError(f"{name}: not delivered as planned, so it is no reference: {check.reason}")
         measured = measure_image(reference.image, quality, reference.beam, self._config).dose
         predicted = predict_around(measured.grid, beam, quality, self._config.machine)

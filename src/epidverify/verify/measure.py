@@ -120,12 +120,12 @@ def fit_data_of(
     predicted: Dose,
     measured: Dose,
     machine: Machine,
-    kept: Predictions | None = None,
+    predictions: Predictions | None = None,
 ) -> FitData:
     """The two doses as the fit takes them."""
     calibration = machine.qualities[str(quality)].calibration
     offset = calibration.offset if calibration else None
-    return FitData.of(beam, model_for(machine, quality, beam), predicted, measured, offset, kept)
+    return FitData.of(beam, model_for(machine, quality, beam), predicted, measured, offset, predictions)
 
 
 def image_file(header: Acquisition) -> ImageFile:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from epidverify.core.checks import PLAN, Check, Outcome, Question
+from epidverify.core.checks import PLAN, Check, CheckKind, Outcome
 from epidverify.core.complexity import plan_complexity
 from epidverify.core.criteria import Verdict
 from epidverify.core.plan import ExcludedBeam, Plan
@@ -19,13 +19,13 @@ from epidverify.verify.verdict import decide, verdict_of
 
 # Called as each beam is verified, so that no planes need be kept.
 ShowBeam = Callable[[BeamResult, BeamMaps], None]
-_EXTRA_IMAGES = Question("extra_images")
+_EXTRA_IMAGES = CheckKind("extra_images")
 _PLACE_IT = (
     "find out what it shows, and pair it with its beam; leave it out only if it is no delivery of this plan"
 )
 
 
-def plan_result(
+def verify_matched_plan(
     match: PlanMatch, config: Configuration, show: ShowBeam | None = None, progress: Progress = silent
 ) -> PlanResult:
     """Verify each beam of a matched plan, and decide on the plan."""
@@ -61,7 +61,7 @@ def plan_result(
         ),
         unused_files=tuple(UnusedFile(file=name, reason=reason) for name, reason in unused.items()),
         plan=plan_file(plan),
-        machine=config.stored,
+        machine=config.machine_used,
         criteria=criteria,
         machine_criteria=None if criteria == config.machine.criteria else config.machine.criteria,
         compared_with="reference" if config.reference else "prediction",

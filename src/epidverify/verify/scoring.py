@@ -8,7 +8,7 @@ from epidverify.compare.gamma_points import covered_by, sampled_gy, threshold_gy
 from epidverify.compare.statistics import Comparison, compare
 from epidverify.compare.unplanned import find_unplanned
 from epidverify.core.arrays import Mask
-from epidverify.core.checks import Check, Question
+from epidverify.core.checks import Check, CheckKind
 from epidverify.core.criteria import Criteria, GammaCriteria
 from epidverify.core.errors import ComparisonError
 from epidverify.core.planes import Dose
@@ -17,11 +17,11 @@ from epidverify.verify.checks.dose import comparison_checks
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.result import ReferenceUsed
 
-_REFERENCE = Question("reference")
+_REFERENCE = CheckKind("reference")
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
+class GammaReference:
     """The dose that a beam is scored against, on the prediction's points.
 
     Where a reference has no value, `unknown` is true and `dose` holds the prediction. That only tells which
@@ -34,7 +34,7 @@ class Basis:
     unknown: Mask | None = None
 
     @classmethod
-    def of(cls, predicted: Dose, reference: PairedDose | None) -> "Basis":
+    def of(cls, predicted: Dose, reference: PairedDose | None) -> "GammaReference":
         if reference is None:
             return cls(predicted, predicted)
         dose, grid = reference.dose.readings.dose, predicted.grid
@@ -93,7 +93,7 @@ class Basis:
                     **check.values,
                 )
                 for check in comparison_checks(own, criteria, gap_effect_percent)
-                if check.objects
+                if check.is_objection
             ]
         return checks or [_REFERENCE.passed("like_prediction", text, difference_percent=percent)]
 

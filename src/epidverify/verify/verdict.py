@@ -7,8 +7,8 @@ from epidverify.core.criteria import Verdict
 
 
 def decide(checks: Iterable[Check]) -> tuple[Verdict, tuple[str, ...]]:
-    """The verdict of the worst check, and the reasons against a pass with the gravest first."""
-    checks = sorted(checks, key=lambda check: list(Verdict).index(verdict_of(check)), reverse=True)
+    """The verdict of the worst check, and the reasons against a pass with the worst first."""
+    checks = sorted(checks, key=lambda check: verdict_of(check).severity, reverse=True)
     if against := [check for check in checks if verdict_of(check) != Verdict.PASS]:
         return verdict_of(against[0]), tuple(dict.fromkeys(check.reason for check in against))
     if not any(check.outcome == Outcome.PASSED for check in checks):
@@ -18,6 +18,14 @@ def decide(checks: Iterable[Check]) -> tuple[Verdict, tuple[str, ...]]:
 
 def verdict_of(check: Check) -> Verdict:
     """The best verdict that this check leaves possible."""
-    if check.outcome == Outcome.NOT_CHECKED and check.name in (PLAN.name, IMAGE.name):
-        return Verdict.NOT_EVALUATED
-    return {Outcome.REVIEW: Verdict.REVIEW, Outcome.FAILED: Verdict.FAIL}.get(check.outcome, Verdict.PASS)
+    match check.outcome:
+        case Outcome.FAILED:
+            return Verdict.FAIL
+        case Outcome.REVIEW:
+            return Verdict.REVIEW
+        case Outcome.NOT_CHECKED if check.name in (PLAN.name, IMAGE.name):
+            # Without the plan or the image, there is nothing to compare.
+            return Verdict.NOT_EVALUATED
+        case Outcome.NOT_CHECKED | Outcome.PASSED:
+            # Many headers never state an angle or the MU. The report's first page names what was not checked.
+            return Verdict.PASS

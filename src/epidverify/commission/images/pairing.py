@@ -72,7 +72,7 @@ def whole_deliveries(inventory: Inventory, matching: Matching) -> tuple[list[Pai
                 elif wrong := [
                     check
                     for check in check_headers(match.beam, [[image.acquisition]], Tolerances())
-                    if check.objects
+                    if check.is_objection
                 ]:
                     leave(image, wrong[0].text)
                 else:

@@ -1,12 +1,12 @@
 """Whether the commissioning that a result rests on can bear it."""
 
-from epidverify.core.checks import Check, Question
+from epidverify.core.checks import Check, CheckKind
 from epidverify.core.criteria import ModelLimits
 from epidverify.core.plan import Beam
 from epidverify.machine.machine import CommissioningRecord, QualityModel
 from epidverify.predict.leaf_map import pairs_in_beam
 
-COMMISSIONING = Question("commissioning")
+COMMISSIONING = CheckKind("commissioning")
 LEAVES_NOT_COMMISSIONED = "leaves_not_commissioned"
 # With fewer images, none can be left out to try the fit.
 _FEWEST_IMAGES = 3

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from epidverify.compare.statistics import compare
 from epidverify.convert.choice import Conversion
-from epidverify.core.checks import Check, Outcome, Question
+from epidverify.core.checks import Check, CheckKind, Outcome
 from epidverify.core.criteria import Criteria
 from epidverify.core.planes import Dose
 from epidverify.machine.trained import Disagreement
@@ -13,7 +13,7 @@ from epidverify.verify.checks.dose import COVERAGE, GAMMA, comparison_checks
 from epidverify.verify.measure import ConvertedImage
 from epidverify.verify.result import LearnedModelUsed
 
-_CONVERTER = Question("converter")
+_CONVERTER = CheckKind("converter")
 _NEXT_STEP = "verify with the analytic converter too, and compare the maps"
 
 
@@ -43,7 +43,7 @@ def second_opinion(
         _CONVERTER.review("converters_differ", doubt, _NEXT_STEP) for doubt in doubts_about(conversions)
     ]
     for check in (
-        check for check in comparison_checks(analytic, criteria, gap_effect_percent) if check.objects
+        check for check in comparison_checks(analytic, criteria, gap_effect_percent) if check.is_objection
     ):
         text = f"with the analytic converter, {check.text}"
         # A model that is shown to pass errors on may outvote the analytic converter, but only near the limit.

@@ -7,13 +7,13 @@ from epidverify.compare.gamma import GammaMap
 from epidverify.compare.patches import worst_patch
 from epidverify.compare.statistics import Comparison, GammaStatistics
 from epidverify.compare.unplanned import UnplannedPatch
-from epidverify.core.checks import Check, Question
+from epidverify.core.checks import Check, CheckKind
 from epidverify.core.criteria import Criteria, DoseLimit, PatchLimits
 from epidverify.diagnose.records import Finding, place_text
 
-GAMMA, COVERAGE, DOSE = Question("gamma"), Question("coverage"), Question("dose")
-PATCH, UNPLANNED = Question("gamma_patch"), Question("unplanned_dose")
-UNCORRECTED = Question("uncorrected_dose")
+GAMMA, COVERAGE, DOSE = CheckKind("gamma"), CheckKind("coverage"), CheckKind("dose")
+PATCH, UNPLANNED = CheckKind("gamma_patch"), CheckKind("unplanned_dose")
+UNCORRECTED = CheckKind("uncorrected_dose")
 _MOST_PATCHES = 5
 _LOOK = "look at the findings and the difference map before the plan is used"
 

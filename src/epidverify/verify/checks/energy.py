@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from epidverify.core.checks import Check, Question
+from epidverify.core.checks import Check, CheckKind
 from epidverify.core.errors import EpidVerifyError
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
@@ -16,7 +16,7 @@ from epidverify.predict.dose import field_grid
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.measure import DeliveryDoses, fit_data_of, measure_image, predict_around
 
-ENERGY = Question("energy")
+ENERGY = CheckKind("energy")
 
 
 def energy_check(beam: Beam, delivery: Delivery, doses: DeliveryDoses, config: Configuration) -> Check:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from epidverify.core.checks import Check, Question
+from epidverify.core.checks import Check, CheckKind
 from epidverify.diagnose.records import Finding
 
-FIT = Question("fit")
+FIT = CheckKind("fit")
 _MLC = "have the MLC checked, and deliver the beam again"
 _AGAIN = "look in the linac's record, and deliver the whole beam again"
 NEXT_STEPS: dict[str, str] = {

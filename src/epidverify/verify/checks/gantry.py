@@ -6,15 +6,15 @@ from itertools import zip_longest
 
 import numpy as np
 
-from epidverify.core.checks import Check, Question
+from epidverify.core.checks import Check, CheckKind
 from epidverify.core.criteria import Criteria
 from epidverify.core.image import Acquisition
 from epidverify.core.plan import Beam
 from epidverify.match import Delivery
 from epidverify.match.header_check import ROUNDING, degrees_outside, meterset_tolerance_mu, trusted_mu
 
-GANTRY: Question = Question("gantry")
-_MOTION = Question("gantry_motion")
+GANTRY: CheckKind = CheckKind("gantry")
+_MOTION = CheckKind("gantry_motion")
 # A header's angle is good to 0.1°, so it tells apart the two ends of an arc that are this far apart.
 _DISTINCT_ENDS_DEG = 0.5
 _NEXT_STEP = (

@@ -5,13 +5,13 @@ import unicodedata
 from collections.abc import Sequence
 from datetime import datetime, time, timedelta
 
-from epidverify.core.checks import Check, Question
+from epidverify.core.checks import Check, CheckKind
 from epidverify.core.criteria import Criteria
 from epidverify.core.image import Acquisition
 from epidverify.core.plan import Plan
 from epidverify.machine.machine import Machine
 
-_LINAC, _PATIENT, _DATE = Question("linac"), Question("patient"), Question("date")
+_LINAC, _PATIENT, _DATE = CheckKind("linac"), CheckKind("patient"), CheckKind("date")
 # The imager and the planning system each have a clock, and one may miss summer time.
 _CLOCKS_DIFFER = timedelta(hours=1, minutes=10)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from epidverify.core.checks import Check, Question
+from epidverify.core.checks import Check, CheckKind
 from epidverify.core.criteria import Tolerances
 from epidverify.diagnose.causes import COLLIMATOR, GAP, OUTPUT, tolerance
 from epidverify.diagnose.diagnosis import fit_key
@@ -18,7 +18,7 @@ from epidverify.verify.checks.findings import NEXT_STEPS
 from epidverify.verify.result import BeamResult, PooledFit
 
 _SHARED = (OUTPUT, GAP, COLLIMATOR)
-_POOLED = Question("pooled_fit")
+_POOLED = CheckKind("pooled_fit")
 
 
 def pooled_fits(beams: Sequence[BeamResult], machine: Machine) -> Iterator[PooledFit]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from epidverify.core.checks import Check, Outcome, Question
+from epidverify.core.checks import Check, CheckKind, Outcome
 from epidverify.core.criteria import Criteria, PatchLimits, Verdict
 from epidverify.core.errors import EpidVerifyError
 from epidverify.match import Delivery
@@ -10,7 +10,7 @@ from epidverify.verify.checks.commissioning import COMMISSIONING
 from epidverify.verify.checks.dose import COVERAGE, PATCH, UNPLANNED
 from epidverify.verify.verdict import decide, verdict_of
 
-POSITION = Question("panel_position")
+POSITION = CheckKind("panel_position")
 # The joined images, or the latest delivery, answer for the model and for what one image did not see.
 _NOT_OF_THE_DELIVERY = (COVERAGE.name, COMMISSIONING.name)
 _OFF_THE_PANEL = ("high_dose_not_covered", "not_fitted")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from epidverify.core.beams import between_mu
-from epidverify.core.checks import Check, Question
+from epidverify.core.checks import Check, CheckKind
 from epidverify.core.errors import EpidVerifyError
 from epidverify.core.plan import Beam, Plan
 from epidverify.match import Delivery
@@ -18,7 +18,7 @@ from epidverify.verify.configuration import Configuration
 from epidverify.verify.delivery import check_delivery
 from epidverify.verify.result import BeamResult
 
-EARLIER = Question("earlier_delivery")
+EARLIER = CheckKind("earlier_delivery")
 _STOPPED = "stopped"
 
 
