@@ -101,8 +101,9 @@ def test_a_tangled_archive_gives_the_results_of_a_plain_run(clinic, quick):
 
 def test_workers_agree_with_a_plain_run_and_a_deadly_plan_stops_no_other(clinic, monkeypatch):
     two_plans(clinic, ("deadly", "sound"))
-    monkeypatch.setattr(verification.PlanJob, "run", verify_or_die)
-    answer = run("verify", "archive", "--machine", "linac", "--json", "--workers", 2)
+    with monkeypatch.context() as patched:
+        patched.setattr(verification.PlanJob, "run", verify_or_die)
+        answer = run("verify", "archive", "--machine", "linac", "--json", "--workers", 2)
     deadly, sound = map(json.loads, answer.stdout.splitlines())
     assert (answer.exit_code, deadly["verdict"], deadly["plan"]["label"]) == (3, "not_evaluated", "deadly")
     plain = verify([Path("archive", "1")], clinic.folder)[0].model_dump(mode="json")
