@@ -128,8 +128,9 @@ def test_a_later_delivery_in_a_tar_is_judged(desk, approved, linac, tmp_path):
         ("export.zip", b"", "damaged", "waiting"),
         ("export.zip", b"PK\x05\x06" + bytes(18), "holds no files", "pass"),
         ("RI.dcm", b"export failed", "holds text", "pass"),
+        ("RI.1.2.3.4", b"\x01\x02 garbled", "DICOM", "waiting"),
     ],
-    ids=["7z", "no bytes", "no files", "text"],
+    ids=["7z", "no bytes", "no files", "text", "garbled"],
 )
 def test_a_failed_export_is_listed_with_its_cause(desk, approved, name, content, cause, status):
     (receipt,) = desk.client.post("/api/files", files={"files": (name, content)}).json()

@@ -22,7 +22,7 @@ from epidverify.formats import limits
 from epidverify.formats.archives import SUFFIXES
 from epidverify.formats.dicom import kind_of, looks_like_dicom, reading
 from epidverify.formats.discovery import Inventory, discover, failed_export
-from epidverify.formats.files import InputFile, Opener, drop_unpacked_copies
+from epidverify.formats.files import HEAD_BYTES, InputFile, Opener, drop_unpacked_copies
 from epidverify.match.belonging import patient_key
 
 LARGEST_BYTES = limits.FILE_BYTES["image"]
@@ -38,9 +38,10 @@ class Receipt:
 
 def take(store: Store, content: bytes, name: str, source: str, keep_any: bool = False) -> Receipt:
     """Unless `keep_any`, what is neither a plan, an image nor damaged is ignored. Raises DISK_ERRORS."""
-    # An export that failed is known only by its ending.
-    ending = next((ending for ending in (".dcm", *SUFFIXES) if name.lower().endswith(ending)), "")
-    scratch = store.folder.scratch(".dcm" if keep_any else ending)
+    # An export that failed is known only by its name, which the scratch file lacks.
+    archive = next((ending for ending in SUFFIXES if name.lower().endswith(ending)), "")
+    is_export = failed_export(Path(name).name, content[:HEAD_BYTES]) is not None
+    scratch = store.folder.scratch(".dcm" if keep_any else archive or (".dcm" if is_export else ".other"))
     try:
         write_flushed(scratch, content)
         file = _identified(discover([scratch]))
