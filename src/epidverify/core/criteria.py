@@ -15,6 +15,20 @@ class Record(BaseModel):
 
 
 class GammaCriteria(Record):
+    """What counts as agreement in the gamma comparison.
+
+    Attributes
+    ----------
+    dose_percent
+        The dose criterion, in % of the reference's maximum.
+    distance_mm
+        The distance to agreement.
+    threshold_percent
+        Points under this % of the reference's maximum are not scored.
+    local
+        Take the dose criterion in % of each point's own dose.
+    """
+
     dose_percent: float = Field(default=3.0, gt=0, le=100)
     distance_mm: float = Field(default=2.0, gt=0, le=20)
     threshold_percent: float = Field(default=10.0, ge=0, lt=100)
@@ -108,6 +122,7 @@ class Criteria(Record):
 
     `reference_percent` is how far a planning system's dose may be from the prediction, as RMS.
     `image_older_days` is how much older than its plan an image may be that does not reference it.
+    `session_hours` is how far apart two images may be that are added or joined into one delivery.
     """
 
     gamma: GammaCriteria = GammaCriteria()
@@ -116,6 +131,7 @@ class Criteria(Record):
     coverage_percent: float = Field(default=99.0, gt=0, le=100)
     reference_percent: float = Field(default=10.0, gt=0, le=100)
     image_older_days: int = Field(default=0, ge=0)
+    session_hours: float = Field(default=2.0, gt=0, le=24)
     collapsed_gantry_deg: float | None = Field(default=None, ge=0, le=360)
     tolerances: Tolerances = Tolerances()
     dose: DoseLimit = DoseLimit()
@@ -141,7 +157,12 @@ class Verdict(StrEnum):
     @classmethod
     def worst(cls, verdicts: Iterable["Verdict"]) -> "Verdict":
         """Nothing judged is never a pass."""
-        return max(verdicts, key=list(cls).index, default=cls.NOT_EVALUATED)
+        return max(verdicts, key=lambda verdict: verdict.severity, default=cls.NOT_EVALUATED)
+
+    @property
+    def severity(self) -> int:
+        """0 for a pass, and higher for each worse verdict."""
+        return list(Verdict).index(self)
 
     @property
     def exit_code(self) -> int:
