@@ -1,4 +1,4 @@
-"""Commission on the public TrueBeam's `commission` folders, and print the table of its `verify` beams.
+"""Commission on the public TrueBeam's `commission` folders, and print the table of its proper beams.
 
 python benchmarks/real_beams.py DATA/truebeam [--machine FOLDER]
 """
@@ -25,13 +25,15 @@ def print_table(data: Path, machine: Path) -> None:
             (usual,) = verify([folder], machine)
             (tight,) = verify([folder], machine, options=VerifyOptions(gamma={"dose_percent": 2}))
             mark = " †" if usual.plan.uid in fitted else ""
+            mark += " ‡" if folder.parent.name == "hard" else ""
             for beam, closer in zip(usual.beams, tight.beams, strict=True):
-                rows.append((beam.pass_rate_percent, closer.pass_rate_percent, closer.mean_gamma))
-                figures = "{:.1f} | {:.1f} | {:.2f}".format(*rows[-1])
+                row = beam.pass_rate_percent, closer.pass_rate_percent, closer.mean_gamma
+                rows += [row] * (folder.parent.name == "verify")
+                figures = "{:.1f} | {:.1f} | {:.2f}".format(*row)
                 names = f"{quality} | {folder.name}{mark} | {beam.name} | {beam.verdict}"
                 print(f"| {names} | {figures} | {beam.dose_ratio:.3f} |", flush=True)
     means = "{:.1f} | {:.1f} | {:.2f}".format(*map(mean, zip(*rows, strict=True)))
-    print(f"| | Mean of {len(rows)} beams | | | {means} | |")
+    print(f"| | Mean of the {len(rows)} beams without ‡ | | | {means} | |")
 
 
 def main() -> None:
