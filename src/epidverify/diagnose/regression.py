@@ -61,6 +61,9 @@ _LEAST_NOISE = 0.004
 _FIRST_NOISE = 0.01
 # The factor on the leaves' sigmas. Without the upper limit, many wrong leaves would hide each other.
 _SCATTER_RANGE = (0.4, 1.5)
+# Past that limit, a sigma still follows the scatter up to this, at which a leaf that is 1 mm off stays clear.
+# Faultless leaves of a step-and-shoot plan scattered by 0.12 mm on a virtual linac with 10 mm leaves.
+_SCATTERED_LEAF_MM = 0.15
 # The scatter is read at this quantile, so that a fifth of the leaves may be wrong.
 _SCATTER_QUANTILE = 0.8
 # It needs this many leaves that the image shows, which are those with a sigma under this.
@@ -169,11 +172,11 @@ class Evidence:
         of_leaves = regression.readings(frozenset(freed), self._leaf_noise)
         for kind in ("leaf", "pair"):
             own = {cause: reading for cause, reading in of_leaves.items() if cause.kind == kind}
-            factor = _scatter([reading for cause, reading in own.items() if cause not in freed])
+            scatter = _scatter([reading for cause, reading in own.items() if cause not in freed])
+            factor = min(max(scatter, _SCATTER_RANGE[0]), _SCATTER_RANGE[1])
             for cause, reading in own.items():
-                readings[cause] = FittedSize(
-                    reading.value, max(factor * reading.sigma, regression.spreads[cause])
-                )
+                widened_mm = max(factor * reading.sigma, min(scatter * reading.sigma, _SCATTERED_LEAF_MM))
+                readings[cause] = FittedSize(reading.value, max(widened_mm, regression.spreads[cause]))
         return readings
 
 
@@ -198,5 +201,4 @@ def _scatter(readings: list[FittedSize]) -> float:
     if len(seen) < _FEWEST_LEAVES:
         return _SCATTER_RANGE[1]
     if_normal = special.ndtri((1 + _SCATTER_QUANTILE) / 2)
-    scatter = float(np.quantile(seen, _SCATTER_QUANTILE) / if_normal) * (1 + 1 / math.sqrt(len(seen)))
-    return min(max(scatter, _SCATTER_RANGE[0]), _SCATTER_RANGE[1])
+    return float(np.quantile(seen, _SCATTER_QUANTILE) / if_normal) * (1 + 1 / math.sqrt(len(seen)))
