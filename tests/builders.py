@@ -1,5 +1,7 @@
 """Small made-up beams for tests."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from epidverify.core.plan import Beam, LeafLayer
@@ -48,3 +50,7 @@ def l_shaped_beam(collimator=30.0, **options):
     bank2 = np.select([(centres > 10) & (centres < 30), (centres > 30) & (centres < 90)], [70.0, 30.0], -20.0)
     bank1 = np.where(bank2 > 0, 10.0, -20.0)
     return make_beam((bank1, bank2), jaws_x=(0, 80), jaws_y=(0, 100), collimator=collimator, **options)
+
+
+def times(beam, factor):
+    return replace(beam, cumulative_mu=beam.cumulative_mu * factor)

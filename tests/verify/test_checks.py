@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
-from builders import make_beam
+from builders import make_beam, times
 from clinic import MORNING, Clinic, check_of, edit_dicom, objections, run
 from hypothesis import given
 from hypothesis import strategies as st
@@ -35,10 +35,6 @@ def clinic(tmp_path_factory):
 @pytest.fixture(scope="module")
 def elekta(tmp_path_factory):
     return Clinic(tmp_path_factory.mktemp("elekta"), elekta=True)
-
-
-def times(beam, factor):
-    return replace(beam, cumulative_mu=beam.cumulative_mu * factor)
 
 
 def scaled(factor):

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
-from builders import make_beam
+from builders import make_beam, times
 from clinic import MORNING, Clinic, check_of, edit_dicom, objections
 
 from epidverify.core.beams import between_mu
@@ -36,10 +36,6 @@ def varian(tmp_path_factory):
 @pytest.fixture(scope="module")
 def elekta(tmp_path_factory):
     return Clinic(tmp_path_factory.mktemp("elekta"), elekta=True)
-
-
-def times(beam, factor):
-    return replace(beam, cumulative_mu=beam.cumulative_mu * factor)
 
 
 def verified(clinic, folder, planned, *deliveries, first=None):

@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from epidverify.api.gamma import GammaResult, gamma_with_map
 from epidverify.compare.gamma import GammaMap
-from epidverify.core.criteria import GammaCriteria, Verdict
+from epidverify.core.criteria import GammaCriteria
 from epidverify.core.errors import ComparisonError
 from epidverify.core.grid import Grid
 from epidverify.core.image import PortalImage
 from epidverify.core.planes import Dose, Fluence, Signal
 from epidverify.formats.doses.read import Cut
+from epidverify.library.answers import Answer
 from epidverify.library.arguments import StrPath, as_path, checked, positive
 from epidverify.verify.checks.dose import rate_text
 
@@ -24,7 +24,7 @@ _LOWEST_MAXIMUM, _HIGHEST_VALUE = 1e-9, 1e12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GammaIndex:
+class GammaIndex(Answer):
     """Gamma at each reference point, and the verdict on the two doses.
 
     Attributes
@@ -35,6 +35,8 @@ class GammaIndex:
         The `values` on their `grid`. They are NaN under the threshold, and at the `uncovered` points.
     """
 
+    _noun = "comparison"
+
     result: GammaResult
     map: GammaMap
 
@@ -42,17 +44,6 @@ class GammaIndex:
     def pass_rate_percent(self) -> float:
         """Of the points that both doses cover. `verdict` also weighs the others, and the dose's level."""
         return self.result.pass_rate_percent
-
-    @property
-    def verdict(self) -> Verdict:
-        return self.result.verdict
-
-    @property
-    def passed(self) -> bool:
-        return self.verdict == Verdict.PASS
-
-    def __bool__(self) -> NoReturn:
-        raise TypeError("a comparison is not true or false, and would count as a pass: use .passed")
 
     def __repr__(self) -> str:
         result = self.result

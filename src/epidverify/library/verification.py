@@ -3,16 +3,17 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any
 
 from epidverify.api.verify import RunInputs, VerifyOptions, read_inputs, verify_inputs
-from epidverify.core.criteria import GammaCriteria, Verdict
+from epidverify.core.criteria import GammaCriteria
 from epidverify.core.errors import InputError, MachineError
 from epidverify.core.image import PortalImage
 from epidverify.core.plan import Plan
 from epidverify.core.progress import silent
 from epidverify.formats.in_memory import Source
 from epidverify.jobs.executor import Executor
+from epidverify.library.answers import Answer
 from epidverify.library.arguments import StrPath, as_path, checked, is_many
 from epidverify.library.reading import load_machine
 from epidverify.machine.folder import StoredMachine
@@ -23,7 +24,7 @@ from epidverify.verify.result import BeamResult, PlanResult
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Verification:
+class Verification(Answer):
     """The verdict on one plan, with the maps of its beams.
 
     Attributes
@@ -35,19 +36,10 @@ class Verification:
         A beam that gave no dose has none.
     """
 
+    _noun = "verification"
+
     result: PlanResult
     maps: Mapping[int, BeamMaps]
-
-    @property
-    def verdict(self) -> Verdict:
-        return self.result.verdict
-
-    @property
-    def passed(self) -> bool:
-        return self.verdict == Verdict.PASS
-
-    def __bool__(self) -> NoReturn:
-        raise TypeError("a verification is not true or false, and would count as a pass: use .passed")
 
     def __repr__(self) -> str:
         beams = [f"  {beam_line(beam)}" for beam in self.result.beams]

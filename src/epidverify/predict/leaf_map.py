@@ -34,16 +34,6 @@ def nearest_pair(
     return pairs[np.searchsorted((centres_mm[:-1] + centres_mm[1:]) / 2, across_mm)]
 
 
-def exposed_share(beam: Beam, layer_index: int = 0) -> Floats:
-    """For each bank and pair, the share of the MU during which its tip stands between the jaws."""
-    layer = beam.layers[layer_index]
-    along, across = jaws_along_and_across(beam, layer_index)
-    tips_mm = np.array([layer.bank1_mm, layer.bank2_mm])
-    centres_mm = (layer.boundaries_mm[:-1] + layer.boundaries_mm[1:]) / 2
-    exposed = _between(along, tips_mm, tips_mm) & _between(across, centres_mm, centres_mm)
-    return np.asarray(beam.step_mu @ (exposed[:, :-1] | exposed[:, 1:]) / beam.meterset_mu)
-
-
 def pairs_in_beam(beam: Beam) -> Mask:
     """Pairs of the first layer with a leaf that at some time reaches between the jaws."""
     layer, (along, across) = beam.layers[0], jaws_along_and_across(beam)
