@@ -13,6 +13,7 @@ from fastapi.routing import iter_route_contexts
 from fastapi.testclient import TestClient
 from service.harness import PASSWORD, SQUARE, log_in
 
+from epidverify.clinic.machines.labels import groups_of
 from epidverify.clinic.store.database import Store
 from epidverify.clinic.web.app import create_app
 from epidverify.core.criteria import Criteria
@@ -191,3 +192,8 @@ def test_every_limit_is_shown_to_all_and_is_in_the_administrators_form(desk):
         form = client.get("/machines/one").text.partition('id="criteria"')[2].partition("</section>")[0]
         assert set(re.findall(r' name="([\w.]+)"', form)) == limits
         assert ('method="post"' in form, " disabled" in form) == (may_set, not may_set)
+
+
+def test_every_limit_has_a_label():
+    limits = [limit for group in groups_of(Criteria()) for limit in group.fields]
+    assert [limit.name for limit in limits if limit.name.endswith(limit.label)] == []

@@ -1,4 +1,8 @@
-"""What a delivery is judged by, and the verdicts. The defaults follow AAPM TG-218."""
+"""What a delivery is judged by, and the verdicts. The defaults follow AAPM TG-218.
+
+The service's form builds itself from `Criteria`. Each field's `title` is its label, with the unit. A group
+of fields also has a `description`.
+"""
 
 import math
 from collections.abc import Iterable
@@ -29,10 +33,10 @@ class GammaCriteria(Record):
         Take the dose criterion in % of each point's own dose.
     """
 
-    dose_percent: float = Field(default=3.0, gt=0, le=100)
-    distance_mm: float = Field(default=2.0, gt=0, le=20)
-    threshold_percent: float = Field(default=10.0, ge=0, lt=100)
-    local: bool = False
+    dose_percent: float = Field(default=3.0, gt=0, le=100, title="Dose (%)")
+    distance_mm: float = Field(default=2.0, gt=0, le=20, title="Distance (mm)")
+    threshold_percent: float = Field(default=10.0, ge=0, lt=100, title="Threshold (%)")
+    local: bool = Field(default=False, title="Local normalisation")
 
     def __str__(self) -> str:
         scope = "local" if self.local else "global"
@@ -47,19 +51,19 @@ class Tolerances(Record):
     `unexplained_percent` as the mean over the field, and `unexplained_peak_percent` in one place.
     """
 
-    output_percent: float = Field(default=2.0, gt=0)
-    leaf_gap_mm: float = Field(default=0.5, gt=0)
-    leaf_mm: float = Field(default=1.0, gt=0)
-    jaw_mm: float = Field(default=2.0, gt=0)
-    collimator_deg: float = Field(default=1.0, gt=0)
-    gantry_deg: float = Field(default=2.0, gt=0)
-    shift_mm: float = Field(default=2.0, gt=0)
-    meterset_percent: float = Field(default=1.0, gt=0)
-    meterset_mu: float = Field(default=1.0, gt=0)
-    segment_percent: float = Field(default=30.0, gt=0)
-    segment_mu: float = Field(default=2.0, gt=0)
-    unexplained_percent: float = Field(default=1.5, gt=0)
-    unexplained_peak_percent: float = Field(default=6.0, gt=0)
+    output_percent: float = Field(default=2.0, gt=0, title="Output (%)")
+    leaf_gap_mm: float = Field(default=0.5, gt=0, title="Leaf gap (mm)")
+    leaf_mm: float = Field(default=1.0, gt=0, title="One leaf (mm)")
+    jaw_mm: float = Field(default=2.0, gt=0, title="Jaw (mm)")
+    collimator_deg: float = Field(default=1.0, gt=0, title="Collimator angle (°)")
+    gantry_deg: float = Field(default=2.0, gt=0, title="Gantry angle (°)")
+    shift_mm: float = Field(default=2.0, gt=0, title="Shift of the field (mm)")
+    meterset_percent: float = Field(default=1.0, gt=0, title="Beam's meterset (%)")
+    meterset_mu: float = Field(default=1.0, gt=0, title="Beam's meterset (MU)")
+    segment_percent: float = Field(default=30.0, gt=0, title="One segment's meterset (%)")
+    segment_mu: float = Field(default=2.0, gt=0, title="One segment's meterset (MU)")
+    unexplained_percent: float = Field(default=1.5, gt=0, title="Unexplained, mean (%)")
+    unexplained_peak_percent: float = Field(default=6.0, gt=0, title="Unexplained, in one place (%)")
 
 
 class DoseLimit(Record):
@@ -69,9 +73,9 @@ class DoseLimit(Record):
     up to `most_percent`.
     """
 
-    percent: float = Field(default=3.0, gt=0, le=100)
-    leaf_gap_mm: float = Field(default=0.05, ge=0, le=1)
-    most_percent: float = Field(default=5.0, gt=0, le=100)
+    percent: float = Field(default=3.0, gt=0, le=100, title="Limit (%)")
+    leaf_gap_mm: float = Field(default=0.05, ge=0, le=1, title="MLC gap repeats within (mm)")
+    most_percent: float = Field(default=5.0, gt=0, le=100, title="Widest limit (%)")
 
     def widened_by(self, gap_effect_percent: float) -> float:
         """The two errors are independent, so they add in quadrature."""
@@ -84,12 +88,12 @@ class PatchLimits(Record):
     Dose is unplanned if it exceeds the planned leakage by `unplanned_percent` of the maximum.
     """
 
-    gamma: float = Field(default=1.5, ge=1)
-    area_mm2: float = Field(default=150.0, gt=0)
-    severe_gamma: float = Field(default=3.0, ge=1)
-    severe_area_mm2: float = Field(default=25.0, gt=0)
-    unplanned_percent: float = Field(default=4.0, gt=0)
-    unplanned_area_mm2: float = Field(default=5.0, gt=0)
+    gamma: float = Field(default=1.5, ge=1, title="High gamma is above")
+    area_mm2: float = Field(default=150.0, gt=0, title="Area of high gamma (mm²)")
+    severe_gamma: float = Field(default=3.0, ge=1, title="Severe gamma is above")
+    severe_area_mm2: float = Field(default=25.0, gt=0, title="Area of severe gamma (mm²)")
+    unplanned_percent: float = Field(default=4.0, gt=0, title="Unplanned dose (% of maximum)")
+    unplanned_area_mm2: float = Field(default=5.0, gt=0, title="Area of unplanned dose (mm²)")
 
 
 class CorrectionLimits(Record):
@@ -98,8 +102,8 @@ class CorrectionLimits(Record):
     The background is in % of what the same MU give in an open field. A real aS1200 drifted by up to 0.1 %.
     """
 
-    drift_percent: float = Field(default=3.0, gt=0, le=10)
-    background_percent: float = Field(default=0.2, ge=0, le=1)
+    drift_percent: float = Field(default=3.0, gt=0, le=10, title="Panel drift (%)")
+    background_percent: float = Field(default=0.2, ge=0, le=1, title="Background (%)")
 
 
 class ModelLimits(Record):
@@ -111,10 +115,12 @@ class ModelLimits(Record):
     A panel that failed its linearity check is not trusted under `nonlinear_mu`.
     """
 
-    energy_share_percent: float = Field(default=70.0, gt=0, le=100)
-    energy_misfit_percent: float = Field(default=4.0, gt=0)
-    poor_images_percent: float = Field(default=33.4, ge=0, le=100)
-    nonlinear_mu: float = Field(default=20.0, ge=0)
+    energy_share_percent: float = Field(
+        default=70.0, gt=0, le=100, title="Other energy's share of the misfit (%)"
+    )
+    energy_misfit_percent: float = Field(default=4.0, gt=0, title="Other energy's misfit (%)")
+    poor_images_percent: float = Field(default=33.4, ge=0, le=100, title="Poorly fitted images (%)")
+    nonlinear_mu: float = Field(default=20.0, ge=0, title="Non-linear panel, least MU")
 
 
 class Criteria(Record):
@@ -125,19 +131,49 @@ class Criteria(Record):
     `session_hours` is how far apart two images may be that are added or joined into one delivery.
     """
 
-    gamma: GammaCriteria = GammaCriteria()
-    pass_percent: float = Field(default=95.0, gt=0, le=100)
-    fail_below_percent: float = Field(default=90.0, gt=0, le=100)
-    coverage_percent: float = Field(default=99.0, gt=0, le=100)
-    reference_percent: float = Field(default=10.0, gt=0, le=100)
-    image_older_days: int = Field(default=0, ge=0)
-    session_hours: float = Field(default=2.0, gt=0, le=24)
-    collapsed_gantry_deg: float | None = Field(default=None, ge=0, le=360)
-    tolerances: Tolerances = Tolerances()
-    dose: DoseLimit = DoseLimit()
-    patches: PatchLimits = PatchLimits()
-    corrections: CorrectionLimits = CorrectionLimits()
-    model: ModelLimits = ModelLimits()
+    gamma: GammaCriteria = Field(
+        default=GammaCriteria(),
+        title="Gamma",
+        description="What counts as agreement between the measured and the expected dose.",
+    )
+    pass_percent: float = Field(default=95.0, gt=0, le=100, title="Pass from (% of points)")
+    fail_below_percent: float = Field(default=90.0, gt=0, le=100, title="Fail under (% of points)")
+    coverage_percent: float = Field(default=99.0, gt=0, le=100, title="Least panel coverage (%)")
+    reference_percent: float = Field(default=10.0, gt=0, le=100, title="TPS dose from prediction (% RMS)")
+    image_older_days: int = Field(default=0, ge=0, title="Image older than its plan (days)")
+    session_hours: float = Field(default=2.0, gt=0, le=24, title="Images of one session, within (hours)")
+    collapsed_gantry_deg: float | None = Field(default=None, ge=0, le=360, title="Collapsed gantry angle (°)")
+    tolerances: Tolerances = Field(
+        default=Tolerances(),
+        title="Tolerances",
+        description="How far a fitted value, or one in an image's header, may be from the plan "
+        "without a review. Where there is a limit in % and one in MU, a difference must exceed both.",
+    )
+    dose: DoseLimit = Field(
+        default=DoseLimit(),
+        title="Dose",
+        description="How far the measured dose may be from the plan's, whatever gamma says. "
+        "No MLC repeats its gap exactly, so the limit is wider for narrow gaps.",
+    )
+    patches: PatchLimits = Field(
+        default=PatchLimits(),
+        title="Patches",
+        description="The smallest areas of high gamma, or of dose where none was planned, "
+        "that count whatever the pass rate.",
+    )
+    corrections: CorrectionLimits = Field(
+        default=CorrectionLimits(),
+        title="Largest corrections",
+        description="The most that is taken out as the panel's drift, and as an even background. "
+        "The background is in % of what the same MU give in an open field.",
+    )
+    model: ModelLimits = Field(
+        default=ModelLimits(),
+        title="Doubt about the model",
+        description="Another energy fits clearly better if its misfit is under both limits. "
+        "A commissioning has failed if too many of its images fitted poorly. "
+        "A panel that failed its linearity check is not trusted for small MU.",
+    )
 
     @model_validator(mode="after")
     def _limits_are_ordered(self) -> Self:

@@ -10,6 +10,7 @@ from starlette.responses import RedirectResponse
 
 from epidverify.clinic.accounts import users
 from epidverify.clinic.machines.installed import installed_machines, machine_by_key
+from epidverify.clinic.machines.labels import groups_of
 from epidverify.clinic.review import actions, listings
 from epidverify.clinic.store.case_files import files_of
 from epidverify.clinic.store.database import found
@@ -94,7 +95,7 @@ def machines_page(request: Request, session: View, store: TheStore) -> Response:
 @router.get("/machines/{machine}")
 def machine_page(request: Request, machine: str, session: View, store: TheStore) -> Response:
     installed = machine_by_key(installed_machines(store, session), machine)
-    return render(request, "machine.html", session, installed=installed)
+    return render(request, "machine.html", session, installed=installed, groups_of=groups_of)
 
 
 @router.get("/trends")

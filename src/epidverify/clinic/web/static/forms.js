@@ -9,11 +9,10 @@ function jsonOf(form, submitter) {
   for (const [name, value] of new FormData(form, submitter)) {
     if (value === "") continue;
     const { list, spread } = form.elements[name].dataset ?? {};
-    const [outer, inner] = name.split(".");
+    const path = name.split(".");
+    const holder = path.slice(0, -1).reduce((outer, key) => (outer[key] ??= {}), body);
     if (spread !== undefined) Object.assign(body, JSON.parse(value));
-    else if (list) body[name] = value.trim().split(new RegExp(list)).filter(Boolean);
-    else if (inner) (body[outer] ??= {})[inner] = value;
-    else body[name] = value;
+    else holder[path.at(-1)] = list ? value.split(new RegExp(list)).map((each) => each.trim()).filter(Boolean) : value;
   }
   return JSON.stringify(body);
 }
