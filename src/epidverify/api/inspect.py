@@ -16,6 +16,7 @@ from epidverify.formats.doses.read import StoredDose
 from epidverify.formats.doses.summaries import describe_rt_dose, describe_text_dose, why_not_a_reference
 from epidverify.formats.files import InputFile
 from epidverify.formats.inputs import find_inputs
+from epidverify.formats.kinds import Kind
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.formats.text_doses.read import read_text_dose
 from epidverify.machine.folder import load_machine
@@ -45,7 +46,7 @@ class InspectedFile(Record):
     """`problems` stop the file from being used. `plan` and `beam_number` are an image's match."""
 
     file: str
-    kind: Literal["plan", "image", "dose", "array", "unknown", "duplicate", "other"]
+    kind: Kind | Literal["array", "duplicate", "other"]
     summary: str = ""
     problems: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,34 +25,17 @@ from epidverify.core.plan import Patient
 from epidverify.core.source import SourceFile
 from epidverify.formats import jpeg, limits
 from epidverify.formats.files import HEAD_BYTES, InputFile
+from epidverify.formats.kinds import ENHANCED_IMAGE_CLASSES as ENHANCED_IMAGE_CLASSES
+from epidverify.formats.kinds import HALCYON_PLAN_CLASS as HALCYON_PLAN_CLASS
+from epidverify.formats.kinds import KINDS, Kind
 
-Kind = Literal["plan", "image", "dose", "unknown"]
-
-# Varian's class for plans with two layers of leaves, which the classic devices cannot describe.
-HALCYON_PLAN_CLASS = "1.2.246.352.70.1.70"
-ENHANCED_IMAGE_CLASSES = (uid.EnhancedRTImageStorage, uid.EnhancedContinuousRTImageStorage)
-
-
-class DicomKind(NamedTuple):
-    """How a kind of DICOM object is recognised, and what messages call it."""
-
-    title: str
-    modality: str
-    classes: tuple[str, ...]
-
-
-DICOM_KINDS: dict[Kind, DicomKind] = {
-    "plan": DicomKind("an RT Plan", "RTPLAN", (uid.RTPlanStorage, uid.RTIonPlanStorage, HALCYON_PLAN_CLASS)),
-    "image": DicomKind("an RT Image", "RTIMAGE", (uid.RTImageStorage, *ENHANCED_IMAGE_CLASSES)),
-    "dose": DicomKind("an RT Dose", "RTDOSE", (uid.RTDoseStorage,)),
-}
-_KIND_OF_CLASS = {sop_class: kind for kind, each in DICOM_KINDS.items() for sop_class in each.classes}
-_KIND_OF_MODALITY = {each.modality: kind for kind, each in DICOM_KINDS.items()}
-_TITLES: dict[str, str] = {kind: each.title for kind, each in DICOM_KINDS.items()}
+_KIND_OF_CLASS = {sop_class: kind for kind, each in KINDS.items() for sop_class in each.classes}
+_KIND_OF_MODALITY = {each.modality: kind for kind, each in KINDS.items() if each.modality}
+_TITLES: dict[str, str] = {kind: each.title for kind, each in KINDS.items()}
 _JPEG = (uid.JPEGLossless, uid.JPEGLosslessSV1)
 # The file meta's MediaStorageSOPClassUID, with its tag and length.
 _CT_CLASS = b"\x02\x00\x02\x00UI\x1a\x00" + uid.CTImageStorage.encode() + b"\x00"
-_RT_MARKS = (b".1.481.", *(modality.encode() for modality in _KIND_OF_MODALITY))
+_RT_MARKS = (b".1.481.", *(modality.encode() for modality in _KIND_OF_MODALITY if modality[:2] == "RT"))
 _MODALITY = 0x00080060
 _INFLATED_HEAD_BYTES = 8 * HEAD_BYTES
 _UNDEFINED_LENGTH = 0xFFFFFFFF
@@ -84,10 +67,10 @@ def looks_like_dicom(head: bytes) -> bool:
 
 
 def kind_of(head: bytes) -> Kind | None:
-    """What a DICOM file's first bytes say that it is. None is another kind of object, such as a CT slice."""
+    """What a DICOM file's first bytes say that it is. None is an object that is not read."""
     # Slices come by the thousand, and parsing each would take most of a search's time.
     if head.find(_CT_CLASS, 0, 512) >= 0 and not any(mark in head for mark in _RT_MARKS):
-        return None
+        return _KIND_OF_CLASS.get(uid.CTImageStorage)
     meta, _ = _file_meta(head)
     classes = [text(meta, "MediaStorageSOPClassUID")]
     if classes == [uid.MediaStorageDirectoryStorage]:
@@ -139,13 +122,13 @@ def parsed(content: bytes, limit_bytes: int, before_tag: int = 2**32, whole: boo
 
 def open_dataset(file: InputFile, kind: Kind) -> tuple[Dataset, SourceFile]:
     """Parse a whole file of the expected kind. Call it, and use the dataset, inside `reading`."""
-    content = file.read(limits.FILE_BYTES[kind])
+    content = file.read(limits.file_bytes(kind))
     head = content[:HEAD_BYTES]
     if not looks_like_dicom(head):
         raise Unusable(f"this is not a DICOM file: {_TITLES[kind]} is needed")
     if (found := kind_of(head)) != kind:
         raise Unusable(f"this is {_TITLES.get(found or '', 'another kind of file')}, not {_TITLES[kind]}")
-    dataset = parsed(content, limits.FILE_BYTES[kind], whole=True)
+    dataset = parsed(content, limits.file_bytes(kind), whole=True)
     if short := cut_short(dataset):
         raise Unusable(f"the file is cut short or damaged at {short[0]}: {EXPORT_AGAIN}")
     return dataset, SourceFile(file.name, hashlib.sha256(content).hexdigest())

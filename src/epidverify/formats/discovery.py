@@ -3,11 +3,12 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass, field, replace
-from datetime import datetime
+from dataclasses import astuple, replace
+from functools import cache
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,7 +22,6 @@ from epidverify.formats import limits
 from epidverify.formats.archives import SUFFIXES, packing_of
 from epidverify.formats.dicom import (
     EXPORT_AGAIN,
-    Kind,
     Unusable,
     cut_short,
     integer,
@@ -35,10 +35,9 @@ from epidverify.formats.dicom import (
 from epidverify.formats.doses.read import StoredDose, stored_dose_from
 from epidverify.formats.files import InputFile, Opener, list_files
 from epidverify.formats.images.acquisition import other_than_delivery, taken_at
-from epidverify.formats.images.read import stored_image_from
+from epidverify.formats.kinds import KINDS, FileKind, Inventory, Kind, Problem
 from epidverify.formats.options import NO_OPTIONS, ReadOptions, entry_for
 from epidverify.formats.plans.read import plan_from
-from epidverify.formats.text_doses.kinds import text_kind_of
 
 __all__ = ["Inventory", "Problem", "ReadOptions", "discover", "plan_key"]
 
@@ -56,77 +55,24 @@ _DICOM_NAME = re.compile(r"^(ri|rp|rtimage|rtplan)[._-]|\d+(\.\d+){3}$")
 _ALWAYS_EMPTY = ("lockfile", "icon\r")
 
 
-@dataclass(frozen=True)
-class Problem:
-    """A file that cannot be used, with what could still be read of its identity.
-
-    `reason` does not repeat the name. `plan_uid` is a plan's own UID, or the one that an image references.
-    `may_be_delivery` is false where the file is known to be no record of a beam, as a predicted image is.
-    """
-
-    name: str
-    reason: str
-    kind: Kind
-    patient_id: str | None = None
-    plan_uid: str | None = None
-    beam_number: int | None = None
-    taken_at: datetime | None = None
-    may_be_delivery: bool = True
-    sha256: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.name}: {self.reason}"
-
-
-@dataclass(frozen=True, eq=False)
-class Inventory:
-    """`ignored` names other DICOM objects and stray files; `strays` opens those that are not DICOM.
-
-    `text_doses` are the strays that hold an array's readings or a plane. `duplicates` pairs each copy that
-    was dropped with the file that was kept. `plan_files` opens a plan again.
-    """
-
-    plans: tuple[Plan, ...] = ()
-    images: tuple[StoredImage, ...] = ()
-    doses: tuple[StoredDose, ...] = ()
-    problems: tuple[Problem, ...] = ()
-    ignored: tuple[str, ...] = ()
-    strays: tuple[InputFile, ...] = ()
-    duplicates: tuple[tuple[str, str], ...] = ()
-    text_doses: tuple[InputFile, ...] = ()
-    plan_files: Mapping[Plan, InputFile] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class _Reader:
-    """How one kind of file gets into the `field` of an Inventory.
-
-    `read` gives the object, and a key that two copies of it share. `recognises` is for files that are not
-    DICOM, and is given their first bytes.
-    """
-
-    field: str
-    read: Callable[[InputFile, ReadOptions], tuple[object, Hashable]]
-    recognises: Callable[[bytes], object] | None = None
-
-
-def _read_plan(file: InputFile, options: ReadOptions) -> tuple[Plan, Hashable]:
+def found_plan(file: InputFile, options: ReadOptions) -> tuple[Plan, Hashable]:
     plan = plan_from(file, options)
     return plan, plan_key(plan)
 
 
-def _read_dose(file: InputFile, options: ReadOptions) -> tuple[StoredDose, Hashable]:
+def found_dose(file: InputFile, options: ReadOptions) -> tuple[StoredDose, Hashable]:
     dose = stored_dose_from(file)
     return dose, dose.facts.source.sha256
 
 
-# A new kind of file is a row here, with its field of Inventory. A DICOM one takes its name in DICOM_KINDS.
-_READERS = {
-    "plan": _Reader("plans", _read_plan),
-    "image": _Reader("images", stored_image_from),
-    "dose": _Reader("doses", _read_dose),
-    "text dose": _Reader("text_doses", lambda file, _: (file, file), text_kind_of),
-}
+def found_file(file: InputFile, options: ReadOptions) -> tuple[InputFile, Hashable]:
+    """For a kind of file that is read only by the command that needs it."""
+    return file, file
+
+
+@cache
+def _function(name: str) -> Any:
+    return resolve_name(f"epidverify.formats.{name}")
 
 
 def discover(
@@ -140,6 +86,11 @@ def discover(
             search.add(file, head)
     progress("Reading files", len(files), len(files))
     found: dict[str, Any] = {name: tuple(objects) for name, objects in search.found.items()}
+    for name, gather in {kind.field: kind.gather for kind in KINDS.values() if kind.gather}.items():
+        if found[name]:
+            objects, problems = _function(gather)(found[name])
+            found[name] = tuple(objects)
+            search.problems += problems
     inventory = Inventory(
         **found,
         problems=tuple(search.problems),
@@ -157,7 +108,7 @@ class _Search:
 
     def __init__(self, options: ReadOptions) -> None:
         self.options = options
-        self.found: dict[str, dict[Any, InputFile]] = {reader.field: {} for reader in _READERS.values()}
+        self.found: dict[str, dict[Any, InputFile]] = {kind.field: {} for kind in KINDS.values()}
         self.problems: list[Problem] = []
         self.ignored: list[str] = []
         self.strays: list[InputFile] = []
@@ -170,35 +121,43 @@ class _Search:
             if isinstance(head, InputError):
                 raise head
             if not looks_like_dicom(head):
-                self._add_stray(file, head)
+                kind = kind_of_other(head)
+                self._add_other(file, head, kind)
                 return
             with reading(file.name):
                 kind = kind_of(head)
                 if kind == "unknown":
                     raise Unusable(_NOT_DICOM)
             if kind:
-                self._read(file, _READERS[kind])
+                self._read(file, KINDS[kind])
             else:
                 self.ignored.append(file.name)
         except InputError as error:
             self.problems.append(_problem(file, kind or "unknown", error))
 
-    def _add_stray(self, file: InputFile, head: bytes) -> None:
-        if reader := next((r for r in _READERS.values() if r.recognises and r.recognises(head)), None):
-            self._read(file, reader)
+    def _add_other(self, file: InputFile, head: bytes, kind: Kind | None) -> None:
+        if kind:
+            self._read(file, KINDS[kind])
         elif problem := failed_export(file.unpacked_name(), head):
             self.problems.append(replace(problem, name=file.name))
             return
-        self.ignored.append(file.name)
-        self.strays.append(file)
+        # Text doses stay among the strays, since only some commands use them.
+        if kind in (None, "text dose"):
+            self.ignored.append(file.name)
+            self.strays.append(file)
 
-    def _read(self, file: InputFile, reader: _Reader) -> None:
-        item, key = reader.read(file, self.options)
+    def _read(self, file: InputFile, kind: FileKind) -> None:
+        item, key = _function(kind.read)(file, self.options)
         if key in self._first_names:
             self.duplicates.append((file.name, self._first_names[key]))
         else:
             self._first_names[key] = file.name
-            self.found[reader.field][item] = file
+            self.found[kind.field][item] = file
+
+
+def kind_of_other(head: bytes) -> Kind | None:
+    """What the first bytes of a file that is not DICOM say that it is."""
+    return next((name for name, k in KINDS.items() if k.recognises and _function(k.recognises)(head)), None)
 
 
 def failed_export(name: str, head: bytes) -> Problem | None:
@@ -253,11 +212,11 @@ def _problem(file: InputFile, kind: Kind, error: InputError) -> Problem:
     if kind == "unknown":
         return problem
     try:
-        content = file.read(limits.FILE_BYTES[kind])
+        content = file.read(limits.file_bytes(kind))
     except InputError:
         return problem
     problem = replace(problem, sha256=hashlib.sha256(content).hexdigest())
-    if (dataset := _salvaged(file.name, content, kind)) is None:
+    if not looks_like_dicom(content) or (dataset := _salvaged(file.name, content, kind)) is None:
         return problem
 
     def attempt(read: Callable[[Dataset], T]) -> T | None:
@@ -281,7 +240,7 @@ def _salvaged(name: str, content: bytes, kind: Kind) -> Dataset | None:
     # Up to the pixels or, failing that, up to the end of the patient's group.
     for end in (0x7FE00000, 0x00110000):
         with suppress(InputError), reading(name):
-            dataset = parsed(content, limits.FILE_BYTES[kind], end)
+            dataset = parsed(content, limits.file_bytes(kind), end)
             for tag in cut_short(dataset):
                 del dataset[tag]
             return dataset

@@ -7,10 +7,10 @@ from epidverify.core.errors import InputError
 from epidverify.core.image import PortalImage
 from epidverify.core.plan import Plan
 from epidverify.core.planes import Dose
-from epidverify.formats.dicom import DICOM_KINDS, Kind
 from epidverify.formats.discovery import Inventory
 from epidverify.formats.doses.read import Cut, DosePlane, in_gray
 from epidverify.formats.inputs import find_inputs
+from epidverify.formats.kinds import KINDS, Kind
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.library.arguments import StrPath, as_path, checked, is_many
 from epidverify.machine import folder as machine_folder
@@ -178,7 +178,7 @@ def _read(
 ) -> T | list[T]:
     """Path by path, so that the results are in the order given."""
     paths = [as_path(each, "path") for each in (_listed(path) if is_many(path) else [path])]
-    options, title = checked(options, ReadOptions, "options") or NO_OPTIONS, DICOM_KINDS[kind].title
+    options, title = checked(options, ReadOptions, "options") or NO_OPTIONS, KINDS[kind].title
     objects: list[T] = []
     for each in paths:
         inventory, _ = find_inputs([each], options, sharing_table=paths)

@@ -81,7 +81,7 @@ def dose_files(
     unusable = [
         UnusableDose(problem.name, problem.reason, problem.patient_id or "")
         for problem in inventory.problems
-        if problem.kind != "image"
+        if problem.kind in ("dose", "plan", "unknown")
     ]
     for stored in inventory.doses:
         facts = stored.facts
