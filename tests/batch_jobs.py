@@ -18,9 +18,9 @@ def act(what, marker=None):
     if what == "bug":
         return 1 / 0
     if what == "threads":
-        import numba
+        from epidverify.core.threads import pool_size
 
-        return numba.get_num_threads()
+        return pool_size()
     return os.getpid()
 
 

@@ -6,9 +6,7 @@ only if its bounding box is nearer to some point than that point's best match so
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -35,6 +33,7 @@ from epidverify.core.arrays import Floats, Mask, read_only
 from epidverify.core.compiled import compiled
 from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
+from epidverify.core.threads import thread_pool
 
 Indices = NDArray[np.int64]
 
@@ -75,7 +74,7 @@ def distance_to_surface(
 
 def _in_bands(search: Callable[..., None], rows: int, *arguments: object) -> None:
     # Plain threads around code that releases the GIL compile in a fraction of the time of a parallel loop.
-    with ThreadPoolExecutor(numba.get_num_threads()) as pool:
+    with thread_pool(compiled=True) as pool:
         bands = range(0, rows, 16 * TILE_HEIGHT)
         list(pool.map(lambda row: search(row, min(row + bands.step, rows), *arguments), bands))
 

@@ -2,11 +2,9 @@
 
 import hashlib
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -18,6 +16,7 @@ from epidverify.core.grid import Box, Grid
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
 from epidverify.core.resample import area_average
+from epidverify.core.threads import thread_pool
 from epidverify.diagnose.sag import Smear, smear_of
 from epidverify.machine.beam import DEPTH_MM, BeamModel
 from epidverify.machine.offset import PanelOffset
@@ -169,7 +168,7 @@ class FitData:
     def primary_changes(self, trials: Sequence[tuple[Beam, BeamModel]], base: Beam | None) -> list[Floats]:
         """For each trial, its weighted primary dose less that of `base`."""
         base_gy = 0.0 if base is None else self.primary_gy(base)
-        with ThreadPoolExecutor(min(4, numba.get_num_threads())) as pool:
+        with thread_pool() as pool:
             return list(pool.map(lambda trial: self.weighted(self.primary_gy(*trial) - base_gy), trials))
 
     def dose(self, beam: Beam) -> Floats:

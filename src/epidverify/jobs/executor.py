@@ -155,13 +155,11 @@ def _attempt(work: Callable[..., Any], arguments: tuple[Any, ...]) -> Ending:
 
 def on_one_thread(call: Call) -> Ending:
     """How a worker makes a call: the other cores belong to the other workers."""
-    import numba
     from threadpoolctl import threadpool_limits
 
     with _one_job_at_a_time:
         os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
         threadpool_limits(1)
-        numba.set_num_threads(1)
         return call()
 
 
