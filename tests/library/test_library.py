@@ -57,11 +57,15 @@ def test_the_types_are_those_of_the_names():
     assert set(ev.__all__) <= set(dir(ev)) and not hasattr(ev, "read_plans")
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(
+    "name", [*FUNCTIONS, "BeamQuality", "Dose", "Grid", "ReadOptions", "ReferenceOptions"]
+)
 def test_each_function_gives_its_parameters_and_an_example_that_runs(clinic, name):
     function = getattr(ev, name)
     text = inspect.getdoc(function)
-    described = {word for line in re.findall(r"^[a-z_, ]+$", text, re.MULTILINE) for word in line.split(", ")}
+    described = {
+        word for line in re.findall(r"^[a-z0-9_, ]+$", text, re.MULTILINE) for word in line.split(", ")
+    }
     assert set(inspect.signature(function).parameters) <= described
     example = doctest.DocTestParser().get_doctest(text, {"epidverify": ev}, name, None, None)
     failed, tried = doctest.DocTestRunner().run(example)

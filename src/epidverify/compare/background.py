@@ -14,6 +14,7 @@ _SHIELDED_QUANTILE, _SHIELDED_SHARE = 0.25, 0.08
 _FEW = 0.1
 # The model of scatter errs by up to 0.4 % of the maximum there, on real and simulated images alike.
 _MODEL_SHARE = 0.005
+# Every fourth row and column still gives a quantile thousands of values.
 _STRIDE = 4
 
 

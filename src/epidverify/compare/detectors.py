@@ -16,6 +16,9 @@ from epidverify.core.errors import ComparisonError
 from epidverify.core.planes import Dose
 from epidverify.core.readings import Readings
 
+# A detector lies on a masked pixel if that has more of its area than float32 rounding gives.
+_ROUNDING_SHARE = 1e-6
+
 
 @dataclass(frozen=True)
 class DetectorComparison:
@@ -31,7 +34,7 @@ def as_read_by(dose: Dose, detector_mm: float) -> Dose:
     everywhere, grid = Readings(replace(dose, masked=None), detector_mm), dose.grid
     unknown = ~everywhere.within(grid)
     if dose.masked is not None:
-        unknown |= everywhere.read(dose.masked.astype(np.float32), grid) > 1e-6
+        unknown |= everywhere.read(dose.masked.astype(np.float32), grid) > _ROUNDING_SHARE
     return Dose(grid, np.where(unknown, 0, everywhere.read(dose.gy, grid)), unknown)
 
 

@@ -14,6 +14,9 @@ from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
 from epidverify.core.resample import interpolate
 
+# A point of the reference is in a patch if the patch's pixels carry at least half of its interpolated value.
+_IN_PATCH_SHARE = 0.5
+
 
 class GammaStatistics(Record):
     """The rates, mean and maximum are over the `points` scored; `coverage_percent` accounts for the rest.
@@ -57,7 +60,7 @@ def compare(
     unplanned = find_unplanned(reference, evaluated, criteria, limits)
     evaluated_gy = sampled_gy(evaluated, grid)
     known = covered_by(evaluated, grid)
-    in_patch = known & (interpolate(unplanned.pixels.astype(np.float32), own, grid) >= 0.5)
+    in_patch = known & (interpolate(unplanned.pixels.astype(np.float32), own, grid) >= _IN_PATCH_SHARE)
     gamma_map = gamma(reference, evaluated, criteria, also_score=in_patch)
 
     if reference.masked is not None:

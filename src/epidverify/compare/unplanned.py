@@ -14,7 +14,8 @@ from epidverify.core.resample import interpolate
 
 EDGE_SHIFT_MM = 3.0  # an edge that moved this far is for gamma to judge
 FIELD_SHARE = 0.2  # of the maximum: leakage stays below this, though it may be over the threshold
-MODEL_ERROR_OF_LEAKAGE = 0.1
+MODEL_ERROR_OF_LEAKAGE = 0.1  # of the local dose: a chosen allowance, as leakage is modelled only roughly
+_FEWEST_PIXELS = 2  # one pixel alone is a fault of the detector, however coarse the grid
 USUAL_PATCHES = PatchLimits()
 
 
@@ -57,7 +58,7 @@ def find_unplanned(
 
     labels, _ = ndimage.label(suspect, np.ones((3, 3)))
     pixel_mm2 = grid.dx_mm * grid.dy_mm
-    is_patch = np.bincount(labels.ravel()) >= max(2, limits.unplanned_area_mm2 / pixel_mm2)
+    is_patch = np.bincount(labels.ravel()) >= max(_FEWEST_PIXELS, limits.unplanned_area_mm2 / pixel_mm2)
     is_patch[0] = False
     patches = []
     for label, (rows, columns) in enumerate(ndimage.find_objects(labels), start=1):

@@ -30,7 +30,23 @@ class Box:
 
 @dataclass(frozen=True)
 class Grid:
-    """`x0_mm` and `y0_mm` are the centre of pixel `[0, 0]`."""
+    """Where the pixels of a plane lie, at the isocentre. Seen from the source, y points toward the gantry.
+
+    Parameters
+    ----------
+    x0_mm, y0_mm
+        The centre of pixel `[0, 0]`, which has the least x and the least y.
+    dx_mm, dy_mm
+        The spacing of the columns and of the rows. Both are positive.
+    nx, ny
+        The numbers of columns and of rows.
+
+    Examples
+    --------
+    >>> grid = epidverify.Grid(x0_mm=-2.5, y0_mm=0, dx_mm=2.5, dy_mm=1, nx=3, ny=2)
+    >>> grid.shape, grid.x_mm.tolist()
+    ((2, 3), [-2.5, 0.0, 2.5])
+    """
 
     x0_mm: float
     y0_mm: float

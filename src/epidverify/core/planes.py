@@ -58,7 +58,24 @@ class Fluence:
 
 @dataclass(frozen=True, eq=False)
 class Dose:
-    """Dose in water. `masked` is true where the value is unknown."""
+    """A plane of dose in water.
+
+    Parameters
+    ----------
+    grid
+        Where the pixels lie.
+    gy
+        The finite dose of each pixel, indexed `[iy, ix]` with row 0 at −y. It is kept as read-only float32.
+    masked
+        An array of the same shape, which is true where the dose is unknown.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> dose = epidverify.Dose(epidverify.Grid(0, 0, 1, 1, nx=3, ny=2), np.full((2, 3), 2.0))
+    >>> float(dose.gy.max())
+    2.0
+    """
 
     grid: Grid
     gy: Floats

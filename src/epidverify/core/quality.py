@@ -10,7 +10,20 @@ _QUALITY = r"0?([1-9][0-9]?(?:[.,][0-9]{1,3})?)\s*+(x|mv)?[\s_-]*(fff)?"
 
 @dataclass(frozen=True)
 class BeamQuality:
-    """`fff` is None where a file does not say whether the beam is flattened."""
+    """A photon beam's energy and filter. A machine has one model for each quality.
+
+    Parameters
+    ----------
+    energy_mv
+        The nominal energy.
+    fff
+        True without a flattening filter, False with one, and None where a file does not say.
+
+    Examples
+    --------
+    >>> epidverify.BeamQuality.parse("6X-FFF")
+    BeamQuality(energy_mv=6.0, fff=True)
+    """
 
     energy_mv: float
     fff: bool | None

@@ -10,12 +10,28 @@ from epidverify.core.quality import BeamQuality
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The user's word. It fills gaps, and never overrides what a file states.
+    """What the user knows and the files leave open. It never overrides what a file states.
 
-    `setup_beams` are numbers of beams without MU that treat nobody. `scale_factors` gives Elekta's pixel
-    scale factor by file name, and `scale_factor` serves the images that neither a tag nor the table covers.
-    `inverted` says whether pixels fall with dose in a MOSAIQ re-export. `unity_centre_pixel` is the column
-    and row, counted from 0, where a Unity's beam axis meets the stored image.
+    Parameters
+    ----------
+    setup_beams
+        The numbers of beams without MU that treat nobody.
+    scale_factor
+        Elekta's pixel scale factor, for the images that neither a tag nor `scale_factors` covers.
+    scale_factors
+        Elekta's pixel scale factor, by file name.
+    quality
+        The beam quality, where a file states none or does not say whether the beam is flattened.
+    inverted
+        Whether the pixels of a MOSAIQ re-export fall with dose.
+    unity_centre_pixel
+        The column and row, counted from 0, where a Unity's beam axis meets the stored image.
+
+    Examples
+    --------
+    >>> options = epidverify.ReadOptions(quality=epidverify.BeamQuality.parse("6x"))
+    >>> str(epidverify.read_plan("export", options).beams[0].quality)
+    '6x'
     """
 
     setup_beams: Collection[int] = ()

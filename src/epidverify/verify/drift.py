@@ -18,8 +18,12 @@ from epidverify.verify.match import match_files
 from epidverify.verify.measure import image_file, measure_image, predict_around, quality_of
 from epidverify.verify.result import Drift
 
+# A linac's output is checked each day (AAPM TG-142), so an older image is of another day's state.
 MOST_AGE = timedelta(hours=24)
+# As for the panel checks of commissioning. In a smaller field, the dose depends on the jaws' exact places.
 _SMALLEST_FIELD_MM2 = 40.0**2
+# The universal tolerance limit of AAPM TG-218, at its 3 % and 2 mm.
+_LEAST_PASS_RATE_PERCENT = 95.0
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,7 @@ class DriftReferences:
         if ratio is None or ratio <= 0:
             raise InputError(f"{name}: the reference shows no dose in its field: give an open field's image")
         shape = compare(predicted, replace(measured, gy=measured.gy / ratio), GammaCriteria())
-        if shape.statistics.pass_rate_percent < 95 or shape.unplanned:
+        if shape.statistics.pass_rate_percent < _LEAST_PASS_RATE_PERCENT or shape.unplanned:
             raise InputError(
                 f"{name}: the reference does not have the shape of its open field "
                 f"({rate_text(shape.statistics.pass_rate_percent)} % of points pass once it is scaled): "

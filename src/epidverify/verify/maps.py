@@ -9,7 +9,7 @@ from epidverify.core.arrays import Floats, Mask
 from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
 
-_BORDER_MM = 12.0
+_BORDER_MM = 12.0  # shown round what was compared; no verdict depends on it
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ from epidverify.predict.dose import field_grid, predict_dose
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.measure import measure_image, quality_of
 
+# The prediction here only tells the beams apart, for which less than the narrowest leaf is enough.
 _SPACING_MM = 2.0
 
 

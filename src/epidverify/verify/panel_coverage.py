@@ -9,8 +9,15 @@ from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
 from epidverify.machine.machine import Machine
 
+# The field is where gamma scores it: above 10 % of the maximum, as in AAPM TG-218.
 _FIELD_SHARE = 0.1
-_EDGE_SHARE = 0.3
+# Only the outer penumbra misses the panel if less than 1 % of the field does, and nothing above 30 % of the
+# maximum. Both are choices, and decide only whether a warning is given.
+_MOST_LOST_SHARE, _EDGE_SHARE = 0.01, 0.3
+# Of the common MLCs, only Elekta's Agility has 80 pairs.
+_AGILITY_PAIRS = 80
+# 1024 × 1024 pixels of 0.4 mm at 1600 mm, and 1024 × 768 pixels of 0.392 mm at 1000 mm.
+_IVIEWGT, _AS1000 = Box(-128, 128, -128, 128), Box(-200, 200, -150, 150)
 
 
 @dataclass(frozen=True)
@@ -32,9 +39,9 @@ class PanelArea:
         if machine and machine.panel and calibration:
             sid_mm = min(calibration.distances_mm)
             return cls(f"the centred panel at {sid_mm:.0f} mm", _box(machine.panel, beam.sad_mm / sid_mm))
-        if beam.layers and beam.layers[0].pairs == 80:
-            return cls("a centred iViewGT panel", Box(-128, 128, -128, 128))
-        return cls("a centred aS1000 panel at 1000 mm", Box(-200, 200, -150, 150))
+        if beam.layers and beam.layers[0].pairs == _AGILITY_PAIRS:
+            return cls("a centred iViewGT panel", _IVIEWGT)
+        return cls("a centred aS1000 panel at 1000 mm", _AS1000)
 
 
 def _box(panel: PanelType, shrink: float, x_mm: float = 0.0, y_mm: float = 0.0) -> Box:
@@ -49,7 +56,7 @@ def overhang_warning(predicted: Dose, panel: PanelArea) -> str | None:
     off_y = (grid.y_mm < box.y_min_mm) | (grid.y_mm > box.y_max_mm)
     off_gy = predicted.gy[off_y[:, None] | off_x]
     lost = (off_gy > _FIELD_SHARE * top_gy).sum() / max((predicted.gy > _FIELD_SHARE * top_gy).sum(), 1)
-    if lost < 0.01 and not (off_gy > _EDGE_SHARE * top_gy).any():
+    if lost < _MOST_LOST_SHARE and not (off_gy > _EDGE_SHARE * top_gy).any():
         return None
     size = f"{box.x_max_mm - box.x_min_mm:.0f} × {box.y_max_mm - box.y_min_mm:.0f} mm at the isocentre"
     return (

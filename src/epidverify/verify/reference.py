@@ -25,16 +25,33 @@ from epidverify.predict.dose import field_grid, predict_dose
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.measure import quality_of
 
+# The prediction here only tells the beams' doses apart, for which less than the narrowest leaf is enough.
 _SPACING_MM = 2.0
 # Far enough beyond the field to see the other beams of a sum.
 _REACH_MM = 140.0
-_MOST_CAUSES = 2
+_MOST_CAUSES = 2  # that one message lists
 _ARRAY = "it is an array's measurement, too coarse for a verdict: compare it with `gamma`"
 
 
 @dataclass(frozen=True)
 class ReferenceOptions:
-    """`ssd_mm` and `depth_mm` are the user's word for files that state none. `table` names their beams."""
+    """The planning system's doses, to compare with in place of the machine's own prediction.
+
+    Parameters
+    ----------
+    paths
+        Files, folders or archives with each beam's dose on a flat phantom.
+    ssd_mm, depth_mm
+        The distance from the source to the phantom, and the depth of the plane, for files that state none.
+    table
+        A table with the columns file, plan and beam, which says whose dose each file is.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> reference = epidverify.ReferenceOptions([Path("doses")], ssd_mm=950, depth_mm=50)
+    >>> options = epidverify.VerifyOptions(reference=reference)
+    """
 
     paths: Sequence[Path]
     ssd_mm: float | None = None

@@ -19,6 +19,9 @@ from epidverify.verify.result import BeamResult, PooledFit
 
 _SHARED = (OUTPUT, GAP, COLLIMATOR)
 _POOLED = CheckKind("pooled_fit")
+# A beam's own sigma counts as at least this share of the common one, so that no beam takes all the weight.
+# It is a choice, and was not measured.
+_LEAST_OWN_SHARE = 0.3
 
 
 def pooled_fits(beams: Sequence[BeamResult], machine: Machine) -> Iterator[PooledFit]:
@@ -39,7 +42,7 @@ def _pooled(estimates: Sequence[Estimate], common_sigma: float) -> Estimate:
     """The machine's own spread is common to a day's beams, so no number of them averages it away."""
     values = np.array([estimate.value for estimate in estimates])
     weights = 1 / np.array(
-        [max(each.sigma**2 - common_sigma**2, (0.3 * common_sigma) ** 2) for each in estimates]
+        [max(each.sigma**2 - common_sigma**2, (_LEAST_OWN_SHARE * common_sigma) ** 2) for each in estimates]
     )
     mean = float(np.average(values, weights=weights))
     disagreement = max(1.0, float(weights @ (values - mean) ** 2) / max(len(values) - 1, 1))
