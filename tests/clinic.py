@@ -137,6 +137,11 @@ def check_of(result, name):
     return check
 
 
+def answers(result):
+    """The values of each check, by its name and code."""
+    return {(check.name, check.code): check.values for check in result.checks}
+
+
 def objections(result):
     """The codes of the checks that ask for a review, or fail."""
     return {check.code for check in result.checks if check.is_objection}

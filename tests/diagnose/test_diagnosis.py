@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from builders import MILLENNIUM, make_beam
-from clinic import Clinic
+from clinic import Clinic, objections
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -125,7 +125,7 @@ def test_a_leaf_that_should_be_behind_its_jaw_does_not_pass_in_the_field(judged)
     planned = make_beam((-75.0, 75.0), jaws_x=(-70, 70), jaws_y=(-70, 70))
     beam = judged(with_fault(planned, Fault.parse("leaf=-40,pair=34,side=X2")), planned=planned)
     assert beam.pass_rate_percent > 95
-    assert beam.verdict == "review" and any("gamma exceeds" in reason for reason in beam.reasons)
+    assert beam.verdict == "review" and "gamma_fails_locally" in objections(beam)
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,10 @@ def varian(name, minute=0, beam=1, mu=100.0, **facts):
     return image(name, minute, beam_number=beam, meterset_mu=mu, **facts)
 
 
+def codes(match):
+    return {check.code: check.values.get("file") for check in match.checks if check.outcome != "passed"}
+
+
 def names(images):
     return [each.acquisition.source.name for each in images]
 
@@ -91,7 +95,7 @@ def test_content_never_overrides_a_reference():
 def test_two_images_under_one_number_are_sorted_by_content_but_doubted():
     first, second = matched(TWO, varian("a", shows=A), varian("b", 1, shows=B))
     assert (names(first.images), names(second.images)) == (["a"], ["b"])
-    assert "references beam 1" in second.doubts[0] and first.doubts
+    assert codes(second) == {"wrong_beam_number": "b"} and first.doubts
 
 
 def test_beam_number_0_is_a_number_where_the_plan_has_it_and_else_a_placeholder():
@@ -153,7 +157,7 @@ def test_trusted_mu_keep_two_weak_deliveries_apart():
 @pytest.mark.parametrize("minutes", [(0, 0), (0, None), (None, None)])
 def test_repeats_of_unknown_order_are_not_judged(minutes):
     (match,) = matched(ONE, varian("a", minutes[0]), varian("b", minutes[1]))
-    assert "which is the later" in match.reason
+    assert codes(match) == {"order_unknown": None}
     assert (match.images, len(match.repeats)) == ((), 2)
 
 
@@ -183,7 +187,7 @@ def test_a_foreign_image_is_never_taken(facts, cause):
 
 def test_a_later_delivery_at_the_wrong_energy_blocks_the_earlier():
     (match,) = matched(ONE, varian("a"), varian("b", 1, quality=BeamQuality(10, False)))
-    assert "b may be the latest" in match.reason
+    assert match.latest is None and codes(match) == {"later_file_unusable": "b"}
 
 
 @pytest.mark.parametrize(
@@ -210,21 +214,23 @@ def test_an_unusable_file_blocks_the_beams_that_it_may_have_repeated(facts, bloc
 
 def test_a_missing_image_gives_the_cause_of_its_refusal():
     (match,) = matched(ONE, problems=[Problem("x", "no scale factor", "image")])
-    assert "x: no scale factor" in match.reason
+    assert codes(match) == {"no_usable_image": "x"} and "no scale factor" in match.reason
 
 
 def test_a_later_image_that_cannot_be_placed_keeps_an_earlier_from_passing():
     (match,) = matched(ONE, image("a", 0, A), image("b", 1))
-    assert "saturated" in match.reason
+    assert codes(match) == {"later_file_unusable": "b"} and "saturated" in match.reason
     (match,) = matched(ONE, image("a", 0, A), image("b", 1, B))
-    assert "looks like no planned beam" in match.doubts[0]
+    assert match.doubts and codes(match) == {"later_file_unplaced": "b"}
     (match,) = matched(ONE, image("a", 0, A), image("b", 1, make_beam(mu=80)))
     assert names(match.images) == ["b"]
 
 
 def test_two_plans_with_one_uid_are_not_judged():
     found = match_images([ONE, plan_of(make_beam(mu=105))], [varian("a")])
-    assert all("same UID" in plan.beams[0].reason for plan in found.plans)
+    assert [(plan.beams[0].latest, *codes(plan.beams[0])) for plan in found.plans] == [
+        (None, "plans_share_uid")
+    ] * 2
 
 
 @given(st.permutations(range(4)))

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 from builders import make_beam
-from clinic import Clinic, run
+from clinic import Clinic, answers, objections, run
 from made_models import filter_files, install, smoothing
 
 from epidverify.core.errors import MachineError
@@ -57,7 +57,7 @@ def test_disagreement_beyond_validation_goes_to_review(clinic, case):
     install(clinic, filter_files(gain=1.022))
     beam = only_beam(clinic, case)
     assert (beam.verdict, beam.pass_rate_percent) == ("review", 100)
-    assert "unet and the analytic converter differ by" in beam.reasons[0]
+    assert objections(beam) == {"converters_differ"}
 
 
 @pytest.mark.parametrize("accepted", [True, False])
@@ -68,7 +68,7 @@ def test_a_model_that_hides_an_output_error_cannot_pass_it(clinic, tmp_path, acc
     clinic.deliver(tmp_path / "case/1.dcm", plan, BEAM, lambda values, _: values * gain)
     beam = only_beam(clinic, tmp_path / "case", converter="unet")
     assert (beam.verdict, beam.pass_rate_percent) == ("review", 100)
-    assert any(reason.startswith("with the analytic converter") for reason in beam.reasons)
+    assert answers(beam)["converter", "dose_differs"]["difference_percent"] == pytest.approx(6, abs=0.5)
 
 
 def test_a_model_that_smooths_a_leaf_away_does_not_hide_it_from_the_fit(clinic, tmp_path):

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import pytest
 from builders import SIX_MV, l_shaped_beam, make_beam
-from clinic import Clinic, edit_dicom, run
+from clinic import Clinic, answers, edit_dicom, run
 from dose_builders import mcc, monaco, phantom_plan, planning_dose, saved
 from pypdf import PdfReader
 
@@ -279,7 +279,7 @@ def test_an_earlier_plan_does_not_pass_against_its_own_text_plane(case):
     case.plane(dose_of(earlier))
     (beam,) = case.verify(**SETUP).beams
     assert (beam.verdict, beam.pass_rate_percent) == ("review", 100)
-    assert any("does not name its plan" in reason for reason in beam.reasons)
+    assert answers(beam)["reference", "dose_differs"]["difference_percent"] == pytest.approx(7, abs=0.5)
 
 
 def test_own_doses_serve_but_never_one_converted_from_the_image(case):

@@ -33,10 +33,10 @@ def judged(rate, coverage=100.0, **criteria):
     return decide(statistics_checks(statistics, Criteria(**criteria)))
 
 
-def header_reasons(beam, *parts):
+def header_objections(beam, *parts):
     checks = check_headers(beam, [[replace(BARE, **part) for part in parts]], Tolerances())
     assert all(check.outcome != Outcome.FAILED for check in checks)
-    return [check.reason for check in checks if check.is_objection]
+    return [check for check in checks if check.is_objection]
 
 
 @pytest.mark.parametrize(
@@ -119,8 +119,8 @@ def test_only_a_finding_past_its_tolerance_counts(past, verdict):
     [(200, 198.1, False), (200, 198, True), (200, 202.5, True), (20, 20.9, False), (20, 21.1, True)],
 )
 def test_mu_must_differ_by_both_a_percent_and_one_mu(planned, stated, differs):
-    reasons = header_reasons(make_beam(mu=planned), {"meterset_mu": stated, "meterset_trusted": True})
-    assert bool(reasons) == differs
+    found = header_objections(make_beam(mu=planned), {"meterset_mu": stated, "meterset_trusted": True})
+    assert [check.code for check in found] == ["mu_differ"] * differs
 
 
 def test_what_a_header_lacks_is_not_checked():
@@ -132,25 +132,27 @@ def test_what_a_header_lacks_is_not_checked():
 
 @pytest.mark.parametrize("wrong", [{"collimator_deg": 10}, {"jaws_x_mm": (-50, 40)}])
 def test_every_exposure_is_checked(wrong):
-    assert header_reasons(make_beam(), {"collimator_deg": 0, "earlier_settings": (Setting(**wrong),)})
+    assert header_objections(make_beam(), {"collimator_deg": 0, "earlier_settings": (Setting(**wrong),)})
 
 
 def test_the_mu_of_an_interrupted_beam_are_added():
     first, second = ({"meterset_mu": mu, "meterset_trusted": True} for mu in (60, 40))
-    assert not header_reasons(make_beam(mu=100), first, second)
-    assert header_reasons(make_beam(mu=100), first, first)
+    assert not header_objections(make_beam(mu=100), first, second)
+    assert header_objections(make_beam(mu=100), first, first)
 
 
 def test_a_jaw_is_named():
-    assert not header_reasons(make_beam(), {"jaws_x_mm": (-51.9, 48.1), "jaws_y_mm": (-50, 50)})
-    (reason,) = header_reasons(make_beam(), {"jaws_x_mm": (-50, 50), "jaws_y_mm": (-50, 52.0)})
-    assert "Y2 jaw at 52.0" in reason
+    assert not header_objections(make_beam(), {"jaws_x_mm": (-51.9, 48.1), "jaws_y_mm": (-50, 50)})
+    (check,) = header_objections(make_beam(), {"jaws_x_mm": (-50, 50), "jaws_y_mm": (-50, 52.0)})
+    assert (check.code, check.values) == ("jaw_differs", {"jaw": "Y2", "planned_mm": 50, "delivered_mm": 52})
+    assert "Y2" in check.reason
 
 
 def test_a_moving_jaw_may_be_anywhere_on_its_way():
     tracking = make_beam(jaws_x=[(-50, 10), (-20, 50)])
-    assert not header_reasons(tracking, {"jaws_x_mm": (-35, 50)})
-    assert "between -50.0 and -20.0" in header_reasons(tracking, {"jaws_x_mm": (-17, 50)})[0]
+    assert not header_objections(tracking, {"jaws_x_mm": (-35, 50)})
+    (check,) = header_objections(tracking, {"jaws_x_mm": (-17, 50)})
+    assert check.values == {"jaw": "X1", "planned_mm": -20, "delivered_mm": -17}
 
 
 @pytest.mark.parametrize(
@@ -166,4 +168,4 @@ def test_a_moving_jaw_may_be_anywhere_on_its_way():
     ],
 )
 def test_the_collimator_wraps_round(planned, stated, differs):
-    assert bool(header_reasons(make_beam(collimator=planned), {"collimator_deg": stated})) == differs
+    assert bool(header_objections(make_beam(collimator=planned), {"collimator_deg": stated})) == differs

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 from builders import l_shaped_beam, make_beam
-from clinic import MORNING, Clinic, edit_dicom
+from clinic import MORNING, Clinic, answers, check_of, edit_dicom
 
 from epidverify.api.verify import verify
 from epidverify.core.grid import Grid
@@ -66,7 +66,8 @@ def test_a_wrong_delivery_fails_with_no_help_from_its_header(clinic, tmp_path, a
 
 def test_a_header_that_differs_asks_for_review_and_never_rescales(clinic, tmp_path):
     result = delivered(clinic, tmp_path, SQUARE, meterset_mu=90.0)
-    assert result.verdict == "review" and "90.0 MU" in result.reasons[0]
+    assert result.verdict == "review"
+    assert answers(result.beams[0])["mu", "mu_differ"] == {"planned_mu": 100, "delivered_mu": 90}
     assert result.beams[0].dose_ratio == pytest.approx(1, abs=0.005)
 
 
@@ -123,14 +124,17 @@ def test_one_beams_trouble_leaves_the_others_judged(clinic, tmp_path):
     result = clinic.verify(tmp_path)
     assert result.verdict == "not_evaluated"
     assert [beam.verdict for beam in result.beams] == ["pass"] + ["not_evaluated"] * 4
+    codes = ["no_image", "not_commissioned", "unsupported_beam", "not_commissioned"]
+    assert [beam.checks[0].code for beam in result.beams[1:]] == codes
     for beam, cause in zip(result.beams[1:], ("no image", "1100 mm", "electron", "10x"), strict=True):
         assert cause in beam.reasons[0] and beam.pass_rate_percent is None
 
 
 def test_beams_with_one_reason_share_a_line(clinic, tmp_path):
     clinic.plan(tmp_path, [SQUARE, ELL])
-    (reason,) = clinic.verify(tmp_path).reasons
-    assert reason.startswith("beams 1, 2: no image")
+    result = clinic.verify(tmp_path)
+    (reason,) = result.reasons
+    assert answers(result)["image", "no_image"] == {"beams": (1, 2)} and "beams 1, 2" in reason
 
 
 def test_setup_beams_are_skipped_but_cannot_pass_a_plan(clinic, tmp_path):
@@ -143,7 +147,7 @@ def test_setup_beams_are_skipped_but_cannot_pass_a_plan(clinic, tmp_path):
     assert clinic.verify(tmp_path).verdict == "review"
     as_setup_beam(tmp_path / "plan.dcm", 0)
     result = clinic.verify(tmp_path)
-    assert result.verdict == "not_evaluated" and "no treatment beam" in result.reasons[0]
+    assert (result.verdict, check_of(result, "plan").code) == ("not_evaluated", "no_treatment_beam")
 
 
 @pytest.mark.parametrize("hours", [-1, 1])
@@ -170,6 +174,7 @@ def test_a_damaged_repeat_never_leaves_the_earlier_image_to_pass(clinic, tmp_pat
     repeat.write_bytes(repeat.read_bytes()[:kept_bytes])
     result = clinic.verify(tmp_path)
     assert result.verdict == "not_evaluated" and "repeat.dcm" in result.reasons[0]
+    assert answers(result)["image", "later_file_unusable"]["file"].endswith("repeat.dcm")
 
 
 def test_an_unreadable_second_plan_has_its_own_result(clinic, tmp_path):
@@ -178,7 +183,7 @@ def test_an_unreadable_second_plan_has_its_own_result(clinic, tmp_path):
     edit_dicom(tmp_path / "second.dcm", lambda plan: delattr(plan, "BeamSequence"))
     first, second = verify([tmp_path], clinic.folder)
     assert (first.verdict, second.verdict) == ("pass", "not_evaluated")
-    assert "second.dcm" in second.reasons[0]
+    assert check_of(second, "plan").code == "unreadable_plan" and "second.dcm" in second.reasons[0]
 
 
 def test_an_image_of_a_plan_that_is_not_there_is_listed(clinic, tmp_path):
