@@ -63,6 +63,9 @@ class VerifyOptions:
         Further names of the machine's linac.
     remarks
         Sentences for the result's `stated_by_user`.
+    criteria
+        What takes the place of all the machine's criteria. `gamma` and `collapsed_gantry_deg`
+        change it further.
     """
 
     read: ReadOptions = NO_OPTIONS
@@ -76,6 +79,7 @@ class VerifyOptions:
     collapsed_gantry_deg: float | None = None
     other_names: Sequence[str] = ()
     remarks: Sequence[str] = ()
+    criteria: Criteria | None = None
 
 
 @dataclass(frozen=True)
@@ -146,7 +150,8 @@ def configuration_of(
     machine: Machine, folder: Path, used: MachineUsed, options: VerifyOptions, drift_read: ReadOptions
 ) -> Configuration:
     """`folder` holds the machine's trained models. The images for drift are read with `drift_read`."""
-    changes: dict[str, object] = {"gamma": {**machine.criteria.gamma.model_dump(), **options.gamma}}
+    criteria = options.criteria or machine.criteria
+    changes: dict[str, object] = {"gamma": {**criteria.gamma.model_dump(), **options.gamma}}
     if options.collapsed_gantry_deg is not None:
         changes["collapsed_gantry_deg"] = options.collapsed_gantry_deg % 360
     config = Configuration(
@@ -154,7 +159,7 @@ def configuration_of(
         options.read,
         Converters(folder.absolute(), options.converter),
         used,
-        Criteria.model_validate(machine.criteria.model_dump() | changes),
+        Criteria.model_validate(criteria.model_dump() | changes),
         remarks=tuple(options.remarks),
     )
     if not options.reference_images:

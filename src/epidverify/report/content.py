@@ -104,7 +104,11 @@ def labels(result: PlanResult) -> list[Fact]:
     if collapsed_deg is not None:
         text = f"Beams may be delivered at {collapsed_deg:g}° in place of their planned angles."
         found.append(Fact("Collapsed gantry", text))
-    if result.machine_criteria and result.criteria and result.machine_criteria.gamma != result.criteria.gamma:
+    if result.criteria_set:
+        found.append(Fact("Criteria by technique", f"Judged by the set “{result.criteria_set}”."))
+    elif (
+        result.machine_criteria and result.criteria and result.machine_criteria.gamma != result.criteria.gamma
+    ):
         used, own = result.criteria.gamma, result.machine_criteria.gamma
         found.append(Fact("Changed criteria", f"Judged at {used}, where the machine has {own}."))
     for drift in dict.fromkeys(beam.drift for beam in result.beams if beam.drift):

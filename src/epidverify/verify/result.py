@@ -197,7 +197,8 @@ AppliedCriteria = Annotated[CriteriaBeforeChecks | Criteria, Field(union_mode="l
 class PlanResult(Judged):
     """`plan` is None where the input held no readable plan.
 
-    `machine_criteria` is present only where the user's criteria took its place.
+    `machine_criteria` is present only where the user's criteria took its place. `criteria_set` names them,
+    if the service chose them by the plan's technique.
     """
 
     format_version: Literal[1] = 1
@@ -209,6 +210,7 @@ class PlanResult(Judged):
     machine: MachineUsed | None = None
     criteria: AppliedCriteria | None = None
     machine_criteria: AppliedCriteria | None = None
+    criteria_set: str = ""
     compared_with: Literal["prediction", "reference"] = "prediction"
     stated_by_user: tuple[str, ...] = ()
     dose_is_nominal: bool = False
