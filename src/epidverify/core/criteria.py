@@ -123,6 +123,31 @@ class ModelLimits(Record):
     nonlinear_mu: float = Field(default=20.0, ge=0, title="Non-linear panel, least MU")
 
 
+class PatientLimits(Record):
+    """When the dose in the patient needs a review.
+
+    Against the planning system: a pass rate under `pass_percent`, or a target's mean dose that differs by
+    `target_mean_percent`. For a delivery: a target's mean or D95 that moves by `delivery_percent`. The plan's
+    own point doses may differ by `point_dose_percent`, and by twice that if their depths ignore density.
+    """
+
+    dose_percent: float = Field(default=3.0, gt=0, le=100, title="Gamma's dose (%)")
+    distance_mm: float = Field(default=2.0, gt=0, le=20, title="Gamma's distance (mm)")
+    threshold_percent: float = Field(default=10.0, ge=0, lt=100, title="Gamma's threshold (%)")
+    pass_percent: float = Field(default=90.0, gt=0, le=100, title="Review under (% of points)")
+    target_mean_percent: float = Field(default=5.0, gt=0, le=100, title="Target's mean from the TPS's (%)")
+    delivery_percent: float = Field(default=3.0, gt=0, le=100, title="Target's mean or D95, as delivered (%)")
+    point_dose_percent: float = Field(default=10.0, gt=0, le=100, title="Beam's dose at its point (%)")
+
+    @property
+    def gamma(self) -> GammaCriteria:
+        return GammaCriteria(
+            dose_percent=self.dose_percent,
+            distance_mm=self.distance_mm,
+            threshold_percent=self.threshold_percent,
+        )
+
+
 class Criteria(Record):
     """`collapsed_gantry_deg` is the one angle at which a clinic delivers its QA beams, if it does so.
 
@@ -173,6 +198,12 @@ class Criteria(Record):
         description="Another energy fits clearly better if its misfit is under both limits. "
         "A commissioning has failed if too many of its images fitted poorly. "
         "A panel that failed its linearity check is not trusted for small MU.",
+    )
+    patient: PatientLimits = Field(
+        default=PatientLimits(),
+        title="Dose in the patient",
+        description="How far the planning system's dose may be from the recalculated one, "
+        "and how far a delivery may move a target's dose.",
     )
 
     @model_validator(mode="after")

@@ -4,7 +4,8 @@ Jaw and leaf positions are in the collimator's frame, scaled to the isocentre. T
 that frame counter-clockwise, seen from the source. Every array has one row for each control point.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import date, time
 from typing import Literal
 
@@ -139,6 +140,45 @@ class Patient:
     name: str = ""
 
 
+@dataclass(frozen=True)
+class PointDose:
+    """The planning system's dose of one fraction of a beam, at a point in DICOM patient coordinates.
+
+    `depths_mm` pairs each control point that states the point's depth with that depth.
+    """
+
+    gy: float
+    point_mm: tuple[float, float, float]
+    depths_mm: tuple[tuple[int, float], ...] = ()
+    is_water_equivalent: bool = False
+
+
+@dataclass(frozen=True)
+class BeamPlanning:
+    """`ssd_mm` is at the first control point. `bolus` holds numbers of structures."""
+
+    ssd_mm: float | None = None
+    bolus: frozenset[int] = frozenset()
+    is_couch_tilted: bool = False
+    point_dose: PointDose | None = None
+
+
+@dataclass(frozen=True)
+class Planning:
+    """What a plan says of the dose in the patient. `beams` is by beam number.
+
+    `prescriptions` pairs the name of each target, which may be empty, with its dose for the whole course.
+    """
+
+    frame_of_reference: str = ""
+    structure_set_uid: str = ""
+    prescriptions: tuple[tuple[str, float], ...] = ()
+    beams: Mapping[int, BeamPlanning] = field(default_factory=dict)
+
+    def of(self, beam: Beam) -> BeamPlanning:
+        return self.beams.get(beam.number, BeamPlanning())
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     """`changed_on` and `changed_time` date the plan's last change, as far as the file states it."""
@@ -152,3 +192,4 @@ class Plan:
     excluded: tuple[ExcludedBeam, ...] = ()
     changed_on: date | None = None
     changed_time: time | None = None
+    planning: Planning = field(default_factory=Planning)

@@ -130,7 +130,7 @@ class _Search:
                     raise Unusable(_NOT_DICOM)
             if kind:
                 self._read(file, KINDS[kind])
-            else:
+            if kind in (None, "structures", "ct"):
                 self.ignored.append(file.name)
         except InputError as error:
             self.problems.append(_problem(file, kind or "unknown", error))

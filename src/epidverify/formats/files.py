@@ -57,6 +57,14 @@ class InputFile:
             name = PurePosixPath(member.name).name if member.name else PurePosixPath(name).stem
         return name
 
+    def head(self) -> bytes:
+        """The first bytes, by which a file is recognised."""
+        try:
+            with _opened(self) as stream:
+                return stream.read(HEAD_BYTES)
+        except _UNREADABLE as error:
+            raise _unreadable(self, error) from error
+
     def read(self, limit_bytes: int) -> bytes:
         try:
             if self.location.exists() and not self.location.is_file():

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from epidverify.formats.doses.read import StoredDose
     from epidverify.formats.files import InputFile
 
-Kind = Literal["plan", "image", "dose", "text dose", "unknown"]
+Kind = Literal["plan", "image", "dose", "text dose", "structures", "ct", "unknown"]
 
 # Varian's class for plans with two layers of leaves, which the classic devices cannot describe.
 HALCYON_PLAN_CLASS = "1.2.246.352.70.1.70"
@@ -60,6 +60,14 @@ KINDS: dict[Kind, FileKind] = {
         (uid.RTImageStorage, *ENHANCED_IMAGE_CLASSES),
     ),
     "dose": FileKind("an RT Dose", "doses", "discovery:found_dose", "RTDOSE", (uid.RTDoseStorage,)),
+    "structures": FileKind(
+        "an RT Structure Set",
+        "structure_sets",
+        "discovery:found_file",
+        "RTSTRUCT",
+        (uid.RTStructureSetStorage,),
+    ),
+    "ct": FileKind("a CT slice", "ct_slices", "discovery:found_file", classes=(uid.CTImageStorage,)),
     "text dose": FileKind(
         "a dose in a text file",
         "text_doses",
@@ -75,6 +83,8 @@ class Inventory:
 
     `text_doses` are the strays that hold an array's readings or a plane. `duplicates` pairs each copy that
     was dropped with the file that was kept. `plan_files` opens a plan again.
+
+    `structure_sets` and `ct_slices` are read only for a plan that needs them, and are among `ignored` too.
     """
 
     plans: tuple[Plan, ...] = ()
@@ -85,6 +95,8 @@ class Inventory:
     strays: tuple[InputFile, ...] = ()
     duplicates: tuple[tuple[str, str], ...] = ()
     text_doses: tuple[InputFile, ...] = ()
+    structure_sets: tuple[InputFile, ...] = ()
+    ct_slices: tuple[InputFile, ...] = ()
     plan_files: Mapping[Plan, InputFile] = field(default_factory=dict)
 
 

@@ -1,4 +1,4 @@
-"""Taking a plane from an RT Dose's voxels, in the patient's coordinates."""
+"""An RT Dose's voxels, or a plane of them, in the patient's coordinates."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,6 +8,7 @@ from pydicom.dataset import Dataset
 
 from epidverify.core.arrays import Floats, Mask
 from epidverify.core.planes import Dose
+from epidverify.core.volumes import DoseVolume, Voxels
 from epidverify.formats import limits
 from epidverify.formats.dicom import (
     EXPORT_AGAIN,
@@ -61,6 +62,22 @@ def plane_of(dataset: Dataset, frames: int, cut: Cut | None) -> tuple[Dose, Cut]
     markers = _corner_markers(values)
     gy = values if markers is None else np.where(markers, 0.0, values)
     return Dose(placement.grid, gy, markers), cut
+
+
+def volume_of(dataset: Dataset, frames: int) -> DoseVolume:
+    """The whole dose in its file's units, whichever way its axes run."""
+    if frames < 2:
+        raise Unusable("it is a single plane: export the dose as a volume")
+    if frames * dataset.Rows * dataset.Columns > limits.VOLUME_VOXELS:
+        raise Unusable(f"it is past the limit of {limits.VOLUME_VOXELS:,} voxels: export a coarser grid")
+    scaling = within(dataset, "DoseGridScaling", "the dose's scale", 1e-30, 1e6)[0]
+    axes, positions = _voxel_positions(dataset, frames)
+    if np.diff(np.sort(positions[0])).min() < _SAME_PLANE_MM:
+        raise Unusable(f"{named('GridFrameOffsetVector')} puts two frames in one place: {EXPORT_AGAIN}")
+    values = stored_pixels(dataset).reshape([len(along) for along in positions])
+    values = values[np.ix_(*map(np.argsort, positions))].transpose([axes.index(axis) for axis in (2, 1, 0)])
+    voxels = Voxels(*(np.sort(positions[axes.index(axis)]) for axis in range(3)))
+    return DoseVolume(voxels, values.astype(np.float32) * np.float32(scaling))
 
 
 def maxima_along(dataset: Dataset, frames: int, axis: Axis) -> tuple[Floats, Floats]:

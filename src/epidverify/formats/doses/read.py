@@ -14,6 +14,7 @@ from epidverify.core.errors import ComparisonError, InputError
 from epidverify.core.plan import Beam, Patient, Plan
 from epidverify.core.planes import Dose
 from epidverify.core.source import SourceFile
+from epidverify.core.volumes import DoseVolume
 from epidverify.formats import limits
 from epidverify.formats.dicom import (
     Unusable,
@@ -28,7 +29,7 @@ from epidverify.formats.dicom import (
     referenced_plan_uid,
     text,
 )
-from epidverify.formats.doses.geometry import Axis, Cut, maxima_along, plane_of
+from epidverify.formats.doses.geometry import Axis, Cut, maxima_along, plane_of, volume_of
 from epidverify.formats.doses.write import write_dose
 from epidverify.formats.files import InputFile
 
@@ -85,6 +86,17 @@ class StoredDose:
 
     def load(self, cut: Cut | None = None) -> DosePlane:
         return _load(self.file, cut)
+
+    def load_volume(self) -> DoseVolume:
+        """In Gy, as the file has it."""
+        with reading(self.file.name):
+            dataset, source = open_dataset(self.file, "dose")
+            facts = _facts(dataset, source)
+            if facts != self.facts:
+                raise Unusable("the file has changed since it was found: run the command again")
+            if facts.units != "GY":
+                raise Unusable(f"the dose is {facts.units}: export it in Gy")
+            return volume_of(dataset, facts.frames)
 
     def maxima_along(self, axis: Axis) -> tuple[Floats, Floats]:
         """The places of the planes across a patient axis, and the highest stored value in each."""

@@ -30,6 +30,7 @@ from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.formats.plans import control_points as tracks
 from epidverify.formats.plans import patient_setup
 from epidverify.formats.plans.enhanced_devices import enhanced_pairs, restate_as_classic
+from epidverify.formats.plans.planning import planning_of
 from epidverify.formats.plans.treatment_head import with_maker, without_absent_jaws
 
 _IMAGING_TYPES = {"SETUP", "IMAGE_BEAM", "OPEN_PORTFILM", "TRMT_PORTFILM"}
@@ -72,6 +73,7 @@ def plan_from(file: InputFile, options: ReadOptions) -> Plan:
             excluded=tuple(beam for beam in beams if isinstance(beam, ExcludedBeam)),
             changed_on=_changed_on(dataset),
             changed_time=_changed_time(dataset),
+            planning=planning_of(dataset),
         )
 
 

@@ -1,0 +1,1 @@
+"""The patient: CT series and RT Structure Sets, read and written."""
