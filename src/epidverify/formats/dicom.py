@@ -5,6 +5,7 @@ import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from io import BytesIO
 from typing import Any
 
@@ -147,8 +148,22 @@ def named(keyword: str) -> str:
     return f"{keyword} {Tag(keyword)}"
 
 
+@cache
+def _entry(keyword: str) -> tuple[BaseTag, str]:
+    """A keyword's tag and VR. Looking them up takes longer than reading the value."""
+    return Tag(keyword), dictionary_VR(keyword)
+
+
 def text(dataset: Dataset, keyword: str) -> str:
     """The value as written, or "" where there is none."""
+    tag, vr = _entry(keyword)
+    element = dataset.get_item(tag, keep_deferred=True)
+    if element is None:
+        return ""
+    # Each control point has several code strings, which need no character set and no object of pydicom's.
+    is_code = isinstance(element, RawDataElement) and vr == (element.VR or vr) == "CS"
+    if is_code and b"\\" not in (written := element.value or b""):
+        return written.decode("latin-1").strip(" \0")
     value = dataset.get(keyword)
     if isinstance(value, MultiValue | list):
         return "\\".join(str(part).strip() for part in value)
@@ -161,11 +176,12 @@ def items(dataset: Dataset, keyword: str) -> list[Dataset]:
 
 def numbers(dataset: Dataset, keyword: str, count: int | None = None) -> Floats | None:
     """The finite numbers of a tag, or None where it is absent or empty."""
-    element = dataset.get_item(Tag(keyword), keep_deferred=True)
+    tag, vr = _entry(keyword)
+    element = dataset.get_item(tag, keep_deferred=True)
     if element is None:
         return None
     # Splitting the bytes is ten times as fast as pydicom's object for each leaf position.
-    if isinstance(element, RawDataElement) and _is_numeric_text(keyword):
+    if isinstance(element, RawDataElement) and vr in ("DS", "IS"):
         written = (element.value or b"").decode("latin-1").strip(" \0")
     else:
         written = text(dataset, keyword)
@@ -180,10 +196,6 @@ def numbers(dataset: Dataset, keyword: str, count: int | None = None) -> Floats 
     if count is not None and len(values) != count:
         raise Unusable(f"{named(keyword)} holds {len(values)} values instead of {count}: {EXPORT_AGAIN}")
     return values
-
-
-def _is_numeric_text(keyword: str) -> bool:
-    return dictionary_VR(keyword) in ("DS", "IS")
 
 
 def number(dataset: Dataset, keyword: str) -> float | None:

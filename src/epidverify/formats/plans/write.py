@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
+from pydicom.dataelem import DataElement
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import UID, ExplicitVRLittleEndian, RTPlanStorage, generate_uid
 
@@ -78,6 +79,13 @@ def _direction(angles_deg: Floats, index: int, rising: str, falling: str) -> str
     return "NONE" if turn == 0 else rising if turn > 0 else falling
 
 
+def _position(kind: str, positions_mm: Floats) -> Dataset:
+    position = item(RTBeamLimitingDeviceType=kind)
+    # pydicom's object for each leaf's position would take most of the time of writing a plan.
+    position.add(DataElement("LeafJawPositions", "DS", decimals(positions_mm), already_converted=True))
+    return position
+
+
 def _control_point(beam: Beam, index: int, dose_rate: float | None) -> Dataset:
     """After the first control point, DICOM states only what changes during the beam.
 
@@ -91,11 +99,7 @@ def _control_point(beam: Beam, index: int, dose_rate: float | None) -> Dataset:
         ControlPointIndex=index,
         CumulativeMetersetWeight=decimals([beam.cumulative_mu[index] / beam.meterset_mu], 10)[0],
     )
-    positions = [
-        item(RTBeamLimitingDeviceType=kind, LeafJawPositions=decimals(mm[index]))
-        for kind, mm, _ in _devices(beam)
-        if stated(mm)
-    ]
+    positions = [_position(kind, mm[index]) for kind, mm, _ in _devices(beam) if stated(mm)]
     if positions:
         point.BeamLimitingDevicePositionSequence = positions
     if stated(beam.gantry_deg):
