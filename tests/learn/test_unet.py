@@ -13,12 +13,14 @@ from made_models import filter_files, smoothing
 from scipy import ndimage
 
 from epidverify.api.train import gather_examples
+from epidverify.convert.runtime import Network
 from epidverify.convert.unet import Region, UnetConverter
 from epidverify.core.grid import Grid
 from epidverify.core.planes import Dose
 from epidverify.core.readings import Readings
 from epidverify.learn.acceptance import is_accepted, summarised, transfers_on
 from epidverify.learn.examples import TrainingRun
+from epidverify.learn.export import onnx_of
 from epidverify.learn.splits import folds_by_plan
 from epidverify.learn.unet.model import Model
 from epidverify.learn.unet.network import Corrector, pretrained_trunk
@@ -177,3 +179,12 @@ def test_no_plan_lies_in_two_folds(plans, folds, seed):
     assert sorted(map(id, examples)) == sorted(id(example) for part in parts for example in part)
     assert all(parts)
     assert sum(len({example.plan for example in part}) for part in parts) == len(set(plans))
+
+
+def test_each_export_holds_its_own_weights():
+    image = torch.rand(1, 1, 32, 48, generator=torch.Generator().manual_seed(0))
+    for size in (1, -2):
+        corrector = Corrector(pretrained_trunk())
+        torch.nn.init.constant_(corrector.head.weight, size)
+        expected = corrector(image)[0, 0].detach().numpy()
+        assert Network(onnx_of(corrector, 1))(image[0].numpy()) == pytest.approx(expected, abs=1e-4)

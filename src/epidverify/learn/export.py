@@ -12,11 +12,31 @@ from epidverify.core.errors import EpidVerifyError
 
 _STRIDE = 16
 _MOST_DIFFERENCE = 1e-4
+# Tracing takes seconds, and each fold of a training has the same layers. So the graphs are kept, by layout.
+_graphs: dict[tuple[str, int], Any] = {}
 
 
 def onnx_of(module: torch.nn.Module, channels: int) -> bytes:
     """For images of any size that is a multiple of 16. The file is checked against torch."""
     module = copy.deepcopy(module).cpu().eval()
+    weights = {name: tensor.numpy() for name, tensor in module.state_dict().items()}
+    layout = (repr(module), channels)
+    if layout in _graphs:
+        model = copy.deepcopy(_graphs[layout])
+        for stored in model.graph.initializer:
+            if stored.name in weights:
+                stored.raw_data = weights[stored.name].tobytes()
+    else:
+        model = _traced(module, channels)
+        # The exporter may fold a weight away, and such a graph cannot take other weights.
+        if set(weights) <= {stored.name for stored in model.graph.initializer}:
+            _graphs[layout] = model
+    content: bytes = model.SerializeToString()
+    _check(module, Network(content), channels)
+    return content
+
+
+def _traced(module: torch.nn.Module, channels: int) -> Any:
     sizes = {
         axis: _STRIDE * torch.export.Dim(name, min=2, max=256) for axis, name in ((2, "rows"), (3, "columns"))
     }
@@ -39,9 +59,7 @@ def onnx_of(module: torch.nn.Module, channels: int) -> bytes:
     )
     for part in parts:
         part.ClearField("metadata_props")
-    content: bytes = model.SerializeToString()
-    _check(module, Network(content), channels)
-    return content
+    return model
 
 
 def _check(module: torch.nn.Module, network: Network, channels: int) -> None:
