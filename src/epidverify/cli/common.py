@@ -4,6 +4,7 @@ import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import typer
 from rich.console import Console
@@ -24,15 +25,20 @@ err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 def lasting_imports() -> Iterator[None]:
     """Modules hold no garbage, and searching them for it again and again takes a tenth of a short run."""
     gc.disable()
-    # Once glibc has freed a block this large, it reuses the memory of images and does not map it anew.
-    bytes(30 * 2**20)
     try:
         yield
     finally:
-        if not gc.get_freeze_count():
-            gc.freeze()
-            atexit.register(gc.freeze)  # Nor is a search needed as the program ends.
+        _keep_memory()
         gc.enable()
+
+
+@cache
+def _keep_memory() -> None:
+    """Once for each process, however many commands it runs."""
+    gc.freeze()
+    atexit.register(gc.freeze)  # Nor is a search needed as the program ends.
+    # Once glibc has freed a block this large, it reuses the memory of images and does not map it anew.
+    bytes(30 * 2**20)
 
 
 def error_line(message: str) -> str:

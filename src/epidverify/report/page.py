@@ -5,6 +5,7 @@ A template extends `base.html`, sets the blocks `title` and `content`, and embed
 """
 
 import base64
+from functools import cache
 from io import BytesIO
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,12 @@ DISCLAIMER = "Not a certified medical device. It checks the delivery, not the do
 
 def render(template: str, **values: object) -> str:
     """One self-contained page. Every value is escaped."""
+    return _environment().get_template(template).render(version=__version__, disclaimer=DISCLAIMER, **values)
+
+
+@cache
+def _environment() -> Environment:
+    """It keeps the compiled templates, and compiling one takes far longer than filling it."""
     environment = Environment(
         loader=PackageLoader("epidverify.report"),
         autoescape=True,
@@ -33,7 +40,7 @@ def render(template: str, **values: object) -> str:
     )
     environment.filters["data_uri"] = _data_uri
     environment.filters["isolated"] = isolated
-    return environment.get_template(template).render(version=__version__, disclaimer=DISCLAIMER, **values)
+    return environment
 
 
 def isolated(text: str) -> Markup:
