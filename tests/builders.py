@@ -1,11 +1,13 @@
 """Small made-up beams for tests."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from epidverify.core.plan import Beam, LeafLayer
 from epidverify.core.quality import BeamQuality
+from epidverify.formats.plans.read import read_plan
 
 SIX_MV = BeamQuality(6, False)
 MILLENNIUM = np.concatenate([np.arange(-200, -100, 10), np.arange(-100, 100, 5), np.arange(100, 201, 10)])
@@ -50,6 +52,12 @@ def l_shaped_beam(collimator=30.0, **options):
     bank2 = np.select([(centres > 10) & (centres < 30), (centres > 30) & (centres < 90)], [70.0, 30.0], -20.0)
     bank1 = np.where(bank2 > 0, 10.0, -20.0)
     return make_beam((bank1, bank2), jaws_x=(0, 80), jaws_y=(0, 100), collimator=collimator, **options)
+
+
+@cache
+def real_plan(path):
+    """A plan of the public set, whose files never change. Many tests read them all."""
+    return read_plan(path)
 
 
 def times(beam, factor):

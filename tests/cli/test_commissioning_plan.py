@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pydicom
 import pytest
-from builders import SIX_MV, make_beam
+from builders import SIX_MV, make_beam, real_plan
 from pydicom.uid import RTPlanStorage
 from typer.testing import CliRunner
 
@@ -37,14 +37,14 @@ MIXED = ("monaco-conformal", "eclipse-mixed-energy", "eclipse-sliding-two-energi
 @pytest.fixture(scope="module", params=PANEL_OF)
 def real(request, real_data, tmp_path_factory):
     template = real_data / "plans" / f"{request.param}.dcm"
-    quality = read_plan(template).beams[0].quality if request.param in MIXED else None
+    quality = real_plan(template).beams[0].quality if request.param in MIXED else None
     out = tmp_path_factory.mktemp("plan")
     return template, write_commissioning_plan(template, out, *PANEL_OF[request.param], quality)
 
 
 def test_the_file_reads_back_as_the_beams_for_the_templates_linac(real):
     template, written = real
-    source, back = read_plan(template).beams[0], read_plan(written.plan_path)
+    source, back = real_plan(template).beams[0], read_plan(written.plan_path)
     assert not back.excluded
     assert written.minutes <= 30
     for beam, planned in zip(back.beams, written.plan.beams, strict=True):

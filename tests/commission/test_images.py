@@ -55,7 +55,8 @@ def test_one_open_field_is_enough_and_the_report_says_what_was_assumed(clinic, o
     assert clinic.verify(tmp_path / "case").verdict == "pass"
 
 
-def test_it_finds_the_leaf_gap_and_leaves_out_a_wrong_image(clinic, open_field, tmp_path):
+def test_it_finds_the_leaf_gap_and_leaves_out_a_wrong_image(clinic, open_field, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")  # the other fits have one thread in a parallel run
     leaves = clinic.beam_model.leaves
     wider = leaves.model_copy(update={"gap_mm": leaves.gap_mm + 0.4})
     clinic.beam_model = clinic.beam_model.model_copy(update={"leaves": wider})

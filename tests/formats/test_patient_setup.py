@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pydicom
 import pytest
-from builders import make_beam
+from builders import make_beam, real_plan
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -68,7 +68,7 @@ def test_clinical_plans(real_data):
         dataset = pydicom.dcmread(path, force=True)
         entries = {entry.BeamNumber: entry for entry in dataset.BeamSequence}
         positions = {s.PatientSetupNumber: s.PatientPosition for s in dataset.PatientSetupSequence}
-        for beam in read_plan(path).beams:
+        for beam in real_plan(path).beams:
             entry = entries[beam.number]
             first, position = entry.ControlPointSequence[0], positions[entry.ReferencedPatientSetupNumber]
             expected = tuple(first.IsocenterPosition), first.PatientSupportAngle % 360, position

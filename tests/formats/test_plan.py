@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pydicom
 import pytest
-from builders import MILLENNIUM, l_shaped_beam, make_beam
+from builders import MILLENNIUM, l_shaped_beam, make_beam, real_plan
 from dicom_builders import dataset, edited, fraction_group, plan_dataset, save
 from pydicom import uid
 
@@ -234,7 +234,7 @@ def test_all_real_plans_agree_with_a_plain_reading(real_data):
     paths = sorted((real_data / "plans").glob("*.dcm"))
     assert len(paths) == 25
     for path in paths:
-        plan, plain = read_plan(path), pydicom.dcmread(path, force=True)
+        plan, plain = real_plan(path), pydicom.dcmread(path, force=True)
         assert plan.beams and all(beam.skipped for beam in plan.excluded), path
         assert len(plan.beams) + len(plan.excluded) == len(plain.BeamSequence)
         groups, items = plain.FractionGroupSequence, {item.BeamNumber: item for item in plain.BeamSequence}

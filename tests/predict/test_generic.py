@@ -3,13 +3,12 @@ from dataclasses import replace
 import numpy as np
 import public_beam_data as public
 import pytest
-from builders import make_beam
+from builders import make_beam, real_plan
 from hypothesis import given
 from hypothesis import strategies as st
 
 from epidverify.core.grid import Grid
 from epidverify.core.quality import BeamQuality
-from epidverify.formats.plans.read import read_plan
 from epidverify.machine.water import WaterModel
 from epidverify.predict.dose import Phantom, axis_dose_gy, predict_dose, reference_gy_per_mu
 from epidverify.predict.generic import generic_model
@@ -85,7 +84,7 @@ def test_corrections_for_depth_leave_the_plane_at_50_mm_alone():
 
 
 def test_all_public_plans_predict(real_data):
-    plans = [read_plan(path) for path in (real_data / "plans").glob("*.dcm")]
+    plans = [real_plan(path) for path in (real_data / "plans").glob("*.dcm")]
     assert len(plans) == 25
     for plan in plans:
         assert all(beam.skipped for beam in plan.excluded)

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from builders import real_plan
 from clinic import check_of, objections
 
 from epidverify.commission.delivery_limits import placed_panel
 from epidverify.commission.delivery_plan import commissioning_beams
 from epidverify.core.quality import BeamQuality
-from epidverify.formats.plans.read import read_plan
 from epidverify.machine.folder import load_machine
 from epidverify.simulate.catalogue import virtual_linac
 from epidverify.simulate.faults import Fault
@@ -30,7 +30,7 @@ LINACS = {
 @pytest.fixture
 def beam_of(real_data):
     def read(name, index=0):
-        beam = read_plan(real_data / "plans" / f"{name}.dcm").beams[index]
+        beam = real_plan(real_data / "plans" / f"{name}.dcm").beams[index]
         return replace(beam, quality=BeamQuality(beam.quality.energy_mv, bool(beam.quality.fff)))
 
     return read

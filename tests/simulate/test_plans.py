@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from builders import l_shaped_beam, make_beam
+from builders import l_shaped_beam, make_beam, real_plan
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -42,7 +42,7 @@ def test_written_plans_read_back(tmp_path):
 
 @pytest.mark.parametrize("name", ["halcyon-arcs", "iplan-mlcy", "pinnacle-agility-step-shoot", "monaco-arc"])
 def test_real_plans_read_back_and_are_delivered(real_data, tmp_path, name):
-    plan = read_plan(real_data / "plans" / f"{name}.dcm")
+    plan = real_plan(real_data / "plans" / f"{name}.dcm")
     beam = plan.beams[0]
     assert_reads_back(replace(plan, beams=(beam,)), tmp_path)
     assert 0.001 < virtual_linac("agility").dose(beam).gy.max() / beam.meterset_mu < 0.011
