@@ -13,6 +13,7 @@ _NAMES = {
     "library.doses": ("convert_image", "measure_fluence", "predict_dose"),
     "library.gamma": ("GammaIndex", "gamma_index"),
     "library.verification": ("Verification", "verify_plan"),
+    "library.logs": ("LogVerification", "verify_logs"),
     "library.plotting": ("plot",),
     "api.verify": ("VerifyOptions",),
     "core.criteria": ("GammaCriteria", "Verdict"),

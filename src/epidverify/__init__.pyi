@@ -15,6 +15,8 @@ from epidverify.library.doses import measure_fluence as measure_fluence
 from epidverify.library.doses import predict_dose as predict_dose
 from epidverify.library.gamma import GammaIndex as GammaIndex
 from epidverify.library.gamma import gamma_index as gamma_index
+from epidverify.library.logs import LogVerification as LogVerification
+from epidverify.library.logs import verify_logs as verify_logs
 from epidverify.library.plotting import plot as plot
 from epidverify.library.reading import load_machine as load_machine
 from epidverify.library.reading import read_dose as read_dose

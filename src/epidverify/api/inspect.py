@@ -1,13 +1,14 @@
 """The `inspect` command."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
 from epidverify.api.predict import predict_beam
-from epidverify.core.criteria import Record
+from epidverify.core.criteria import Criteria, Record
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.core.image import Acquisition, StoredImage
+from epidverify.core.log import StoredLog
 from epidverify.core.plan import Beam, Plan
 from epidverify.core.planes import Dose
 from epidverify.core.progress import Progress, silent
@@ -21,6 +22,7 @@ from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.formats.text_doses.read import read_text_dose
 from epidverify.machine.folder import load_machine
 from epidverify.match import BeamMatch, ContentSimilarity, Matching, PlanMatch, match_images
+from epidverify.match.logs import with_logs
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.match import match_files
 from epidverify.verify.measure import quality_of
@@ -43,7 +45,10 @@ class InspectedBeam(Record):
 
 
 class InspectedFile(Record):
-    """`problems` stop the file from being used. `plan` and `beam_number` are an image's match."""
+    """`problems` stop the file from being used. `plan` and `beam_number` are the match of an image or a log.
+
+    `images` are those of the same delivery as a log.
+    """
 
     file: str
     kind: Kind | Literal["array", "duplicate", "other"]
@@ -52,6 +57,7 @@ class InspectedFile(Record):
     warnings: tuple[str, ...] = ()
     plan: str | None = None
     beam_number: int | None = None
+    images: tuple[str, ...] = ()
     beams: tuple[InspectedBeam, ...] = ()
 
     @property
@@ -81,6 +87,7 @@ def inspect(
     for done, image in enumerate(inventory.images):
         progress("Checking images", done, len(inventory.images))
         files.append(_image(image, beams.get(image), unmatched.get(image), config))
+    files += _logs(matching)
     files += [_dose(dose, inventory.plan_files) for dose in inventory.doses]
     files += [_text_dose(file, gy_per_unit) for file in inventory.text_doses]
     described = {file.name for file in inventory.text_doses}
@@ -107,8 +114,46 @@ def _match_by_shape(inventory: Inventory, pairings: Mapping[str, int]) -> Matchi
         return Dose(signal.grid, signal.values, signal.masked)
 
     similarity = ContentSimilarity(lambda beam: predict_beam(beam, None, _COARSE_MM).dose, shape_of, False)
-    return match_images(
+    matching = match_images(
         inventory.plans, inventory.images, inventory.problems, similarity=similarity, pairings=pairings
+    )
+    return with_logs(matching, inventory.logs, inventory.problems, Criteria().session_hours)
+
+
+def _logs(matching: Matching) -> Iterator[InspectedFile]:
+    """One entry for each beam that a log holds."""
+    for match in matching.plans:
+        for beam in match.beams:
+            deliveries = (*beam.earlier, *filter(None, [beam.latest]))
+            found = [(logged, each.images) for each in deliveries for logged in each.logs]
+            for logged, images in (*found, *((logged, ()) for logged in beam.other_logs)):
+                is_loose = bool(deliveries and not images)
+                warnings = (*logged.notes, *["it is not known to be of any image of that beam"] * is_loose)
+                for part in logged.parts:
+                    yield _log(part.log, warnings).model_copy(
+                        update={
+                            "plan": match.plan.source.name,
+                            "beam_number": beam.beam.number,
+                            "images": tuple(image.acquisition.source.name for image in images),
+                        }
+                    )
+    for log, reason in matching.unmatched_logs:
+        yield _log(log, (f"it matches no beam: {reason}",))
+
+
+def _log(log: StoredLog, warnings: tuple[str, ...]) -> InspectedFile:
+    facts = log.facts
+    parts = [
+        f"{'simulated ' * facts.simulated}{facts.format} {facts.version}".strip(),
+        f"with {facts.sources[1].name}" if len(facts.sources) > 1 else "",
+        facts.beam_name,
+        f"{log.outline.delivered:.2f} MU" if facts.meter == "mu" else "",
+        "stopped early" if facts.stopped else "",
+        f"{facts.started_at:%Y-%m-%d %H:%M:%S}" if facts.started_at else "no time",
+    ]
+    untried = ("this kind of log was never tried on a real file",) * facts.untried
+    return InspectedFile(
+        file=facts.name, kind="log", summary=", ".join(filter(None, parts)), warnings=(*warnings, *untried)
     )
 
 

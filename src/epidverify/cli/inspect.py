@@ -48,6 +48,8 @@ def _show(files: Sequence["InspectedFile"]) -> None:
         say(f"  {file.kind}" + (f": {file.summary}" if file.summary else ""))
         if file.plan:
             say(f"  matches beam {file.beam_number} of {file.plan}")
+        if file.images:
+            say(f"  is of the same delivery as {', '.join(file.images)}")
         _show_remarks("  ", file.problems, file.warnings)
         for beam in file.beams:
             say(f"  beam {beam.number}{f' ({beam.name})' if beam.name else ''}: {beam.summary}")

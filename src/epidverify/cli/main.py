@@ -17,6 +17,7 @@ from epidverify.cli.demo import demo
 from epidverify.cli.doses import convert, predict
 from epidverify.cli.gamma import gamma
 from epidverify.cli.inspect import inspect
+from epidverify.cli.logs import logs
 from epidverify.cli.restore_machine import restore_machine
 from epidverify.cli.serve import serve
 from epidverify.cli.simulate import simulate
@@ -59,6 +60,7 @@ app.command()(demo)
 app.command()(commission)
 app.command()(restore_machine)
 app.command()(verify)
+app.command()(logs)
 app.command()(train)
 app.command()(inspect)
 app.command()(predict)

@@ -148,6 +148,25 @@ class PatientLimits(Record):
         )
 
 
+class LogLimits(Record):
+    """How far a linac's log may be from the plan, and its parts from where the linac expected them.
+
+    `leaf_mm` is for an exposed leaf against the plan, and for one at rest. The limits for leaves in motion
+    are those of AAPM TG-142, taken for each leaf. Without `most_holds`, holds of the beam are only counted.
+    """
+
+    leaf_mm: float = Field(default=1.0, gt=0, title="Leaf, against the plan or at rest (mm)")
+    leaf_rms_mm: float = Field(default=1.0, gt=0, title="Leaf in motion, RMS (mm)")
+    leaf_p95_mm: float = Field(default=3.5, gt=0, title="Leaf in motion, 95th percentile (mm)")
+    jaw_mm: float = Field(default=2.0, gt=0, title="Jaw (mm)")
+    gantry_deg: float = Field(default=1.0, gt=0, title="Gantry (°)")
+    collimator_deg: float = Field(default=1.0, gt=0, title="Collimator (°)")
+    couch_deg: float = Field(default=3.0, gt=0, title="Couch's angle (°)")
+    couch_mm: float = Field(default=2.0, gt=0, title="Couch's drift during a beam (mm)")
+    meterset_percent: float = Field(default=1.0, gt=0, title="MU (%)")
+    most_holds: int | None = Field(default=None, ge=0, title="Most holds of the beam")
+
+
 class Criteria(Record):
     """`collapsed_gantry_deg` is the one angle at which a clinic delivers its QA beams, if it does so.
 
@@ -198,6 +217,11 @@ class Criteria(Record):
         description="Another energy fits clearly better if its misfit is under both limits. "
         "A commissioning has failed if too many of its images fitted poorly. "
         "A panel that failed its linearity check is not trusted for small MU.",
+    )
+    log: LogLimits = Field(
+        default=LogLimits(),
+        title="The linac's log",
+        description="How far a log may be from the plan, and each part from where the linac expected it.",
     )
     patient: PatientLimits = Field(
         default=PatientLimits(),

@@ -174,6 +174,10 @@ def failed_export(name: str, head: bytes) -> Problem | None:
     if name.endswith(SUFFIXES):
         reason = "the archive is damaged, or of a kind that is not read: unpack it yourself, or remove it"
         return Problem(name, reason, "unknown")
+    for kind, each in KINDS.items():
+        if each.named and re.search(each.named, name):
+            reason = f"it is named as {each.title}, but is damaged or empty: copy it again, or remove it"
+            return Problem(name, reason, kind, may_be_delivery=False)
     if not _meant_as_dicom(name, head):
         return None
     if head and not _CONTROL_BYTE.search(head):

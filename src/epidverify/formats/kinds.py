@@ -14,11 +14,12 @@ from pydicom import uid
 
 if TYPE_CHECKING:
     from epidverify.core.image import StoredImage
+    from epidverify.core.log import StoredLog
     from epidverify.core.plan import Plan
     from epidverify.formats.doses.read import StoredDose
     from epidverify.formats.files import InputFile
 
-Kind = Literal["plan", "image", "dose", "text dose", "structures", "ct", "unknown"]
+Kind = Literal["plan", "image", "dose", "text dose", "structures", "ct", "log", "record", "unknown"]
 
 # Varian's class for plans with two layers of leaves, which the classic devices cannot describe.
 HALCYON_PLAN_CLASS = "1.2.246.352.70.1.70"
@@ -33,6 +34,7 @@ class FileKind:
     `read(file, options)` gives the object, and a key that two copies of it share. A DICOM object is known by
     its `classes` or its `modality`, and any other file by `recognises(first_bytes)`. Where files and objects
     are not one to one, `gather(objects)` turns what was read into the field's objects and a list of Problems.
+    A file whose name in small letters has the pattern `named` is a damaged one if it is not recognised.
     """
 
     title: str
@@ -42,6 +44,7 @@ class FileKind:
     classes: tuple[str, ...] = ()
     recognises: str = ""
     gather: str = ""
+    named: str = ""
 
 
 KINDS: dict[Kind, FileKind] = {
@@ -74,6 +77,21 @@ KINDS: dict[Kind, FileKind] = {
         "discovery:found_file",
         recognises="text_doses.kinds:text_kind_of",
     ),
+    "log": FileKind(
+        "a linac's log",
+        "logs",
+        "logs.read:found_log",
+        recognises="logs.marks:log_format_of",
+        gather="logs.read:gathered",
+        named=r"\.(dlg|trf)$|_\d{14}\.bin$",
+    ),
+    "record": FileKind(
+        "an RT Beams Treatment Record",
+        "logs",
+        "logs.read:found_log",
+        classes=(uid.RTBeamsTreatmentRecordStorage,),
+        gather="logs.read:gathered",
+    ),
 }
 
 
@@ -97,6 +115,7 @@ class Inventory:
     text_doses: tuple[InputFile, ...] = ()
     structure_sets: tuple[InputFile, ...] = ()
     ct_slices: tuple[InputFile, ...] = ()
+    logs: tuple[StoredLog, ...] = ()
     plan_files: Mapping[Plan, InputFile] = field(default_factory=dict)
 
 

@@ -11,6 +11,7 @@ from epidverify.core.errors import InputError
 from epidverify.core.source import SourceFile
 from epidverify.formats.files import list_files
 from epidverify.match import PlanMatch
+from epidverify.match.logged import LoggedBeam
 from epidverify.report.folder import is_report
 
 RECEIPT = ".receipt"
@@ -23,7 +24,7 @@ def program_inputs(machine: Path) -> list[str]:
 
 
 def match_inputs(match: PlanMatch) -> Iterator[str]:
-    """The plan, each image with the beam and the delivery that it was given to, and what matching said."""
+    """The plan, each image and log with the beam and delivery that it went to, and what matching said."""
     yield source_line("plan", match.plan.source)
     for beam in match.beams:
         yield f"beam {beam.beam.number}: {beam.method} {beam.margin} {beam.checks} {beam.notes}"
@@ -32,7 +33,14 @@ def match_inputs(match: PlanMatch) -> Iterator[str]:
                 yield from (
                     source_line(f"image {place}.{position}", part.acquisition.source) for part in parts
                 )
-    yield f"unused {match.unused} {match.extra_images}"
+            yield from _log_lines(f"log {place}", delivery.logs)
+        yield from _log_lines("other log", beam.other_logs)
+    yield f"unused {match.unused} {match.extra_images} {match.extra_logs}"
+
+
+def _log_lines(role: str, givings: Sequence[LoggedBeam]) -> Iterator[str]:
+    for index, logged in enumerate(givings):
+        yield from (f"{role}.{index} {part.log.facts} {part.placement}" for part in logged.parts)
 
 
 def source_line(role: str, source: SourceFile) -> str:

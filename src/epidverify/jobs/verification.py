@@ -17,7 +17,7 @@ from epidverify.match import Matching, PlanMatch
 from epidverify.match.belonging import same_patient
 from epidverify.match.content import Thumbnail, thumbnail_of
 from epidverify.match.matching import left_to_content
-from epidverify.report.verification import Pages, pages_of, picture_of
+from epidverify.report.verification import Pages, log_pictures_of, pages_of, picture_of
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.match import likely_quality, match_files, rough_dose, rough_prediction
@@ -100,4 +100,6 @@ class PlanJob:
                 self.on_maps(beam, maps)
 
         result = verify_matched_plan(self.match, self.config, show, self.progress)
-        return result, pages_of(result, pictures) if self.with_pages else None
+        return result, pages_of(
+            result, pictures, log_pictures_of(result, self.match)
+        ) if self.with_pages else None

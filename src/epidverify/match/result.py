@@ -6,8 +6,10 @@ from typing import Literal
 
 from epidverify.core.checks import Check
 from epidverify.core.image import StoredImage
+from epidverify.core.log import StoredLog
 from epidverify.core.plan import Beam, Plan
 from epidverify.core.source import SourceFile
+from epidverify.match.logged import LoggedBeam
 
 Method = Literal["header", "content", "user"]
 # The readings of the meterset at which a part of a beam began and ended.
@@ -16,17 +18,25 @@ Stretch = tuple[float, float]
 
 @dataclass(frozen=True, eq=False)
 class Delivery:
-    """One giving of one beam: its images, oldest first.
+    """One giving of one beam: its images, oldest first, and its logs.
 
     `positions` has one entry for each place of the panel, and that entry has several images where the
     beam was interrupted. `match.join.dose_of` makes one dose of them. `stretch_mu` is the part of the beam
     that an earlier delivery without MU seems to show. It is still to be judged as that part.
-    `without_edge` leaves out the dose near the panel's edge.
+    `without_edge` leaves out the dose near the panel's edge. `logs` are known to be of these very images.
     """
 
     positions: tuple[tuple[StoredImage, ...], ...]
     stretch_mu: Stretch | None = None
     without_edge: bool = False
+    logs: tuple[LoggedBeam, ...] = ()
+
+    def as_logged(self) -> Beam | None:
+        """The beam as its log recorded it: the true angles, MU, jaws and leaves. May raise InputError.
+
+        None without a log that follows the motion, or where several givings were joined.
+        """
+        return self.logs[0].as_delivered() if self.logs and len(self.positions) == 1 else None
 
     @property
     def images(self) -> tuple[StoredImage, ...]:
@@ -63,6 +73,7 @@ class BeamMatch:
     Without a `latest` delivery, one of `checks` says why. `notes` are only to be shown. `repeats` holds every
     delivery, oldest first and one panel position each, even without a `latest`. `margin` is the lead in
     similarity over the next best beam, for a match by content. `later_files` may be later deliveries.
+    `other_logs` are of this beam, but are not known to be of any of its images.
     """
 
     beam: Beam
@@ -74,6 +85,7 @@ class BeamMatch:
     margin: float | None = None
     notes: tuple[str, ...] = ()
     later_files: tuple[Suspect, ...] = ()
+    other_logs: tuple[LoggedBeam, ...] = ()
 
     @property
     def reason(self) -> str | None:
@@ -102,13 +114,14 @@ class UnusedInput:
 class PlanMatch:
     """All that a plan's result needs of the files. `beams` follows `plan.beams`.
 
-    `extra_images` may be of this plan, yet are of none of its beams.
+    `extra_images` may be of this plan, yet are of none of its beams. So may `extra_logs`.
     """
 
     plan: Plan
     beams: tuple[BeamMatch, ...]
     unused: tuple[UnusedInput, ...] = ()
     extra_images: tuple[UnusedInput, ...] = ()
+    extra_logs: tuple[UnusedInput, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +139,7 @@ class Unmatched:
 class Matching:
     plans: tuple[PlanMatch, ...]
     unmatched: tuple[Unmatched, ...]
+    unmatched_logs: tuple[tuple[StoredLog, str], ...] = ()
 
     def beams_by_image(self) -> dict[StoredImage, tuple[Plan, Beam]]:
         """Every matched image's beam, whether or not it is of the latest delivery."""

@@ -20,6 +20,8 @@ BEFORE_CHECKS = (
     "It was judged before epidverify checked the gantry angle, the limit on the dose, patches of bad gamma "
     "and earlier deliveries. Analyse the plan again before you rely on it."
 )
+# The first page lists this many of a log's findings, and the beam's own page has the rest.
+_MOST_OF_A_LOG = 3
 
 
 @dataclass(frozen=True)
@@ -170,8 +172,17 @@ def plan_lists(result: PlanResult) -> list[Listing]:
     findings = [
         f"beam {b.number}: {f.text}" for b in result.beams for f in b.findings if not f.past_tolerance
     ]
+    findings += [
+        f"beam {beam.number}: in the log, {finding.text}"
+        for beam in result.beams
+        for finding in (beam.logs[0].findings[:_MOST_OF_A_LOG] if beam.logs else ())
+        if not finding.past_tolerance
+    ]
     earlier = [f"beam {beam.number}: {line}" for beam in result.beams for line in _earlier(beam)]
     notes = [f"beam {beam.number}: {note}" for beam in result.beams for note in beam.notes]
+    notes += dict.fromkeys(
+        f"beam {b.number}: {note}" for b in result.beams for log in b.logs for note in log.notes
+    )
     return _filled(
         Listing("Not checked", not_checked(result)),
         Listing("Earlier deliveries", tuple(earlier)),

@@ -6,9 +6,10 @@ from reportlab.lib.units import mm
 from reportlab.platypus import Flowable, PageBreak, Spacer
 
 from epidverify.core.criteria import Verdict
-from epidverify.report import content, fit_facts, provenance
+from epidverify.report import content, fit_facts, logs, provenance
 from epidverify.report.content import Column, Fact
 from epidverify.report.figure import HEIGHT_IN, WIDTH_IN
+from epidverify.report.log_figure import HEIGHT_IN as LOG_HEIGHT_IN
 from epidverify.report.pdf_layout import (
     COLOURS,
     GREY,
@@ -40,8 +41,9 @@ def pdf_of(
     standing: str = "",
     approval: Sequence[Fact] = (),
     overruled: str = "",
+    log_figures: Mapping[int, bytes] | None = None,
 ) -> bytes:
-    """`figures` holds a PNG for each evaluated beam, by its number.
+    """`figures` holds a PNG for each evaluated beam, by its number, and `log_figures` one for its log.
 
     `standing` is shown under the verdict and on every page, and `approval` says who decided what.
     `overruled` is a state, such as REJECTED, that takes the verdict's place. No pass is then green.
@@ -51,6 +53,8 @@ def pdf_of(
     for beam in result.beams:
         if beam.points:
             story += [PageBreak(), *_beam_page(beam, figures.get(beam.number), colours[beam.verdict])]
+        if beam.logs:
+            story += [PageBreak(), *_log_page(beam, (log_figures or {}).get(beam.number))]
     patient_id = result.plan.patient_id if result.plan else ""
     state = (
         f" · {overruled or content.verdict_name(result.verdict)}" + " · simulated images" * result.simulated
@@ -140,3 +144,13 @@ def _beam_page(beam: BeamResult, figure: bytes | None, colours: Colours) -> list
         ]
     page += _fit(fit_facts.of_beam(beam))
     return sheet(page, [heading("Provenance"), *facts(provenance.of_beam(beam))])
+
+
+def _log_page(beam: BeamResult, figure: bytes | None) -> list[Flowable]:
+    page = [text(f"{content.beam_title(beam)} · the linac's log", 12, bold=True, spaceAfter=6)]
+    if figure:
+        page += [
+            picture(figure, _FIGURE_WIDTH, _FIGURE_WIDTH * LOG_HEIGHT_IN / WIDTH_IN),
+            text(logs.FIGURE_CAPTION, 7, textColor=SOFT),
+        ]
+    return [*page, *facts(logs.of_beam(beam))]

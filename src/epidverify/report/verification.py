@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from epidverify.match import PlanMatch
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.result import BeamResult, PlanResult
 
@@ -21,9 +22,23 @@ def picture_of(beam: BeamResult, maps: BeamMaps) -> bytes:
     return png_of(beam_figure(beam, maps))
 
 
-def pages_of(result: PlanResult, pictures: Mapping[int, bytes]) -> Pages:
-    """`pictures` holds that of each evaluated beam, by its number."""
-    from epidverify.report import content, fit_facts, provenance
+def log_pictures_of(result: PlanResult, match: PlanMatch) -> dict[int, bytes]:
+    """By beam number, the figure of the beam's first log: that of its image, if it has one."""
+    from epidverify.report.logs import log_picture
+
+    results, pictures = {beam.number: beam.logs for beam in result.beams}, {}
+    for each in match.beams:
+        logs = (*(each.latest.logs if each.latest else ()), *each.other_logs)
+        if logs and (picture := log_picture(results[each.beam.number][0], logs[0])):
+            pictures[each.beam.number] = picture
+    return pictures
+
+
+def pages_of(
+    result: PlanResult, pictures: Mapping[int, bytes], log_pictures: Mapping[int, bytes] | None = None
+) -> Pages:
+    """`pictures` holds that of each evaluated beam, by its number, and `log_pictures` that of its log."""
+    from epidverify.report import content, fit_facts, logs, provenance
     from epidverify.report.page import render
     from epidverify.report.pdf import pdf_of
 
@@ -31,8 +46,10 @@ def pages_of(result: PlanResult, pictures: Mapping[int, bytes]) -> Pages:
         "verification.html",
         result=result,
         figures=pictures,
+        log_figures=log_pictures or {},
+        logs=logs,
         content=content,
         provenance=provenance,
         fit_facts=fit_facts,
     )
-    return Pages(page.encode(), pdf_of(result, pictures))
+    return Pages(page.encode(), pdf_of(result, pictures, log_figures=log_pictures))

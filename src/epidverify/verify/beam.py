@@ -16,7 +16,16 @@ from epidverify.verify.checks.dose import unplanned_findings
 from epidverify.verify.checks.gantry import GANTRY
 from epidverify.verify.checks.repeats import earlier_check
 from epidverify.verify.configuration import Configuration
-from epidverify.verify.delivery import CheckedDelivery, check_delivery
+from epidverify.verify.delivery import CheckedDelivery
+from epidverify.verify.logs import (
+    IN_LOG,
+    NO_LOGS,
+    LogsOfDelivery,
+    check_with_logs,
+    origins_of,
+    other_log_checks,
+    results_of,
+)
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.measure import DeliveryDoses, image_file, quality_of
 from epidverify.verify.result import Angles, BeamResult, ModelUsed, UnjudgedImage
@@ -28,13 +37,18 @@ _HEADER_NAMES = {MU.name: "MU", JAWS.name: "jaws", COLLIMATOR.name: "collimator"
 def verify_beam(plan: Plan, match: BeamMatch, config: Configuration) -> tuple[BeamResult, BeamMaps | None]:
     """Whatever is wrong with this beam's input makes it `not_evaluated`, and leaves the other beams alone."""
     beam = match.beam
+    other_logs, of_other_logs = other_log_checks(match, config.criteria)
     if match.latest is None:
         # The image of a beam that cannot be predicted is not recognised, though it may be there.
         why_missing = list(_not_commissioned(beam, config)) or match.checks
-        return beam_result(match, why_missing, None, config), None
+        return beam_result(
+            match, [*why_missing, *of_other_logs], None, config, logs=LogsOfDelivery(other_logs)
+        ), None
     earlier_results, earlier_checks = _verify_earlier(plan, match, config)
-    checks, checked = _checks_or_refusal(plan, beam, match.latest, config)
-    result = beam_result(match, [*checks, *match.checks, *earlier_checks], checked, config, earlier_results)
+    checks, checked, logs = _checks_or_refusal(plan, beam, match.latest, config)
+    checks = [*checks, *match.checks, *earlier_checks, *of_other_logs]
+    logs = replace(logs, results=(*logs.results, *other_logs))
+    result = beam_result(match, checks, checked, config, earlier_results, logs)
     return result, checked.gamma_reference.maps(checked.comparison) if checked else None
 
 
@@ -45,8 +59,8 @@ def _verify_earlier(
     results, verdict_checks = list[BeamResult](), list[Check]()
     for delivery in match.earlier:
         its_config = _for_earlier(delivery, config)
-        checks, checked = _checks_or_refusal(plan, match.beam, delivery, its_config)
-        result = beam_result(BeamMatch(match.beam, delivery), checks, checked, its_config)
+        checks, checked, logs = _checks_or_refusal(plan, match.beam, delivery, its_config)
+        result = beam_result(BeamMatch(match.beam, delivery), checks, checked, its_config, logs=logs)
         previous = verdict_checks[-1] if verdict_checks else None
         results.append(result)
         verdict_checks.append(earlier_check(plan, match.beam, delivery, result, its_config, previous))
@@ -55,13 +69,15 @@ def _verify_earlier(
 
 def _checks_or_refusal(
     plan: Plan, beam: Beam, delivery: Delivery, config: Configuration
-) -> tuple[Sequence[Check], CheckedDelivery | None]:
-    """Where the images give no dose, the one check says why."""
+) -> tuple[Sequence[Check], CheckedDelivery | None, LogsOfDelivery]:
+    """Where the images give no dose, the first check says why."""
     try:
-        checked = check_delivery(plan, beam, delivery, config)
+        checked, logs = check_with_logs(plan, beam, delivery, config)
     except EpidVerifyError as error:
-        return [IMAGE.not_checked(error.code, str(error))], None
-    return checked.checks, checked
+        logs = LogsOfDelivery(results_of(delivery, config.criteria))
+        of_logs = (check for result in logs.results for check in result.checks)
+        return [IMAGE.not_checked(error.code, str(error)), *of_logs], None, logs
+    return checked.checks, checked, logs
 
 
 def _for_earlier(delivery: Delivery, config: Configuration) -> Configuration:
@@ -85,6 +101,7 @@ def beam_result(
     checked: CheckedDelivery | None,
     config: Configuration,
     earlier: Sequence[BeamResult] = (),
+    logs: LogsOfDelivery = NO_LOGS,
 ) -> BeamResult:
     """The verdict with all that it rests on. Without `checked`, the beam gave no dose and has no figures."""
     beam, header = match.beam, match.images[-1].acquisition if match.images else None
@@ -110,12 +127,17 @@ def beam_result(
         ),
         unjudged_images=tuple(_unjudged(match, checked is not None)),
         earlier_deliveries=tuple(earlier),
+        logs=logs.results,
+        logged_pass_rate_percent=logs.pass_rate_percent,
+        origins=origins_of(checks),
     )
     if checked is None:
         return result_with(notes=match.notes)
     doses, diagnosis, statistics = checked.doses, checked.diagnosis, checked.comparison.statistics
     model = config.machine.qualities[str(doses.quality)]
-    compared = {check.name for check in checks if check.outcome != Outcome.NOT_CHECKED}
+    compared = {
+        check.name for check in checks if check.outcome != Outcome.NOT_CHECKED and check.code != IN_LOG
+    }
     return result_with(
         notes=(*match.notes, *checked.opinion.notes, *_notes(doses, config)),
         pass_rate_percent=statistics.pass_rate_percent,

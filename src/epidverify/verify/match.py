@@ -13,6 +13,7 @@ from epidverify.formats.discovery import Inventory
 from epidverify.match import ContentSimilarity, Matching, match_images
 from epidverify.match.belonging import same_patient
 from epidverify.match.content import Thumbnails
+from epidverify.match.logs import with_logs
 from epidverify.predict.choice import model_for
 from epidverify.predict.dose import field_grid, predict_dose
 from epidverify.verify.configuration import Configuration
@@ -35,7 +36,7 @@ def match_files(
     def measured(image: StoredImage) -> Dose:
         return rough_dose(image, likely_quality(image, inventory.plans, config), config)
 
-    return match_images(
+    matching = match_images(
         inventory.plans,
         inventory.images,
         inventory.problems,
@@ -44,6 +45,7 @@ def match_files(
         equal_in_order=equal_in_order,
         session_hours=config.criteria.session_hours,
     )
+    return with_logs(matching, inventory.logs, inventory.problems, config.criteria.session_hours)
 
 
 def rough_prediction(beam: Beam, config: Configuration) -> Dose:

@@ -4,17 +4,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from epidverify.core.checks import PLAN, Check, CheckKind, Outcome
-from epidverify.core.complexity import plan_complexity
 from epidverify.core.criteria import Verdict
-from epidverify.core.plan import ExcludedBeam, Plan
+from epidverify.core.plan import ExcludedBeam
 from epidverify.core.progress import Progress, silent
 from epidverify.formats.options import ReadOptions, entry_for
 from epidverify.match import PlanMatch
 from epidverify.verify.beam import verify_beam
 from epidverify.verify.checks.pooling import pooled_checks, pooled_fits
 from epidverify.verify.configuration import Configuration
+from epidverify.verify.logs import plan_log_checks
 from epidverify.verify.maps import BeamMaps
-from epidverify.verify.result import BeamResult, PlanFile, PlanResult, SkippedBeam, UnusedFile
+from epidverify.verify.result import BeamResult, PlanResult, SkippedBeam, UnusedFile
+from epidverify.verify.result import plan_file as plan_file
 from epidverify.verify.verdict import decide, verdict_of
 
 # Called as each beam is verified, so that no planes need be kept.
@@ -43,6 +44,7 @@ def verify_matched_plan(
         *_of_beams(beams),
         *pooled_checks(pooled, beams, criteria.tolerances),
         *_of_extra_images(match, beams),
+        *plan_log_checks(match),
     )
     verdict, reasons = decide(checks)
     unused = {each.name: each.reason for each in match.unused}
@@ -75,18 +77,6 @@ def _unsupported(beam: ExcludedBeam) -> BeamResult:
     checks = (PLAN.not_checked("unsupported_beam", beam.reason),)
     verdict, reasons = decide(checks)
     return BeamResult(verdict=verdict, reasons=reasons, checks=checks, number=beam.number, name=beam.name)
-
-
-def plan_file(plan: Plan) -> PlanFile:
-    return PlanFile(
-        file=plan.source.name,
-        sha256=plan.source.sha256,
-        uid=plan.uid,
-        label=plan.label,
-        patient_id=plan.patient.id,
-        patient_name=plan.patient.name,
-        modulation_complexity=plan_complexity(plan.beams),
-    )
 
 
 def _of_beams(beams: Sequence[BeamResult]) -> Iterator[Check]:

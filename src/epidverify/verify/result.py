@@ -7,7 +7,9 @@ from pydantic import Field
 
 from epidverify import __version__
 from epidverify.core.checks import PLAN, Check
-from epidverify.core.criteria import Criteria, GammaCriteria, Record, Verdict
+from epidverify.core.complexity import plan_complexity
+from epidverify.core.criteria import Criteria, GammaCriteria, LogLimits, Record, Verdict
+from epidverify.core.plan import Plan
 from epidverify.diagnose.records import Detectable, Estimate, Finding
 from epidverify.verify.verdict import decide
 
@@ -111,8 +113,95 @@ class Angles(Record):
     delivered_deg: float | None = None
 
 
+class PlanFile(Record):
+    file: str
+    sha256: str
+    uid: str
+    label: str
+    patient_id: str
+    patient_name: str
+    modulation_complexity: float | None
+
+
+def plan_file(plan: Plan) -> PlanFile:
+    return PlanFile(
+        file=plan.source.name,
+        sha256=plan.source.sha256,
+        uid=plan.uid,
+        label=plan.label,
+        patient_id=plan.patient.id,
+        patient_name=plan.patient.name,
+        modulation_complexity=plan_complexity(plan.beams),
+    )
+
+
+# Why a delivery differed: the linac was told otherwise, did not do as told, or does not know where it is.
+Origin = Literal["plan", "motion", "calibration"]
+
+
+class LogFinding(Record):
+    """A part that the linac expected elsewhere than the plan has it, or that was not where it was expected.
+
+    `value` has the sign of the difference, with leaves and jaws along +x or +y. `from_percent` and
+    `to_percent` say between which shares of the log's dose it was seen. `side` is a bank or a jaw.
+    """
+
+    part: Literal["leaf", "jaw", "gantry", "collimator", "couch", "mu"]
+    origin: Origin
+    value: float
+    unit: str
+    text: str
+    past_tolerance: bool
+    from_percent: float
+    to_percent: float
+    side: str | None = None
+    leaf_pair: int | None = None
+    layer: int | None = None
+    lagged: bool = False
+
+
+class HashedFile(Record):
+    file: str
+    sha256: str
+
+
+class LogResult(Judged):
+    """One giving of one beam, judged by its logs alone. `plan` and `number` are None without its plan.
+
+    `leaf_rms_mm` and `leaf_p95_mm` are the worst leaf's. `delivered_mu` is None for a Dynalog.
+    `as_planned` names the parts that the log shows to have been as planned. `images` are of the same giving.
+    """
+
+    format_version: Literal[1] = 1
+    dose_measured: Literal[False] = False
+    files: tuple[HashedFile, ...] = ()
+    log_format: str = ""
+    plan: PlanFile | None = None
+    number: int | None = None
+    name: str = ""
+    started_at: datetime | None = None
+    planned_mu: float | None = None
+    delivered_mu: float | None = None
+    leaf_rms_mm: float | None = None
+    leaf_p95_mm: float | None = None
+    leaf_max_mm: float | None = None
+    gantry_max_deg: float | None = None
+    holds: int | None = None
+    findings: tuple[LogFinding, ...] = ()
+    as_planned: tuple[str, ...] = ()
+    images: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    limits: LogLimits | None = None
+    simulated: bool = False
+    software_version: str = __version__
+
+
 class BeamResult(Judged):
-    """The latest delivery of a beam. The statistics are None for one that was not evaluated."""
+    """The latest delivery of a beam. The statistics are None for one that was not evaluated.
+
+    `logged_pass_rate_percent` is the image's against the dose that its log predicts. `origins` says what the
+    faults were put down to, which takes a log.
+    """
 
     number: int
     name: str
@@ -149,6 +238,9 @@ class BeamResult(Judged):
     earlier_deliveries: tuple["BeamResult", ...] = ()
     drift: Drift | None = None
     reference: ReferenceUsed | None = None
+    logs: tuple[LogResult, ...] = ()
+    logged_pass_rate_percent: float | None = None
+    origins: tuple[Origin, ...] = ()
 
 
 class SkippedBeam(Record):
@@ -160,16 +252,6 @@ class SkippedBeam(Record):
 class UnusedFile(Record):
     file: str
     reason: str
-
-
-class PlanFile(Record):
-    file: str
-    sha256: str
-    uid: str
-    label: str
-    patient_id: str
-    patient_name: str
-    modulation_complexity: float | None
 
 
 class MachineUsed(Record):

@@ -15,7 +15,7 @@ from epidverify.match.result import Stretch
 from epidverify.verify.checks.dose import rate_text
 from epidverify.verify.checks.positions import against_delivery
 from epidverify.verify.configuration import Configuration
-from epidverify.verify.delivery import check_delivery
+from epidverify.verify.logs import check_with_logs
 from epidverify.verify.result import BeamResult
 
 EARLIER = CheckKind("earlier_delivery")
@@ -58,9 +58,12 @@ def earlier_check(
 def _possible_stretches(
     beam: Beam, delivery: Delivery, result: BeamResult, config: Configuration, previous: Check | None
 ) -> Iterator[Stretch]:
-    """What a delivery that stopped may have given: by its header or, without MU there, by its dose."""
+    """What a delivery that stopped may have given: by its log, its header or else its dose."""
     stated_mu = sum(image.acquisition.meterset_mu or 0 for image in delivery.positions[-1])
     short_mu = beam.meterset_mu - meterset_tolerance_mu(beam, config.criteria.tolerances)
+    for logged in delivery.logs:
+        if (stretch_mu := logged.stretch_mu) and 0 < stretch_mu[1] - stretch_mu[0] <= short_mu:
+            yield stretch_mu
     if 0 < stated_mu <= short_mu:
         yield 0.0, stated_mu
         from_mu = previous.values["stop_mu"] if previous and previous.code == _STOPPED else None
@@ -76,6 +79,6 @@ def _possible_stretches(
 
 def _passes_as(plan: Plan, stretch: Beam, delivery: Delivery, config: Configuration) -> bool:
     with suppress(EpidVerifyError):
-        checked = check_delivery(plan, stretch, delivery, replace(config, reference=None))
+        checked, _ = check_with_logs(plan, stretch, delivery, replace(config, reference=None))
         return not against_delivery(checked.checks)
     return False
