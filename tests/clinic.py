@@ -27,6 +27,8 @@ from epidverify.predict.signal import predict_signal
 
 PATIENT = Patient("P1", "Test^Phantom")
 MORNING = datetime(2025, 3, 4, 8, 0)
+# It holds a 100 mm square, with a third of the pixels of the usual panel.
+SMALL_PANEL = Grid(-79.5, -79.5, 1, 1, 160, 160)
 _numbers = count(1)
 
 

@@ -18,6 +18,7 @@ from epidverify.diagnose.fit_data import Predictions
 # Where each function is called, and how many answers are kept. Together they take up to about 500 MB.
 PLACES = {
     "epidverify.diagnose.fit_data._dose": 1500,
+    "epidverify.diagnose.diagnosis.explain": 100,
     "epidverify.verify.delivery.diagnose": 100,
     "epidverify.verify.measure.predict_dose": 30,
     "epidverify.verify.match.predict_dose": 100,

@@ -1,10 +1,9 @@
 """The manual's examples and links."""
 
 import re
+import runpy
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -63,12 +62,12 @@ def test_the_tutorial_runs(demo_folder, tmp_path, monkeypatch):
 
 # The example of the service's API needs a running service and a typed password.
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") and p != "docs/service-api.md"])
-def test_the_python_examples_run(page, tmp_path):
+def test_the_python_examples_run(page, tmp_path, monkeypatch):
     Clinic(tmp_path / "linac").case(tmp_path / "export", [make_beam((-20, 20))])
     shutil.copytree(tmp_path / "export", tmp_path / "archive")
     (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")), "utf-8")
-    done = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(tmp_path / "example.py"), run_name="__main__")
 
 
 def test_the_code_that_contributors_are_shown_exists():

@@ -8,7 +8,7 @@ from datetime import timedelta
 import numpy as np
 import pytest
 from builders import make_beam, times
-from clinic import MORNING, Clinic, check_of, edit_dicom, objections, run
+from clinic import MORNING, SMALL_PANEL, Clinic, check_of, edit_dicom, objections, run
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -29,12 +29,12 @@ ARC = make_beam((_MIDDLE - 10, _MIDDLE + 10), mu=200.0, gantry=np.linspace(170, 
 
 @pytest.fixture(scope="module")
 def clinic(tmp_path_factory):
-    return Clinic(tmp_path_factory.mktemp("linac"))
+    return Clinic(tmp_path_factory.mktemp("linac"), pixels=SMALL_PANEL)
 
 
 @pytest.fixture(scope="module")
 def elekta(tmp_path_factory):
-    return Clinic(tmp_path_factory.mktemp("elekta"), elekta=True)
+    return Clinic(tmp_path_factory.mktemp("elekta"), elekta=True, pixels=SMALL_PANEL)
 
 
 def scaled(factor):
@@ -280,7 +280,7 @@ def test_more_mu_are_not_called_a_wrong_output(clinic, tmp_path):
 
 def test_the_patch_limits_are_the_machines_and_hold_for_gamma_too(clinic, tmp_path):
     def hole(values, grid):
-        values[120:135, 130:145] *= 0.5
+        values[70:85, 70:85] *= 0.5
         return values
 
     beam = judged(clinic, tmp_path / "x", SQUARE, (SQUARE, {"edit": hole}))

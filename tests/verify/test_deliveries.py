@@ -7,16 +7,15 @@ from datetime import timedelta
 import numpy as np
 import pytest
 from builders import make_beam, times
-from clinic import MORNING, Clinic, check_of, edit_dicom, objections
+from clinic import MORNING, SMALL_PANEL, Clinic, check_of, edit_dicom, objections
 
 from epidverify.core.beams import between_mu
 from epidverify.core.criteria import Criteria
-from epidverify.core.grid import Grid
 from epidverify.core.quality import BeamQuality
 from epidverify.machine.folder import save_machine
 
 SQUARE = make_beam(gantry=90.0)
-LONG = make_beam((-30, 30), jaws_x=(-30, 30), jaws_y=(-160, 160))
+LONG = make_beam((-30, 30), jaws_x=(-30, 30), jaws_y=(-90, 90))
 
 
 def swaying(sway_mm, half_width_mm):
@@ -30,12 +29,12 @@ ARC = swaying(30, 10)
 
 @pytest.fixture(scope="module")
 def varian(tmp_path_factory):
-    return Clinic(tmp_path_factory.mktemp("varian"))
+    return Clinic(tmp_path_factory.mktemp("varian"), pixels=SMALL_PANEL)
 
 
 @pytest.fixture(scope="module")
 def elekta(tmp_path_factory):
-    return Clinic(tmp_path_factory.mktemp("elekta"), elekta=True)
+    return Clinic(tmp_path_factory.mktemp("elekta"), elekta=True, pixels=SMALL_PANEL)
 
 
 def verified(clinic, folder, planned, *deliveries, first=None):
@@ -50,7 +49,7 @@ def verified(clinic, folder, planned, *deliveries, first=None):
 
 
 def at(y_mm):
-    return {"pixels": Grid(-139.5, y_mm - 129.5, 1, 1, 280, 260), "panel_centre_mm": (0.0, y_mm)}
+    return {"pixels": SMALL_PANEL.shifted(0, y_mm), "panel_centre_mm": (0.0, y_mm)}
 
 
 def half_shut(pairs):
@@ -84,18 +83,18 @@ def in_two_energies(path):
     [
         (LONG, "pass", "passed"),
         (half_shut(slice(30, 31)), "review", "review"),
-        (half_shut(slice(43, 45)), "review", "review"),
-        (half_shut(slice(25, 40)), "fail", "failed"),
+        (half_shut(slice(37, 39)), "review", "review"),
+        (half_shut(slice(29, 38)), "fail", "failed"),
     ],
 )
 def test_each_panel_position_is_judged_on_all_that_it_saw(varian, tmp_path, first, verdict, outcome):
-    (beam,) = verified(varian, tmp_path, LONG, (first, at(-50.0)), (LONG, at(50.0))).beams
+    (beam,) = verified(varian, tmp_path, LONG, (first, at(-30.0)), (LONG, at(30.0))).beams
     assert (beam.verdict, beam.pass_rate_percent) == (verdict, 100)
     assert [check.outcome for check in beam.checks if check.name == "panel_position"] == [outcome, "passed"]
 
 
 def test_a_bad_position_of_an_earlier_pair_is_not_lost(varian, tmp_path):
-    pairs = (half_shut(slice(30, 31)), at(-50.0)), (LONG, at(50.0)), (LONG, at(-50.0)), (LONG, at(50.0))
+    pairs = (half_shut(slice(30, 31)), at(-30.0)), (LONG, at(30.0)), (LONG, at(-30.0)), (LONG, at(30.0))
     assert objections(verified(varian, tmp_path, LONG, *pairs)) == {"did_not_pass"}
 
 
