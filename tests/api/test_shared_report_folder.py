@@ -41,7 +41,7 @@ def clinic(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(judging, "_fitted", lambda *_: (Diagnosis(), []))
     monkeypatch.setattr("epidverify.jobs.verification.picture_of", lambda *_: b"")
-    monkeypatch.setattr("epidverify.report.pdf.pdf_of", lambda result, _: result.verdict.encode())
+    monkeypatch.setattr("epidverify.report.pdf.pdf_of", lambda result, *_, **__: result.verdict.encode())
     return Clinic(Path("linac"), pixels=Grid(-59.5, -59.5, 1, 1, 120, 120))
 
 
