@@ -1,18 +1,22 @@
 """Debian's Chromium, driven by Playwright, which is given no browser of its own."""
 
 import shutil
+import socket
+import threading
 from contextlib import contextmanager
 
+import uvicorn
 from playwright.sync_api import sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-features=BackForwardCache,RenderDocument"]
 
 
 @contextmanager
-def browser_page(width=1360, height=900):
+def browser_page(width=1280, height=900):
     """A page, and the list of its script errors and of its requests to any other address."""
     with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=_FLAGS)
         page, faults = browser.new_page(viewport={"width": width, "height": height}), []
         page.set_default_timeout(90_000)
         page.on("pageerror", lambda error: faults.append(str(error)))
@@ -25,6 +29,20 @@ def browser_page(width=1360, height=900):
         )
         yield page, faults
         browser.close()
+
+
+@contextmanager
+def served(app):
+    """The application's address, on a free loopback port of this process."""
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", lifespan="off"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        (thread := threading.Thread(target=server.run, args=[[listener]])).start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 def log_in_at(page, name, password):

@@ -6,19 +6,23 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from io import BytesIO
 
 import httpx2
 from builders import make_beam
 from fastapi.testclient import TestClient
 from pydicom import dcmread, uid
 from pynetdicom import AE
+from pypdf import PdfReader
 
 from epidverify.clinic.accounts.users import add_account
 from epidverify.clinic.analysis.analyst import Analyst
 from epidverify.clinic.store.database import Store
 from epidverify.clinic.web.app import create_app
+from epidverify.verify.result import PlanResult
 
 PASSWORD = "a long test password"
+WHY = "measured again with a chamber"
 SQUARE = make_beam(jaws_x=(-25, 25), jaws_y=(-25, 25))
 STRIP = make_beam(jaws_x=(0, 20), jaws_y=(-35, 35), number=2)
 
@@ -39,12 +43,22 @@ def log_in(client, name, password=PASSWORD):
 class Desk:
     """A physicist, logged in to a service whose analyses run only when `work` is called."""
 
-    def __init__(self, data, machine=None, name="pat"):
+    def __init__(self, data, machine=None, name="pat", app=None):
         self.store = Store(data)
         if machine:
             shutil.copytree(machine, self.store.folder.machines / "one")
-        self.app, self.analyst = create_app(self.store), Analyst(self.store)
+        self.app, self.analyst = app or create_app(self.store), Analyst(self.store)
+        self.app.state.store = self.store
         self.client = self.account(name, "physicist")
+
+    def start_from(self, folder):
+        """As after a restart on a copy of this data folder, with the sessions that it holds."""
+        self.store.engine.dispose()
+        shutil.rmtree(self.store.folder.root)
+        shutil.copytree(folder, self.store.folder.root)
+        self.store.troubles.clear()
+        self.store.destinations, self.store.can_fetch = (), False
+        self.app.state.store, self.analyst = self.store, Analyst(self.store)
 
     def stranger(self):
         return TestClient(self.app, base_url="http://localhost", follow_redirects=False)
@@ -57,19 +71,21 @@ class Desk:
     def get(self, path, **query):
         return self.client.get(f"/api/{path}", params=query).raise_for_status().json()
 
-    def post(self, path, **body):
-        return self.client.post(f"/api/{path}", json=body)
+    def post(self, path, by=None, **body):
+        return (by or self.client).post(f"/api/{path}", json=body)
 
-    def do(self, path, **body):
-        self.post(path, **body).raise_for_status()
+    def do(self, path, by=None, **body):
+        answer = self.post(path, by, **body)
+        assert answer.is_success, answer.text
         self.work()
 
-    def upload(self, *paths):
+    def upload(self, *paths, **form):
         """The files' numbers."""
         files = [file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
         parts = [("files", (file.name, file.read_bytes())) for file in files]
         return [
-            each["file_id"] for each in self.client.post("/api/files", files=parts).raise_for_status().json()
+            each["file_id"]
+            for each in self.client.post("/api/files", files=parts, data=form).raise_for_status().json()
         ]
 
     def work(self):
@@ -82,8 +98,33 @@ class Desk:
         assert (row["status"], row["decision"]) == (detail["status"], detail["decision"])
         return detail["status"], detail["decision"], len(detail["versions"])
 
-    def decide(self, version=1, plan=1, decision="approved", comment=""):
-        return self.post(f"plans/{plan}/versions/{version}/decision", decision=decision, comment=comment)
+    def decide(self, version=1, plan=1, decision="approved", comment="", by=None, seen=None, **more):
+        path = f"plans/{plan}/versions/{version}/decision" + ("" if seen is None else f"?seen={seen}")
+        return self.post(path, by, decision=decision, comment=comment, **more)
+
+    def result(self, version=1, plan=1):
+        return PlanResult.model_validate(self.get(f"plans/{plan}/versions/{version}"))
+
+    def pdf_text(self, version=1, plan=1):
+        """Of the first page."""
+        pdf = self.client.get(f"/api/plans/{plan}/versions/{version}/report.pdf").raise_for_status().content
+        return " ".join(PdfReader(BytesIO(pdf)).pages[0].extract_text().split())
+
+    def notices(self):
+        return [notice["code"] for notice in self.get("plans")["notices"]]
+
+    def actions(self, **wanted):
+        """Who did what, the newest first."""
+        return [(row["user"], row["action"]) for row in self.get("log", **wanted)["rows"]]
+
+    def commission(self, key, *paths, **form):
+        """The finished job."""
+        files = [
+            ("files", (file.name, file.read_bytes())) for path in paths for file in sorted(path.iterdir())
+        ]
+        answer = self.client.post("/api/commissionings", data={"machine": key, **form}, files=files)
+        self.work()
+        return self.get(f"jobs/{answer.raise_for_status().json()['job']}")
 
 
 class Server:
@@ -152,9 +193,11 @@ class Server:
 
 
 @contextmanager
-def association(port, title="LINAC", called="EPIDVERIFY", **options):
+def association(
+    port, title="LINAC", called="EPIDVERIFY", classes=(uid.RTPlanStorage, uid.RTImageStorage), **options
+):
     entity = AE(title)
-    for sop_class in ("1.2.840.10008.1.1", uid.RTPlanStorage, uid.RTImageStorage):
+    for sop_class in ("1.2.840.10008.1.1", *classes):
         for syntax in (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian):
             entity.add_requested_context(sop_class, syntax)
     link = entity.associate("127.0.0.1", port, ae_title=called, **options)

@@ -15,9 +15,9 @@ from service.harness import PASSWORD, SQUARE, log_in
 
 from epidverify.clinic.machines.labels import groups_of
 from epidverify.clinic.store.database import Store
-from epidverify.clinic.web.app import create_app
 from epidverify.core.criteria import Criteria
 from epidverify.core.plan import Patient
+from epidverify.machine.seal import dotted_keys
 
 WAYS_IN = {("GET", "/login"), ("GET", "/setup"), ("POST", "/api/login"), ("POST", "/api/setup")}
 VALUES = {"machine": "one", "name": "pat", "report": "none.html"}
@@ -51,25 +51,22 @@ def test_every_route_refuses_whoever_is_not_logged_in(desk, approved):
             assert answer.status_code == 401 or redirected, path
 
 
-def test_a_viewer_reads_and_changes_nothing(desk, linac, tmp_path):
-    linac.case(tmp_path / "in", [SQUARE])
-    desk.upload(tmp_path / "in")
-    desk.work()
+def test_a_viewer_reads_and_changes_nothing(desk, passed):
     viewer = desk.account("vi", "viewer")
     for path in set(changes(desk.app)) - {"/api/logout", "/api/password"}:
         assert viewer.post(path, json={"decision": "approved"}).status_code == 403, path
     assert desk.state() == ("pass", None, 1)
-    assert ">Approve<" not in viewer.get("/plans/1").raise_for_status().text
-    assert ">Approve<" in desk.client.get("/plans/1").text
+    assert 'id="decide"' not in viewer.get("/plans/1").raise_for_status().text
+    assert 'id="decide"' in desk.client.get("/plans/1").text
 
 
-def test_a_physicist_cannot_set_accounts_or_criteria(desk):
-    assert desk.post("accounts", name="new", password=PASSWORD, role="viewer").status_code == 403
-    assert desk.post("accounts/pat", role="administrator").status_code == 403
-    assert desk.post("machines/one/criteria", pass_percent=91).status_code == 403
-    desk.account("boss", "administrator").post("/api/machines/one/criteria", json={"pass_percent": 97})
+def test_a_physicist_cannot_do_an_administrators_work(desk):
+    theirs = ["accounts", "accounts/pat", "techniques", "techniques/x/removal", "jobs/1/draft"]
+    theirs += [f"machines/one/{form}" for form in ("criteria", "practice", "title", "retirement", "restore")]
+    assert {desk.post(path).status_code for path in theirs} == {403}
+    desk.do("machines/one/criteria", desk.boss, pass_percent=97)
     assert desk.get("machines")[0]["machine"]["criteria"]["pass_percent"] == 97
-    assert desk.get("log")["rows"][0]["detail"] == "one: pass_percent from 95.0 to 97.0"
+    assert desk.get("log")["rows"][0]["detail"] == "one: Pass from (% of points) from 95 to 97"
 
 
 def test_every_change_needs_the_token_and_this_origin(desk):
@@ -85,11 +82,10 @@ def test_another_host_name_is_refused(desk):
     assert desk.client.get("/", headers={"Host": "127.0.0.1:8080"}).status_code == 200
 
 
-def test_the_first_account_needs_the_code_and_is_made_once(tmp_path):
-    with Store(tmp_path / "data") as store:
-        client = TestClient(
-            create_app(store, setup_code="printed"), "http://localhost", headers={"X-CSRF-Token": "-"}
-        )
+def test_the_first_account_needs_the_code_and_is_made_once(desk, tmp_path, monkeypatch):
+    with Store(tmp_path / "data") as desk.app.state.store:
+        monkeypatch.setattr(desk.app.state, "setup_code", "printed")
+        client = TestClient(desk.app, "http://localhost", headers={"X-CSRF-Token": "-"})
 
         def set_up(name, code, password=PASSWORD):
             return client.post("/api/setup", json={"name": name, "password": password, "code": code})
@@ -113,11 +109,11 @@ def test_wrong_passwords_pause_an_account_for_a_time(desk, monkeypatch):
 
 
 def test_sessions_can_be_revoked_and_expire(desk, monkeypatch):
-    boss = desk.account("boss", "administrator")
+    boss = desk.boss
     boss.post("/api/accounts/pat", json={}).raise_for_status()
     assert desk.client.get("/api/plans").status_code == 401
     boss.post("/api/accounts/pat", json={"enabled": False}).raise_for_status()
-    assert log_in(desk.client, "pat").status_code == 401
+    assert log_in(desk.stranger(), "pat").status_code == 401
     assert boss.post("/api/accounts/boss", json={"role": "viewer"}).status_code == 409
     now = time.time()
     monkeypatch.setattr(time, "time", lambda: now + 13 * 3600)
@@ -147,13 +143,13 @@ def test_markup_and_formulas_stay_text(desk, linac, tmp_path):
     desk.work()
     desk.decide(comment=markup).raise_for_status()
     desk.do("machines/one/names", names=[markup])
+    desk.do("machines/one/title", desk.boss, title=markup[:40])
+    desk.do("techniques", desk.boss, name="T", rule={"label_words": [markup]})
     pages = [filled(path) for _, path in routes(desk.app) if not path.startswith(("/api", "/static"))]
     texts = {page: desk.client.get(page, params={"q": markup}).raise_for_status().text for page in pages}
     for page, text in texts.items():
-        assert (
-            "<img" not in text and "<i>" not in text and not re.search(r"(src|href)=\"(https?:)?//", text)
-        ), page
-    for page in ("/", "/plans/1", "/files", "/files/1", "/log", "/machines"):
+        assert not re.search(r"<img src=x|<i>|(src|href)=\"(https?:)?//", text), page
+    for page in ("/", "/plans/1", "/files", "/files/1", "/log", "/machines", "/techniques"):
         assert "&lt;img src=x onerror=alert(1)&gt;&#34;&#39;{{7*7}}" in texts[page], page
     table = desk.client.get("/api/trends/1/beams.csv").content.decode("utf-8-sig")
     (row,) = csv.DictReader(StringIO(table))
@@ -181,14 +177,12 @@ def test_a_physicist_cannot_bring_criteria_in_with_a_machine(desk, linac):
     loose = settings.replace("dose_percent = 3.0", "dose_percent = 30.0").encode()
     form = {"data": {"machine": "two"}, "files": {"file": loose}}
     assert desk.client.post("/api/machines", **form).status_code == 403
-    assert desk.account("boss", "administrator").post("/api/machines", **form).status_code == 200
+    assert desk.boss.post("/api/machines", **form).status_code == 200
 
 
 def test_every_limit_is_shown_to_all_and_is_in_the_administrators_form(desk):
-    limits = set()
-    for name, value in Criteria().model_dump().items():
-        limits |= {f"{name}.{inner}" for inner in value} if isinstance(value, dict) else {name}
-    for client, may_set in ((desk.client, False), (desk.account("boss", "administrator"), True)):
+    limits = set(dotted_keys(Criteria().model_dump()))
+    for client, may_set in ((desk.client, False), (desk.boss, True)):
         form = client.get("/machines/one").text.partition('id="criteria"')[2].partition("</section>")[0]
         assert set(re.findall(r' name="([\w.]+)"', form)) == limits
         assert ('method="post"' in form, " disabled" in form) == (may_set, not may_set)
@@ -197,3 +191,26 @@ def test_every_limit_is_shown_to_all_and_is_in_the_administrators_form(desk):
 def test_every_limit_has_a_label():
     limits = [limit for group in groups_of(Criteria()) for limit in group.fields]
     assert [limit.name for limit in limits if limit.name.endswith(limit.label)] == []
+
+
+@pytest.mark.parametrize(
+    ("path", "change", "again"),
+    [
+        ("accounts/kim", {"enabled": False}, {"role": "viewer", "enabled": True}),
+        ("machines/one/criteria", {"pass_percent": 97}, {"coverage_percent": 98}),
+        ("machines/one/practice", {"second_person": True}, {}),
+        ("machines/one/names", {"names": ["A"]}, {"names": ["B"]}),
+        ("machines/one/title", {"title": "A"}, {"title": "B"}),
+        ("files/1/aside", {"reason": "couch"}, {"reason": "other"}),
+        ("plans/1/reading", {"quality": "6x"}, {}),
+        ("plans/1/machine", {"machine": "one"}, {}),
+        ("plans/1/comparison", {"correct_drift": True}, {}),
+        ("trends/1/baseline", {"start": "2025-01-01"}, {}),
+    ],
+)
+def test_a_form_that_another_has_saved_since_is_refused(desk, passed, path, change, again):
+    page = {"files": "plans/1", "machines": "machines/one", "plans": "plans/1"}.get(
+        kind := path.split("/")[0], kind
+    )
+    (shown,) = re.findall(rf'action="/api/({path}\?seen=\w+)"', desk.boss.get(f"/{page}").text)
+    assert [desk.post(shown, desk.boss, **body).status_code for body in (change, again)] == [204, 409]

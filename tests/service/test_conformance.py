@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from collections import Counter
 from itertools import product
 from pathlib import Path
 
@@ -12,8 +13,7 @@ from dicom_builders import as_lossless_jpeg, edited, l_pixels, plan_dataset, var
 from pydicom import dcmread, dcmwrite, uid
 from pydicom.uid import UID
 
-from epidverify.clinic.intake.receiver import _CLASSES, _SYNTAXES
-from epidverify.clinic.service import Settings, running
+from epidverify.clinic.intake.receiver import _CLASSES, _SYNTAXES, THIS_COMPUTER, receiving
 from epidverify.formats.discovery import discover
 
 pytestmark = pytest.mark.skipif(not shutil.which("dcmdump"), reason="needs DCMTK")
@@ -65,22 +65,26 @@ def profile(path, pairs):
     return path
 
 
-def test_every_stated_class_in_every_stated_syntax_is_stored_and_read(tmp_path):
+def test_every_stated_class_in_every_stated_syntax_is_stored_and_read(desk, tmp_path):
     pytest.importorskip("gdcm")
-    assert (list(_CLASSES), _SYNTAXES) == (CLASSES, SYNTAXES)
+    assert (sorted(_CLASSES), _SYNTAXES) == (sorted(CLASSES), SYNTAXES)
     pairs = list(product(CLASSES, SYNTAXES))
     files = [sample(tmp_path / f"{index}.dcm", *pair) for index, pair in enumerate(pairs)]
-    with running(Settings(tmp_path / "data", port=0, dicom_port=0)) as service:
-        dcmtk("echoscu", service.dicom_port)
-        dcmtk("storescu", service.dicom_port, "-xf", profile(tmp_path / "profile", pairs), "All", *files)
-    stored = list((tmp_path / "data").glob("files/*/*"))
+    with receiving(desk.store, "127.0.0.1", 0, THIS_COMPUTER) as port:
+        dcmtk("echoscu", port)
+        dcmtk("storescu", port, "-xf", profile(tmp_path / "profile", pairs), "All", *files)
+    stored = list(desk.store.folder.root.glob("files/*/*"))
+    kinds = Counter(
+        row["kind"] for page in (1, 2) for row in desk.get("files", show="all", page=page)["rows"]
+    )
+    assert [kinds[kind] for kind in ("dose", "structures", "record")] == [len(SYNTAXES)] * 3 and kinds["ct"]
     metas = [dcmread(path).file_meta for path in stored]
     assert sorted((meta.MediaStorageSOPClassUID, meta.TransferSyntaxUID) for meta in metas) == sorted(pairs)
     for path, meta in zip(stored, metas, strict=True):
         found = discover([path])
         if meta.MediaStorageSOPClassUID == uid.RTImageStorage:
             np.testing.assert_allclose(found.images[0].load().signal.values, L[::-1], atol=1e-4)
-        elif "Image" in meta.MediaStorageSOPClassUID.name:
+        elif "RT Image" in meta.MediaStorageSOPClassUID.name:
             assert "Enhanced RT Image" in found.problems[0].reason
-        else:
+        elif "Plan" in meta.MediaStorageSOPClassUID.name:
             assert found.plans[0].beams[0].meterset_mu == 100

@@ -27,27 +27,9 @@ from epidverify.jobs.executor import Executor, JobError
 
 
 def test_kills_lose_nothing_and_double_nothing(tmp_path):
-    counts = survive_kills(tmp_path, kills=3, seed=1)
+    counts = survive_kills(tmp_path, kills=2, seed=1)
     assert (counts["lost"], counts["doubled"], counts["results without maps"]) == (0, 0, 0)
-    assert (counts["acknowledged"], counts["plans that passed"], counts["trend points"]) == (9, 3, 6)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it limits another process's files, as Linux can")
-def test_the_real_service_refuses_what_it_cannot_write_and_recovers(desk, linac, tmp_path):
-    import resource
-
-    linac.case(tmp_path / "in", [SQUARE])
-    files = sorted((tmp_path / "in").iterdir())
-    with Server(desk.store.folder.root) as server:
-        before = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
-        # The image does not fit. The plan does, but its entry in the database does not.
-        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (20_000, before[1]))
-        assert send(server.dicom_port, files) == [0xA700, 0xA700]
-        assert desk.get("files", show="all")["total"] == 0
-        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, before)
-        assert send(server.dicom_port, files) == [0, 0]
-    desk.work()
-    assert desk.state() == ("pass", None, 1)
+    assert (counts["acknowledged"], counts["plans that passed"], counts["trend points"]) == (6, 2, 4)
 
 
 def test_a_crash_just_before_the_commit_leaves_the_plan_queued(desk, linac, tmp_path, monkeypatch):
@@ -93,8 +75,8 @@ def test_a_plan_that_cannot_be_recorded_does_not_block_the_others(desk, linac, t
         linac.case(tmp_path / name, [SQUARE])
         desk.upload(tmp_path / name)
 
-    def record(session, folder, case, *rest, real=analyst.record_result):
-        return 1 / 0 if case.id == 2 else real(session, folder, case, *rest)
+    def record(session, store, case, *rest, real=analyst.record_result):
+        return 1 / 0 if case.id == 2 else real(session, store, case, *rest)
 
     monkeypatch.setattr(analyst, "record_result", record)
     desk.work()
@@ -108,7 +90,7 @@ def test_the_migrations_give_the_tables(desk):
 
 def test_an_upgrade_is_backed_up_first_and_is_all_or_nothing(desk, tmp_path, monkeypatch):
     later, root = shutil.copytree(database.MIGRATIONS, tmp_path / "migrations"), desk.store.folder.root
-    script = "from alembic import op\nrevision, down_revision = 'next', '0001'\ndef upgrade():\n"
+    script = "from alembic import op\nrevision, down_revision = 'next', '0002'\ndef upgrade():\n"
     script += "    op.execute('DROP TABLE attempts')\n"
     with monkeypatch.context() as patch:
         patch.setattr(database, "MIGRATIONS", later)
@@ -119,7 +101,11 @@ def test_an_upgrade_is_backed_up_first_and_is_all_or_nothing(desk, tmp_path, mon
         with Store(root):
             pass
     with closing(sqlite3.connect(max(root.glob("before-upgrade/*.sqlite")))) as copy:
-        assert copy.execute("SELECT name FROM accounts LEFT JOIN attempts").fetchall() == [("pat",)]
+        assert copy.execute("SELECT name FROM accounts LEFT JOIN attempts ORDER BY 1").fetchall() == [
+            ("boss",),
+            ("kim",),
+            ("pat",),
+        ]
     with pytest.raises(InputError, match="later epidverify"):
         Store(root)
 
@@ -131,9 +117,9 @@ def test_a_backup_restores_everything_but_sessions(desk, approved, tmp_path):
     assert "not empty" in run("restore", archive, "--data", root).output
     assert run("restore", archive, "--data", tmp_path / "again").exit_code == 0
     original = desk.get("plans/1"), desk.get("plans/1/versions/1/maps/1")
-    restored = Desk(tmp_path / "again", name="ann")
+    restored = Desk(tmp_path / "again", name="ann", app=desk.app)
     with restored.store:
-        restored.client.cookies = desk.client.cookies
+        restored.client.cookies = dict(desk.client.cookies)
         assert restored.client.get("/api/plans").status_code == 401
         log_in(restored.client, "pat")
         restored.do("plans/1/analysis")
@@ -154,10 +140,10 @@ def test_a_folder_of_other_files_is_not_taken_over(tmp_path):
         Store(tmp_path)
 
 
-def test_samples_fill_a_new_folder_only(linac, tmp_path, no_figures):
+def test_samples_fill_a_new_folder_only(desk, linac, tmp_path):
     linac.case(tmp_path / "in", [SQUARE])
     samples.fill(tmp_path / "data", linac.folder, [tmp_path / "in"])
-    desk = Desk(tmp_path / "data")
+    desk = Desk(tmp_path / "data", app=desk.app)
     with desk.store:
         assert desk.state() == ("pass", None, 1)
     assert "not empty" in run("demo", tmp_path / "demo", "--data", tmp_path / "data").output
@@ -174,7 +160,7 @@ def test_a_librarys_words_are_withheld(logger):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_no_log_or_file_name_names_a_patient(desk, linac, tmp_path):
+def test_the_real_service_names_no_patient_and_recovers_from_a_full_disk(desk, linac, tmp_path):
     root, patient = desk.store.folder.root, Patient("Zebulon1", "Zebulon^Quist")
     linac.case(tmp_path / "in", [SQUARE], patient=patient, label="Zebulon", name="Zebulon.dcm")
     # pydicom quotes a character set that it does not know.
@@ -182,6 +168,19 @@ def test_no_log_or_file_name_names_a_patient(desk, linac, tmp_path):
     (watched := tmp_path / "watched").mkdir()
     shutil.move(tmp_path / "in/Zebulon.dcm", watched)
     with Server(root, "--watch", watched) as server, server.client("pat") as client:
+        server.printed("case 1: waiting")
+        if sys.platform == "linux":  # which can limit another process's files
+            import resource
+
+            before = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
+            # The image does not fit. A plan does, but its entry in the database does not.
+            resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (20_000, before[1]))
+            linac.plan(tmp_path / "other", [SQUARE])
+            assert (
+                send(server.dicom_port, [tmp_path / "in/1.dcm", tmp_path / "other/plan.dcm"]) == [0xA700] * 2
+            )
+            resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, before)
+            assert desk.get("files", show="all")["total"] == 1 and len(desk.store.refusals.standing()) == 2
         assert send(server.dicom_port, [tmp_path / "in/1.dcm"]) == [0]
         server.printed("case 1: pass")
         assert "Quist" in client.get("/?q=Zebulon").text

@@ -19,9 +19,10 @@ from service.harness import Desk, log_in
 from sqlalchemy import select
 
 from epidverify.api.verify import VerifyOptions, verify
+from epidverify.clinic.store.case_files import requeue
 from epidverify.clinic.store.database import Store
 from epidverify.clinic.store.records import Request
-from epidverify.clinic.store.tables import Table
+from epidverify.clinic.store.tables import Case, Table
 from epidverify.core.criteria import Criteria
 from epidverify.machine.folder import load_machine
 from epidverify.machine.models import load_models
@@ -117,14 +118,20 @@ def test_every_row_and_file_comes_back(opened):
     rows = rows_of(stored / "clinic.sqlite")
     counts = {"cases": 3, "files": 7, "results": 3, "decisions": 2, "accounts": 3, "jobs": 1, "aliases": 1}
     assert {name: len(rows[name]) for name in counts} == counts and rows["logins"] and rows["trend_points"]
-    assert_holds(rows_of(store.folder.database), rows | ({"logins": []} if is_restored else {}))
+    for case in rows["cases"]:
+        del case["search_text"]  # It is made from the rest, and is now without accents and UIDs.
+    assert_holds(now := rows_of(store.folder.database), rows | ({"logins": []} if is_restored else {}))
+    added = [(c["decided_by"], c["rejected_by"], c["is_older"], c["machine"]) for c in now["cases"]]
+    assert added == [("", "", 1, "one"), ("pat", "pat", 1, "one"), ("", "", 0, "")]
+    assert [(point["case_id"], point["version"]) for point in now["trend_points"]] == [(1, 1), (2, 1), (2, 2)]
+    assert {entry["file_id"] for entry in now["log"]} == {None, *range(1, 8)}
     with store.reading() as session:
         for name in rows.keys() - {"logins"}:
             assert len(session.execute(select(Table.metadata.tables[name])).all()) == len(rows[name])
     for version in rows["results"]:
         assert_result_opens_whole(version["document"])
-        # A request that reads back otherwise would send a decided plan to a new analysis.
-        assert Request.model_validate_json(version["request"]).model_dump_json() == version["request"]
+        read = Request.model_validate_json(version["request"]).model_dump(mode="json")
+        assert_holds(read, json.loads(version["request"]))
     files = [file for file in stored.glob("*/**/*") if file.is_file()]
     assert len(files) == 7 + 4 * 2 + 1  # received files, maps and figures, and the machine
     for file in files:
@@ -133,8 +140,9 @@ def test_every_row_and_file_comes_back(opened):
 
 
 @pytest.fixture
-def upgraded(opened, no_figures):
-    desk = Desk(opened[0].folder.root, name="new")
+def upgraded(desk, tmp_path):
+    shutil.unpack_archive(MADE / "data-folder.zip", tmp_path / "data")
+    desk = Desk(tmp_path / "data", name="new", app=desk.app)
     with desk.store:
         desk.work()
         yield desk
@@ -171,13 +179,20 @@ def test_the_service_shows_all_that_was_stored(upgraded):
     assert peak_gy("jobs/1") == pytest.approx(peak_gy("plans/2/versions/2"))
     for page in ("", "plans/2", "plans/2?version=1", "plans/3", "files", "machines/one", "trends", "log"):
         assert desk.client.get(f"/{page}").status_code == 200
+    assert "100.0 MU" in desk.client.get("/files/1").text and desk.get("plans", q="second, p2")["total"] == 1
+    # Looking at a decided plan again must not send it to a new analysis.
+    with desk.store.writing() as session:
+        requeue(session, Case.id == REPEATED)
+    desk.work()
+    assert desk.state(REPEATED) == ("pass", "approved", 2)
 
 
 def test_an_older_pass_cannot_be_approved_and_a_new_analysis_finds_its_fault(upgraded):
     desk = upgraded
     page = desk.client.get(f"/plans/{GANTRY_OFF}").text
     assert BEFORE_CHECKS in page and 'value="approved"' not in page
-    assert BEFORE_CHECKS in first_page(desk.client.get("/api/plans/1/versions/1/report.pdf").content)
+    assert BEFORE_CHECKS in (first := desk.pdf_text()) and first.index("OUTDATED") < first.index("PASS")
+    assert desk.get("plans/1")["state"] == "outdated" and "badge pass" not in desk.client.get("/").text
     assert [desk.decide(comment=comment).status_code for comment in ("", "looks fine")] == [409, 409]
     assert desk.state() == ("pass", None, 1)
 
@@ -186,11 +201,12 @@ def test_an_older_pass_cannot_be_approved_and_a_new_analysis_finds_its_fault(upg
     result = PlanResult.model_validate(desk.get("plans/1/versions/2"))
     assert objections(result.beams[0]) == {"gantry_differs"} and result.criteria == Criteria()
     assert BEFORE_CHECKS not in desk.client.get("/plans/1").text
+    assert desk.get("plans/1")["state"] == "review"
     assert desk.decide(2, comment="delivered at 30 degrees on purpose").status_code == 204
 
 
 def test_an_older_approval_stays_and_can_be_withdrawn(upgraded):
-    first = first_page(upgraded.client.get("/api/plans/2/versions/2/report.pdf").content)
+    first = upgraded.pdf_text(2, REPEATED)
     assert "Version 2: APPROVED" in first and BEFORE_CHECKS in first
     upgraded.decide(2, REPEATED, "rejected", "the first delivery failed").raise_for_status()
     assert upgraded.state(REPEATED) == ("pass", "rejected", 2)

@@ -9,19 +9,21 @@ import subprocess
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from io import BytesIO
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
 import httpx2
 import pytest
-from pypdf import PdfReader
+from clinic import run
 from service.harness import SQUARE, STRIP, association, overdose, send
 from sqlalchemy import event
 
 from epidverify.clinic.intake.receiver import THIS_COMPUTER, Sender, receiving
 from epidverify.clinic.intake.watcher import Watcher
 from epidverify.clinic.service import Settings, running
+from epidverify.clinic.store.refusals import Refusals
 from epidverify.core.errors import InputError
 
 
@@ -63,12 +65,24 @@ def test_only_listed_senders_are_answered(desk, allowed, called, admitted):
         assert link.send_c_echo().Status == 0 if admitted else link.is_rejected
 
 
-def test_a_file_is_flushed_before_it_is_recorded(desk, port, files, monkeypatch):
+@pytest.fixture
+def listen(desk):
+    """Listens to the database's engine, which the tests share, until the end of this one."""
+    with ExitStack() as stack:
+
+        def add(name, listener):
+            event.listen(desk.store.engine, name, listener)
+            stack.callback(event.remove, desk.store.engine, name, listener)
+
+        yield add
+
+
+def test_a_file_is_flushed_before_it_is_recorded(desk, port, files, listen, monkeypatch):
     steps, fsync = [], os.fsync
     monkeypatch.setattr(
         os, "fsync", lambda descriptor: (steps.append(os.fstat(descriptor).st_ino), fsync(descriptor))
     )
-    event.listen(desk.store.engine, "commit", lambda _: steps.append("commit"))
+    listen("commit", lambda _: steps.append("commit"))
     assert send(port, files[:1]) == [0]
     (stored,) = desk.store.folder.root.glob("files/*/*")
     assert (steps[0], steps[-1]) == (stored.stat().st_ino, "commit")
@@ -90,20 +104,19 @@ def test_a_full_disk_gives_the_sender_a_failure(desk, port, files, monkeypatch):
         )
     assert desk.get("files", show="all")["total"] == 0 and not list(desk.store.folder.unfinished.iterdir())
     assert "No space left" in desk.client.get("/").text
-    assert send(port, files[1:]) == [0, 0] and "No space left" in desk.client.get("/").text
-    assert send(port, files[:1]) == [0] and "No space left" not in desk.client.get("/").text
+    assert send(port, files[1:]) == [0, 0] and desk.notices() == ["refused"]
+    assert send(port, files[:1]) == [0] and desk.notices() == []
 
 
-def test_a_full_database_gives_the_sender_a_failure(desk, port, linac, tmp_path):
+def test_a_full_database_gives_the_sender_a_failure(desk, port, linac, listen, tmp_path):
     desk.store.engine.dispose()
-    event.listen(
-        desk.store.engine, "connect", lambda database, _: database.execute("PRAGMA max_page_count=1")
-    )
+    listen("connect", lambda database, _: database.execute("PRAGMA max_page_count=1"))
     statuses = []
     while 0xA700 not in statuses and len(statuses) < 60:
-        linac.plan(tmp_path, [SQUARE])
+        linac.plan(tmp_path, [replace(SQUARE, number=number, name="N" * 60) for number in range(9)])
         statuses += send(port, [tmp_path / "plan.dcm"])
     assert statuses[-1] == 0xA700 and desk.get("files", show="all")["total"] == statuses.count(0)
+    assert desk.notices() == ["refused"]
 
 
 def test_an_archive_is_unpacked_and_other_files_are_ignored(desk, files, tmp_path):
@@ -111,7 +124,24 @@ def test_an_archive_is_unpacked_and_other_files_are_ignored(desk, files, tmp_pat
         archive.writestr("notes.txt", "not DICOM")
         for file in files:
             archive.write(file, f"../{file.name}")
-    assert desk.upload(tmp_path / "export.zip") == [None, 1, 2, 3]
+    assert desk.upload(tmp_path / "export.zip") == [1, 2, 3, None]
+
+
+def test_an_ignored_file_stays_listed_once_with_its_cause(desk, tmp_path):
+    (inbox := tmp_path / "inbox").mkdir()
+    (inbox / "notes.txt").write_text("not DICOM")
+    (table := tmp_path / "scale-factors.csv").write_text("file,scale_factor")
+    assert desk.upload(table, table) == [None, None]
+    watcher = Watcher(desk.store, inbox, settle_s=0)
+    watcher.scan(), watcher.scan()
+    rows = desk.get("files", show="ignored")["rows"]
+    assert [(row["name"], row["source"]) for row in rows] == [
+        ("notes.txt", "the watched folder"),
+        ("scale-factors.csv", "an upload by pat"),
+    ]
+    assert len({row["problem"] for row in rows} - {""}) == 2 and desk.notices() == []
+    assert "notes.txt" in desk.client.get("/files").text and desk.client.get("/files/1").is_success
+    assert run("backup", tmp_path / "backup.zip", "--data", desk.store.folder.root).exit_code == 0
 
 
 def test_a_later_delivery_in_a_tar_is_judged(desk, approved, linac, tmp_path):
@@ -122,21 +152,22 @@ def test_a_later_delivery_in_a_tar_is_judged(desk, approved, linac, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "cause", "status"),
+    ("name", "content", "cause", "may_be_delivery"),
     [
-        ("export", b"7z\xbc\xaf\x27\x1c", "7z archives", "waiting"),
-        ("export.zip", b"", "damaged", "waiting"),
-        ("export.zip", b"PK\x05\x06" + bytes(18), "holds no files", "pass"),
-        ("RI.dcm", b"export failed", "holds text", "pass"),
-        ("RI.1.2.3.4", b"\x01\x02 garbled", "DICOM", "waiting"),
+        ("export", b"7z\xbc\xaf\x27\x1c", "7z archives", True),
+        ("export.zip", b"", "damaged", True),
+        ("export.zip", b"PK\x05\x06" + bytes(18), "holds no files", False),
+        ("RI.dcm", b"export failed", "holds text", False),
+        ("RI.1.2.3.4", b"\x01\x02 garbled", "DICOM", True),
     ],
     ids=["7z", "no bytes", "no files", "text", "garbled"],
 )
-def test_a_failed_export_is_listed_with_its_cause(desk, approved, name, content, cause, status):
+def test_a_failed_export_is_listed_with_its_cause(desk, approved, name, content, cause, may_be_delivery):
     (receipt,) = desk.client.post("/api/files", files={"files": (name, content)}).json()
     desk.work()
-    assert (receipt["name"], receipt["outcome"], desk.state()[0]) == (name, "stored", status)
-    assert cause in receipt["problem"] and cause in desk.client.get("/files?show=all").text
+    assert (receipt["name"], receipt["outcome"], desk.state()) == (name, "stored", ("pass", "approved", 1))
+    assert desk.notices() == ["nameless_file"] * may_be_delivery
+    assert cause in receipt["problem"] and cause in desk.client.get("/files").text
 
 
 def test_the_watched_folder_is_read_once_and_left_as_it_is(desk, files, tmp_path):
@@ -156,7 +187,7 @@ def test_the_watched_folder_is_read_once_and_left_as_it_is(desk, files, tmp_path
     assert desk.get("files", show="all")["total"] == 4 and all(file.exists() for file in files)
     shutil.rmtree(tmp_path / "in")
     watcher.scan()
-    assert "The watched folder may hold a delivery" in desk.client.get("/").text
+    assert desk.notices() == ["held_up"]
 
 
 def test_one_empty_file_being_finished_does_not_excuse_another(desk, files, tmp_path):
@@ -167,7 +198,7 @@ def test_one_empty_file_being_finished_does_not_excuse_another(desk, files, tmp_
         watcher.scan()
         watcher.scan()
     desk.work()
-    assert desk.state() == ("waiting", None, 0) and desk.get("files")["total"] == 1
+    assert desk.state() == ("pass", None, 1) and desk.notices() == ["nameless_file"]
 
 
 @pytest.mark.parametrize(
@@ -177,6 +208,7 @@ def test_one_empty_file_being_finished_does_not_excuse_another(desk, files, tmp_
         ({"dicom_host": "0.0.0.0"}, "--allow-sender"),
         ({"dicom_host": "0.0.0.0", "senders": ["127.0.0.1"]}, "needs TLS"),
         ({"senders": ["linac"]}, "not a sender"),
+        ({"fetch_from": "127.0.0.1:104"}, "TITLE@HOST:PORT"),
     ],
 )
 def test_unsafe_settings_are_refused_before_anything_is_made(tmp_path, options, message):
@@ -190,7 +222,7 @@ def test_unsafe_settings_are_refused_before_anything_is_made(tmp_path, options, 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the test's certificate")
 def test_pages_and_dicom_over_tls(tmp_path, files):
     certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*command.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
     trust = ssl.create_default_context(cafile=certificate)
     settings = Settings(tmp_path / "data", port=0, dicom_port=0, certificate=certificate, key=key)
@@ -217,12 +249,30 @@ def test_pages_and_dicom_over_tls(tmp_path, files):
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left on device"), ZeroDivisionError()])
 def test_the_api_and_the_pdf_warn_of_a_refused_file(desk, approved, port, tmp_path, monkeypatch, error):
     def warned():
-        pdf = PdfReader(BytesIO(desk.client.get("/api/plans/1/versions/1/report.pdf").content))
         lists = desk.get("plans")["warnings"], desk.get("plans/1")["warnings"]
-        return {*map(bool, lists), "latest delivery" in pdf.pages[0].extract_text()}
+        return {*map(bool, lists), "latest delivery" in desk.pdf_text()}
 
     with monkeypatch.context() as patch:
         patch.setattr("epidverify.clinic.intake.receiver.take", Mock(side_effect=error))
         assert send(port, [tmp_path / "in/1.dcm"]) != [0]
     assert warned() == {True}
     assert send(port, [tmp_path / "in/1.dcm"]) == [0] and warned() == {False}
+    assert {("", "received a refused file"), ("", "refused a file")} <= set(desk.actions())
+
+
+@pytest.mark.parametrize("failing", ["write_text", "touch"])
+def test_a_refusal_outlasts_a_restart_until_it_is_dismissed(desk, failing, monkeypatch):
+    refusals = desk.store.refusals
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, failing, Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+        refusals.add("1.2.3", "LINAC", "full")
+        (first,) = desk.get("plans")["notices"]
+        assert len(Refusals(desk.store.folder.refusals).standing()) == (failing == "write_text")
+    refusals.add("1.2.4", "LINAC", "full")
+    monkeypatch.setattr(desk.store, "refusals", Refusals(desk.store.folder.refusals))
+    assert len(desk.store.refusals.standing()) == 2
+    (both,) = desk.get("plans")["notices"]
+    tries = [(first, "they were test images"), (both, " "), (both, "they were test images")]
+    answers = [desk.post(f"notices/{notice['key']}/dismissal", reason=reason) for notice, reason in tries]
+    assert [answer.status_code for answer in answers] == [409, 400, 204]
+    assert desk.notices() == [] and desk.actions()[0] == ("pat", "dismissed a warning")

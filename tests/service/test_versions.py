@@ -4,24 +4,17 @@ import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
-from io import BytesIO
 
 import pytest
 from builders import make_beam
 from clinic import Clinic, edit_dicom
 from made_models import filter_files, install
-from pypdf import PdfReader
-from service.harness import SQUARE, STRIP, Desk, overdose
+from service.harness import SQUARE, STRIP, overdose
 
 from epidverify.clinic.analysis import tasks
 from epidverify.core.plan import Patient
 from epidverify.formats.plans.write import write_plan
 from epidverify.machine.folder import save_machine
-
-
-def pdf_text(desk, version=1):
-    pdf = desk.client.get(f"/api/plans/1/versions/{version}/report.pdf").raise_for_status().content
-    return PdfReader(BytesIO(pdf)).pages[0].extract_text()
 
 
 def test_files_may_come_in_any_order_and_twice(desk, linac, tmp_path):
@@ -56,14 +49,14 @@ def test_a_second_export_keeps_the_version_and_its_approval(desk, approved, tmp_
     assert desk.upload(tmp_path / "in") == [3, 4]
     desk.work()
     assert desk.state() == ("pass", "approved", 1) and desk.get("files")["total"] == 0
-    assert "Version 1: APPROVED" in pdf_text(desk) and "by pat" in pdf_text(desk)
+    assert "Version 1: APPROVED" in desk.pdf_text() and "by pat" in desk.pdf_text()
 
 
 def test_a_later_delivery_takes_the_approval_away_at_once(desk, linac, approved, tmp_path):
     (bad,) = desk.upload(linac.deliver(tmp_path / "again.dcm", approved, SQUARE, overdose))
     assert desk.state() == ("queued", None, 1)
     assert desk.decide(comment="in haste").status_code == 409
-    assert "OUT OF DATE" in pdf_text(desk)
+    assert "OUT OF DATE" in desk.pdf_text()
     assert 'id="verdict"' not in desk.client.get("/plans/1").text
     desk.work()
     assert desk.state() == ("fail", None, 2)
@@ -72,12 +65,12 @@ def test_a_later_delivery_takes_the_approval_away_at_once(desk, linac, approved,
     assert "out of date" in desk.client.get("/plans/1?version=1").text
     assert desk.decide(2).status_code == desk.decide(2, comment=" \n").status_code == 400
     desk.decide(2, decision="rejected", comment="too hot").raise_for_status()
-    assert "REJECTED" in pdf_text(desk, 2) and "too hot" in pdf_text(desk, 2)
+    assert "REJECTED" in desk.pdf_text(2) and "too hot" in desk.pdf_text(2)
     assert len(desk.get("trends/1")["plans"]) == 2
     # Hiding the failure gives a version that says so, and that nobody has approved.
     desk.do(f"files/{bad}/aside", reason="couch in the beam")
     assert desk.state() == ("pass", None, 3)
-    assert "set aside by pat: couch in the beam" in pdf_text(desk, 3)
+    assert "set aside by pat: couch in the beam" in desk.pdf_text(3)
 
 
 def test_a_file_that_comes_during_the_analysis_voids_it(desk, linac, tmp_path, monkeypatch):
@@ -122,30 +115,26 @@ def test_a_late_unreadable_file_reopens_its_plan(desk, linac, approved, tmp_path
 
 
 @pytest.mark.parametrize(("name", "content"), [("late.dcm", b""), ("late.zip", b"PK\x03\x04 and no more")])
-def test_a_file_that_names_no_patient_holds_the_plans(desk, approved, tmp_path, name, content):
+def test_a_file_that_names_no_patient_leaves_verdicts_and_raises_a_notice(
+    desk, approved, tmp_path, name, content
+):
     (tmp_path / name).write_bytes(content)
     for _ in range(2):
         (number,) = desk.upload(tmp_path / name)
-        desk.work()
-        assert desk.state() == ("waiting", None, 1)
-        assert desk.decide(comment="anyway").status_code == 409
-        assert "names no patient holds up" in desk.client.get("/machines").text
+        assert desk.state() == ("pass", "approved", 1) and desk.notices() == ["nameless_file"]
+        assert [file["id"] for file in desk.get("files")["rows"]] == [number]
         desk.do(f"files/{number}/aside", reason="a failed copy")
-        assert desk.state() == ("pass", "approved", 1)
+        assert desk.state() == ("pass", "approved", 1) and desk.notices() == []
 
 
 def test_another_patients_files_leave_a_plan_alone(desk, linac, approved, tmp_path):
     linac.case(tmp_path / "other", [SQUARE], patient=Patient("P2", "Other"))
     image, _ = desk.upload(tmp_path / "other")
     assert desk.state() == ("pass", "approved", 1)
-    assert "another patient" in desk.post(f"files/{image}/pairing", plan=1, beam=1).json()["error"]
+    assert desk.post(f"files/{image}/pairing", plan=1, beam=1).status_code == 400
 
 
-def test_a_looser_trial_never_stands(desk, linac, tmp_path):
-    plan = linac.plan(tmp_path / "in", [SQUARE])
-    linac.deliver(tmp_path / "in/1.dcm", plan, SQUARE, overdose)
-    desk.upload(tmp_path / "in")
-    desk.work()
+def test_a_looser_trial_never_stands(desk, failed):
     before = desk.get("plans/1/versions/1"), desk.get("trends/1"), desk.get("plans/1")
     desk.do("plans/1/versions/1/trials", dose_percent=20, distance_mm=3)
     trial = desk.get("jobs/1")
@@ -155,15 +144,11 @@ def test_a_looser_trial_never_stands(desk, linac, tmp_path):
     assert desk.state() == ("fail", None, 1) and desk.decide().status_code == 400
 
 
-def test_a_new_model_has_its_own_trend_and_no_trial_of_an_older_version(desk, linac, tmp_path):
-    linac.case(tmp_path / "in", [SQUARE])
-    desk.upload(tmp_path / "in")
-    desk.work()
-    install(linac, filter_files())
-    (machine,) = tmp_path.rglob("machines/one")
-    shutil.copytree(linac.folder / "models", machine / "models")
+def test_a_new_model_has_its_own_trend_and_no_trial_of_an_older_version(desk, linac, passed, tmp_path):
+    install(trained := Clinic(tmp_path / "trained"), filter_files())
+    shutil.copytree(trained.folder / "models", desk.store.folder.machines / "one/models")
     desk.do("plans/1/versions/1/trials", dose_percent=2, distance_mm=2)
-    assert "analyse the plan again" in desk.get("jobs/1")["outcome"]["notes"][0]
+    assert desk.get("jobs/1")["status"] == "failed"
     linac.case(tmp_path / "next", [SQUARE], patient=Patient("P2", "Other"))
     desk.upload(tmp_path / "next")
     desk.work()
@@ -175,7 +160,7 @@ def test_an_unknown_linac_waits_in_view(desk, linac, tmp_path):
     desk.upload(tmp_path / "in")
     desk.work()
     assert desk.state() == ("waiting", None, 0)
-    assert "machine is set up for the linac Elsewhere" in desk.client.get("/").text
+    assert "Elsewhere" in desk.get("plans/1")["summary"]
     desk.do("machines/one/names", names=["ELSEWHERE"])
     assert desk.state() == ("pass", None, 1)
 
@@ -205,11 +190,8 @@ def test_two_machines_of_one_name_are_never_guessed_between(desk, linac, tmp_pat
 
 
 @pytest.fixture
-def elekta(tmp_path, no_figures):
-    clinic = Clinic(tmp_path / "elekta", elekta=True)
-    desk = Desk(tmp_path / "data", clinic.folder)
-    with desk.store:
-        yield clinic, desk
+def elekta(desk, tmp_path):
+    return Clinic(desk.store.folder.machines / "one", elekta=True), desk
 
 
 def test_an_image_without_references_serves_one_plan_only(elekta, tmp_path):
@@ -265,6 +247,9 @@ def test_an_image_without_its_scale_factor_waits_for_it(elekta, tmp_path):
     image, _ = desk.upload(tmp_path / "in")
     desk.work()
     assert desk.state()[0] == "not_evaluated" and desk.get("files")["total"] == 1
+    for page in ("/plans/1", f"/files/{image}"):
+        text = desk.client.get(page).text
+        assert "“Scale factor”" in text and 'name="scale_factor"' in text and "--scale" not in text
     desk.do(f"files/{image}/scale-factor", scale_factor=factors[0])
     assert desk.state()[0] == "pass" and desk.get("files")["total"] == 0
 
@@ -281,10 +266,7 @@ def test_a_file_changed_on_disk_gives_no_verdict_until_it_comes_again(desk, appr
 
 
 def test_results_decisions_and_the_log_cannot_be_changed(desk, approved):
-    assert [(row["user"], row["action"]) for row in desk.get("log")["rows"][:2]] == [
-        ("pat", "approved"),
-        ("", "verified"),
-    ]
+    assert desk.actions()[:2] == [("pat", "approved"), ("", "verified")]
     with closing(sqlite3.connect(desk.store.folder.database)) as database:
         for table in ("results", "decisions", "log"):
             for statement in (f"UPDATE {table} SET at = 0", f"DELETE FROM {table}"):

@@ -12,6 +12,7 @@ from epidverify.cli.common import clear_errors
 from epidverify.cli.output import say
 
 _PAGES, _DICOM = "Pages for other computers", "DICOM from other computers"
+_EXCHANGE, _PEER = "The record-and-verify system", "TITLE@HOST:PORT"
 DEFAULT_DATA = user_data_path("epidverify", appauthor=False) / "clinic"
 Data = Annotated[Path, typer.Option("--data", help="The service's data folder.")]
 
@@ -43,8 +44,25 @@ def serve(
         typer.Option(help="ADDRESS or TITLE@ADDRESS. Repeat for more.", rich_help_panel=_DICOM),
     ] = None,
     dicom_unencrypted: Annotated[
-        bool, typer.Option("--dicom-unencrypted", help="For senders that lack TLS.", rich_help_panel=_DICOM)
+        bool, typer.Option("--dicom-unencrypted", help="For systems that lack TLS.", rich_help_panel=_DICOM)
     ] = False,
+    fetch_from: Annotated[
+        str | None,
+        typer.Option(
+            metavar=_PEER, help="Let users fetch a patient's files from it.", rich_help_panel=_EXCHANGE
+        ),
+    ] = None,
+    send_reports_to: Annotated[
+        str | None,
+        typer.Option(metavar=_PEER, help="Send it each decided report, as DICOM.", rich_help_panel=_EXCHANGE),
+    ] = None,
+    report_folder: Annotated[
+        Path | None, typer.Option(help="Write each decided report there, as PDF.", rich_help_panel=_EXCHANGE)
+    ] = None,
+    peer_certificate: Annotated[
+        Path | None,
+        typer.Option(help="A PEM file that its certificate is trusted by.", rich_help_panel=_EXCHANGE),
+    ] = None,
 ) -> None:
     """Run the clinic service: receive plans and images, then review, approve and trend them in a browser."""
     from epidverify.clinic.intake.receiver import TITLE
@@ -64,6 +82,10 @@ def serve(
         senders=allow_sender or (),
         watch=watch,
         quiet_s=settle,
+        fetch_from=fetch_from,
+        send_reports_to=send_reports_to,
+        report_folder=report_folder,
+        peer_certificate=peer_certificate,
     )
     keep_logs_private()
     signal.signal(signal.SIGTERM, signal.default_int_handler)

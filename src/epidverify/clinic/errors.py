@@ -1,5 +1,7 @@
 """Why the service refuses a request, beyond bad input."""
 
+import hashlib
+
 from epidverify.core.errors import EpidVerifyError
 
 
@@ -21,3 +23,14 @@ class NotAllowed(EpidVerifyError):
 
 class TooManyAttempts(EpidVerifyError):
     """Logging in is paused."""
+
+
+def revision_of(*state: object) -> str:
+    """A short text that changes with the state that a form shows."""
+    return hashlib.sha256(repr(state).encode()).hexdigest()[:16]
+
+
+def check_seen(seen: str | None, revision: str, what: str) -> None:
+    """Refuse a change by someone who was looking at an earlier state. None is a caller that does not say."""
+    if seen not in (None, revision):
+        raise Conflict(f"someone has changed {what} since you opened the page, so nothing was saved")

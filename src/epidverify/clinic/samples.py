@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from epidverify.clinic.analysis.analyst import Analyst
-from epidverify.clinic.intake.files import take_path
+from epidverify.clinic.intake.files import Origin, take_path
 from epidverify.clinic.store.database import Store, disk_errors_as
 from epidverify.core.errors import InputError
 from epidverify.formats.files import list_files
@@ -23,5 +23,5 @@ def fill(data: Path, machine: Path, folders: Sequence[Path]) -> None:
     with Store(data) as store, disk_errors_as(f"{data}: cannot be written"):
         shutil.copytree(machine, store.folder.machines / "demo")
         for path in list_files(folders):
-            list(take_path(store, path, path.name, "the demo"))
+            list(take_path(store, path, path.name, Origin("the demo")))
         Analyst(store).drain()

@@ -1,4 +1,4 @@
-"""Starting and stopping the whole service: pages, receiver, watched folder and worker."""
+"""Starting and stopping the whole service: pages, receiver, watched folder, worker and courier."""
 
 import ipaddress
 import secrets
@@ -8,7 +8,7 @@ import ssl
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import uvicorn
@@ -16,11 +16,13 @@ from filelock import FileLock, Timeout
 
 from epidverify.clinic.accounts.users import has_accounts
 from epidverify.clinic.analysis.analyst import SUPERVISION, Analyst
-from epidverify.clinic.intake.receiver import THIS_COMPUTER, Sender, receiving
+from epidverify.clinic.exchange.courier import Courier, Links
+from epidverify.clinic.exchange.peer import Peer
+from epidverify.clinic.intake.receiver import THIS_COMPUTER, TITLE, Sender, receiving
 from epidverify.clinic.intake.watcher import Watcher
 from epidverify.clinic.logs import log
 from epidverify.clinic.store.database import DISK_ERRORS, Store, cause_of
-from epidverify.clinic.web.app import create_app
+from epidverify.clinic.web.app import Inlets, create_app
 from epidverify.clinic.web.gate import LOOPBACK_NAMES
 from epidverify.core.errors import InputError
 from epidverify.jobs.executor import Executor, Stopped
@@ -44,6 +46,10 @@ class Settings:
     senders: Sequence[str] = ()
     watch: Path | None = None
     quiet_s: float = 3.0
+    fetch_from: str | None = None
+    send_reports_to: str | None = None
+    report_folder: Path | None = None
+    peer_certificate: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,7 @@ def running(settings: Settings) -> Iterator[Running]:
     tls, senders = _tls(settings), [*THIS_COMPUTER, *map(Sender.parse, settings.senders)]
     dicom_is_open = not _is_loopback(settings.dicom_host)
     _check(settings, senders, dicom_is_open)
+    links = _links(settings, dicom_is_open)
     with ExitStack() as stack:
         store = stack.enter_context(exclusive(settings.data))
         watched = settings.watch or store.folder.root / "inbox"
@@ -79,7 +86,7 @@ def running(settings: Settings) -> Iterator[Running]:
         own_name = f"[{settings.host}]" if ":" in settings.host else settings.host
         names = [*settings.names, own_name, *LOOPBACK_NAMES]
         config = uvicorn.Config(
-            create_app(store, names, setup_code),
+            create_app(store, names, setup_code, Inlets(TITLE, dicom_port, watched)),
             log_config=None,
             access_log=False,
             server_header=False,
@@ -95,6 +102,8 @@ def running(settings: Settings) -> Iterator[Running]:
         watcher = Watcher(store, watched, settings.quiet_s)
         stack.enter_context(_repeating(store, "The watched folder", watcher.scan, 1.0))
         stack.enter_context(_repeating(store, "Analysis", analyst.step, 0.25))
+        if links != Links():
+            stack.enter_context(_repeating(store, "The exchange of files", Courier(store, links).step, 0.5))
         stack.callback(executor.stop)
         url = f"{'https' if tls else 'http'}://{names[0]}:{listener.getsockname()[1]}"
         yield Running(
@@ -152,6 +161,33 @@ def _check(settings: Settings, senders: Sequence[Sender], dicom_is_open: bool) -
             raise InputError(f"{settings.watch}: there is no such folder to watch")
         if data.is_relative_to(watch):
             raise InputError(f"{settings.watch}: it holds the data folder: watch another")
+
+
+def _links(settings: Settings, dicom_is_open: bool) -> Links:
+    """Patient data goes to another computer only over TLS, unless the user says otherwise."""
+
+    def peer(text: str | None) -> Peer | None:
+        found = Peer.parse(text, TITLE) if text else None
+        if not found or found.host in LOOPBACK_NAMES or found.host == "::1" or settings.dicom_unencrypted:
+            return found
+        try:
+            context = ssl.create_default_context(cafile=settings.peer_certificate)
+            if settings.certificate:
+                context.load_cert_chain(settings.certificate, settings.key)
+        except OSError as error:
+            raise InputError(f"{settings.peer_certificate}: cannot be loaded: give a PEM file") from error
+        return replace(found, tls=context)
+
+    links = Links(peer(settings.fetch_from), peer(settings.send_reports_to), settings.report_folder)
+    if links.archive and links.archive.host not in (*LOOPBACK_NAMES, "::1") and not dicom_is_open:
+        raise InputError(f"{links.archive} cannot send to this computer's loopback: give --dicom-host")
+    if (
+        links.report_folder
+        and settings.watch
+        and links.report_folder.resolve().is_relative_to(settings.watch.resolve())
+    ):
+        raise InputError(f"{links.report_folder}: it is in the watched folder: name another for the reports")
+    return links
 
 
 def _tls(settings: Settings) -> ssl.SSLContext | None:

@@ -12,7 +12,7 @@ from argon2.exceptions import VerifyMismatchError
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
-from epidverify.clinic.errors import Conflict, NotFound, NotLoggedIn, TooManyAttempts
+from epidverify.clinic.errors import Conflict, NotFound, NotLoggedIn, TooManyAttempts, check_seen
 from epidverify.clinic.store.database import Store
 from epidverify.clinic.store.tables import Account, Attempt, LogEntry, Login
 from epidverify.core.errors import InputError
@@ -55,6 +55,7 @@ def change_account(
     password: str | None = None,
     role: Role | None = None,
     enabled: bool | None = None,
+    seen: str | None = None,
 ) -> None:
     """Any change, even none, ends the account's sessions."""
     password_hash = None if password is None else _hashed(password)
@@ -62,6 +63,7 @@ def change_account(
         account = session.scalar(select(Account).filter_by(name=_plain(name)))
         if account is None:
             raise NotFound(f"there is no account {name}")
+        check_seen(seen, account.revision, f"the account {account.name}")
         was_in_charge, changes = account.role == "administrator" and account.enabled, [account.name]
         if password_hash:
             account.password_hash = password_hash

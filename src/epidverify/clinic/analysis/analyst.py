@@ -12,22 +12,36 @@ from typing import Any, TypeVar
 
 from sqlalchemy import select
 
-from epidverify.clinic.analysis import tasks
-from epidverify.clinic.analysis.readiness import Hold, hold_after, request_for
+from epidverify.clinic.analysis import log_placing, tasks
+from epidverify.clinic.analysis.readiness import Hold, counting, hold_after, request_for
 from epidverify.clinic.analysis.recording import record_hold, record_result, restore_verdict
 from epidverify.clinic.logs import log
-from epidverify.clinic.machines.commissioning import CommissionRequest, commission_machine
+from epidverify.clinic.machines import constancy, drafts
+from epidverify.clinic.machines.commissioning import CommissionRequest, commission_draft
 from epidverify.clinic.machines.installed import (
     InstalledMachine,
     installed_machines,
     machine_by_key,
     machines_stamp,
 )
-from epidverify.clinic.store.case_files import requeue
+from epidverify.clinic.machines.techniques import all_techniques
+from epidverify.clinic.store.case_files import WAITING_LOGS, files_of, requeue
 from epidverify.clinic.store.database import DISK_ERRORS, Store
 from epidverify.clinic.store.folder import move_flushed
-from epidverify.clinic.store.records import Request
-from epidverify.clinic.store.tables import QUEUED, WAITING, Case, Job, LogEntry, Result
+from epidverify.clinic.store.records import Input, Request
+from epidverify.clinic.store.tables import (
+    DONE,
+    FAILED,
+    QUEUED,
+    WAITING,
+    Case,
+    File,
+    Job,
+    LogEntry,
+    OpenField,
+    Result,
+)
+from epidverify.core.criteria import Criteria
 from epidverify.core.errors import EpidVerifyError
 from epidverify.jobs.executor import Executor, Stopped, Supervision
 from epidverify.verify.result import PlanResult
@@ -52,26 +66,41 @@ class Analyst:
     def step(self) -> bool:
         """Do one piece of work, if there is any."""
         self._retry_if_machines_changed()
-        with self._store.reading() as session:
-            job = session.scalar(select(Job).filter_by(status=QUEUED).order_by(Job.id).limit(1))
-            now = time.time()
-            quiet = ~Case.queued_at.between(now - self._quiet_s, now + self._quiet_s)
-            due = select(Case.id).where(Case.status == QUEUED, quiet)
-            case_id = session.scalar(due.order_by(Case.last_file_at.desc()).limit(1))
+        if (work := self._next_work()) is None:
+            return False
         scratch = self._store.folder.scratch()
         try:
-            if job:
-                self._do_job(job, scratch)
-            elif case_id:
-                self._do_case(case_id, scratch)
+            if isinstance(work, Job):
+                self._do_job(work, scratch)
+            elif isinstance(work, OpenField):
+                self._do_open_field(work)
+            elif isinstance(work, File):
+                self._place_logs(scratch)
+            else:
+                self._do_case(work.id, scratch)
         except (*DISK_ERRORS, Stopped):
             raise
         except Exception:
-            log.exception("gave up on %s %s", *(("job", job.id) if job else ("case", case_id)))
-            self._give_up(job, case_id)
+            log.exception("gave up on %s %d", type(work).__name__.lower(), work.id)
+            self._give_up(work)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-        return bool(job or case_id)
+        return True
+
+    def _next_work(self) -> Job | OpenField | File | Case | None:
+        """A plan comes last, since the others can change what it is judged with."""
+        now = time.time()
+        quiet = ~Case.queued_at.between(now - self._quiet_s, now + self._quiet_s)
+        cases = select(Case).where(Case.status == QUEUED, quiet).order_by(Case.last_file_at.desc())
+        logs = select(File).where(WAITING_LOGS, File.unplaced_reason == "")
+        logs = logs.where(~File.received_at.between(now - self._quiet_s, now + self._quiet_s))
+        with self._store.reading() as session:
+            return (
+                session.scalar(select(Job).filter_by(status=QUEUED).order_by(Job.id).limit(1))
+                or session.scalar(select(OpenField).filter_by(status=QUEUED).limit(1))
+                or session.scalar(logs.limit(1))
+                or session.scalar(cases.limit(1))
+            )
 
     def drain(self) -> None:
         while self.step():
@@ -83,15 +112,20 @@ class Analyst:
             raise outcome  # It is no fault of the plan, which stays queued.
         return outcome
 
-    def _give_up(self, job: Job | None, case_id: int | None) -> None:
+    def _give_up(self, work: Job | OpenField | File | Case) -> None:
         """Left in the queue, work that meets a bug would keep all the rest from its turn."""
         reason = "epidverify itself failed: please report it, with service.log"
         with self._store.writing() as session:
-            if job:
-                stored = session.get_one(Job, job.id)
-                stored.status, stored.outcome = "failed", {"notes": [reason]}
+            if isinstance(work, Job):
+                job = session.get_one(Job, work.id)
+                job.status, job.outcome = FAILED, {"notes": [reason]}
+            elif isinstance(work, OpenField):
+                field = session.get_one(OpenField, work.id)
+                field.status, field.problem = FAILED, reason
+            elif isinstance(work, File):
+                session.get_one(File, work.id).unplaced_reason = reason
             else:
-                case = session.get_one(Case, case_id)
+                case = session.get_one(Case, work.id)
                 case.status, case.summary, case.decision = WAITING, reason, None
 
     def _retry_if_machines_changed(self) -> None:
@@ -106,18 +140,28 @@ class Analyst:
             request = request_for(session, case, known)
             if isinstance(request, Hold):
                 record_hold(session, case, request)
-            elif request.model_dump_json() == case.result_request:
+            elif case.result_request and request == Request.model_validate_json(case.result_request):
                 restore_verdict(session, case)
+            else:
+                machine = machine_by_key(known, request.machine)
+                plan = [file for file in counting(case, files_of(session, case)) if file.is_plan][-1]
+                judging = tasks.Judging(machine.aliases, all_techniques(session), plan.sha256)
         if isinstance(request, Request) and case.status == QUEUED:
-            case = self._analyse(case, request, machine_by_key(known, request.machine), pictures)
+            case = self._analyse(case, request, judging, machine, pictures)
         log.info("case %d: %s", case_id, case.status)
 
-    def _analyse(self, queued: Case, request: Request, machine: InstalledMachine, pictures: Path) -> Case:
+    def _analyse(
+        self,
+        queued: Case,
+        request: Request,
+        judging: tasks.Judging,
+        machine: InstalledMachine,
+        pictures: Path,
+    ) -> Case:
         """If the case's input changes meanwhile, the outcome is dropped and the case stays queued."""
-        folder = self._store.folder
-        outcome: PlanResult | Hold
+        outcome: tasks.Analysis | Hold
         try:
-            outcome = self._run(tasks.analyse, folder, request, pictures, {}, machine.aliases)
+            outcome = self._run(tasks.analyse, self._store.folder, request, pictures, judging)
         except EpidVerifyError as error:
             outcome = Hold(f"it could not be analysed: {error}")
         with self._store.writing() as session:
@@ -126,43 +170,105 @@ class Analyst:
                 return case
             if isinstance(outcome, Hold):
                 record_hold(session, case, outcome)
-            elif hold := hold_after(case, request, outcome, machine):
-                record_hold(session, case, hold, outcome)
+            elif hold := hold_after(session, case, request, outcome.result, machine):
+                record_hold(session, case, hold, outcome.result)
             else:
-                record_result(session, folder, case, request, outcome, pictures)
+                record_result(session, self._store, case, request, outcome, pictures)
         return case
 
-    def _do_job(self, job: Job, scratch: Path) -> None:
+    def _do_open_field(self, queued: OpenField) -> None:
+        key, image = queued.file.open_field_of, Input.of(queued.file)
+
+        def plans() -> list[Input]:
+            with self._store.reading() as session:
+                return constancy.plans_of_open_fields(session, key)
+
         try:
-            outcome = self._trial(job, scratch) if job.kind == "trial" else self._commission(job)
-            status = "done"
+            measured = self._run(
+                constancy.measure_open_field, self._store.folder, key, image, used := plans()
+            )
         except EpidVerifyError as error:
-            status, outcome = "failed", {"notes": [str(error)]}
+            measured = ("", "", None, str(error))
         with self._store.writing() as session:
-            stored = session.get_one(Job, job.id)
-            stored.status, stored.outcome = status, outcome
-            if job.kind == "commissioning":
-                detail = f"{job.options['machine']}: {status}"
-                session.add(LogEntry(user=job.user, action="ended commissioning", detail=detail))
-        log.info("job %d: %s", job.id, status)
+            field = session.get_one(OpenField, queued.id)
+            if (field.file.open_field_of, Input.of(field.file), plans()) == (key, image, used):
+                field.quality, field.model_sha256, field.percent, field.problem = measured
+                field.status = FAILED if field.percent is None else DONE
+                detail = field.problem or f"it read {field.percent:+.2f} % from commissioning"
+                entry = LogEntry(
+                    action="measured an open field", file_id=field.file_id, machine=key, detail=detail
+                )
+                session.add(entry)
+                requeue(session, Case.id.in_(constancy.plans_affected(key)))
+
+    def _place_logs(self, scratch: Path) -> None:
+        """If a plan comes meanwhile, those that found no patient are tried again."""
+        with self._store.reading() as session:
+            logs = log_placing.untried_logs(session)
+            given, plans = list(map(Input.of, logs)), log_placing.plans_for(session, logs)
+        try:
+            owners = self._run(log_placing.owners_of, self._store.folder, given, plans, scratch)
+        except EpidVerifyError as error:
+            owners = {each.sha256: log_placing.LogOwner(why_not=str(error)) for each in given}
+        with self._store.writing() as session:
+            is_current = set(log_placing.plans_for(session, logs)) <= set(plans)
+            for file in session.scalars(
+                select(File).where(WAITING_LOGS, File.id.in_([f.id for f in logs]))
+            ).all():
+                if (owner := owners.get(file.sha256, log_placing.LogOwner())).patient_id or is_current:
+                    log_placing.record_owner(session, file, owner)
+
+    def _do_job(self, queued: Job, scratch: Path) -> None:
+        try:
+            outcome = (self._trial if queued.kind == "trial" else self._commission)(queued, scratch)
+            with self._store.writing() as session:
+                job = session.get_one(Job, queued.id)
+                job.status, job.outcome = DONE, outcome
+                if job.kind == "commissioning":
+                    drafts.offer(self._store, session, job)
+        except EpidVerifyError as error:
+            with self._store.writing() as session:
+                job = session.get_one(Job, queued.id)
+                job.status, job.outcome = FAILED, {"notes": [str(error)]}
+                if job.kind == "commissioning":
+                    detail = f"{job.options['machine']}: {error}"
+                    session.add(LogEntry(user=job.user, action="failed to commission", detail=detail))
+        log.info("job %d: %s", job.id, job.status)
 
     def _trial(self, job: Job, pictures: Path) -> dict[str, Any]:
         folder = self._store.folder
         with self._store.reading() as session:
             version = session.get_one(Result, job.result_id)
-        result = self._run(
-            tasks.analyse, folder, Request.model_validate_json(version.request), pictures, job.options, ()
+        request, judged = (
+            Request.model_validate_json(version.request),
+            PlanResult.model_validate_json(version.document),
         )
-        if _judged_with(result) != _judged_with(PlanResult.model_validate_json(version.document)):
+        judging = tasks.Judging(
+            criteria=judged.criteria if isinstance(judged.criteria, Criteria) else None, gamma=job.options
+        )
+        result = self._run(tasks.analyse, folder, request, pictures, judging).result
+        if _judged_with(result) != _judged_with(judged):
             raise EpidVerifyError("the machine has changed since this version: analyse the plan again first")
-        # An earlier try may have been cut off just after this step.
-        shutil.rmtree(folder.pictures(job.folder), ignore_errors=True)
-        move_flushed(pictures, folder.pictures(job.folder))
+        _put(pictures, folder.pictures(job.folder))
         return {"beams": [beam.model_dump(include=_TRIAL_FIELDS) for beam in result.beams]}
 
-    def _commission(self, job: Job) -> dict[str, Any]:
-        folder, request = self._store.folder, CommissionRequest.model_validate(job.options)
-        return {"notes": self._run(commission_machine, folder, folder.commissioning(job.folder), request)}
+    def _commission(self, job: Job, draft: Path) -> dict[str, Any]:
+        folder = self._store.folder
+        request = CommissionRequest.model_validate(job.options)
+        with self._store.reading() as session:
+            machines = installed_machines(self._store, session)
+        aliases = [name for each in machines if each.key == request.machine for name in each.aliases]
+        outcome = self._run(
+            commission_draft, folder, folder.commissioning(job.folder), request, aliases, draft
+        )
+        _put(draft, folder.draft(job.folder))
+        return outcome
+
+
+def _put(made: Path, place: Path) -> None:
+    # An earlier try may have been cut off just after this step.
+    shutil.rmtree(place, ignore_errors=True)
+    move_flushed(made, place)
 
 
 def _judged_with(result: PlanResult) -> tuple[object, ...]:

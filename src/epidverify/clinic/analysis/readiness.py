@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from epidverify.clinic.machines.constancy import constancy_check, fields_for_drift
 from epidverify.clinic.machines.installed import InstalledMachine
+from epidverify.clinic.review.actions import DOSE_KINDS
 from epidverify.clinic.store.case_files import files_of, other_plans
 from epidverify.clinic.store.records import Input, Request, Statements
 from epidverify.clinic.store.tables import WAITING, WITHDRAWN, Case, File
@@ -23,13 +27,11 @@ class Hold:
 
 def request_for(session: Session, case: Case, machines: Sequence[InstalledMachine]) -> Request | Hold:
     statements, files = Statements.model_validate(case.statements), files_of(session, case)
-    given = _counting(case, files)
+    given = counting(case, files)
     plans, images = [file for file in given if file.is_plan], [file for file in given if file.kind == "image"]
     if not plans:
-        return Hold("its plan file was set aside", WITHDRAWN)
+        return Hold("its plan file was set aside, or is that of a routine open field", WITHDRAWN)
     for file in given:
-        if file.is_nameless:
-            return Hold(f"{file.title} names no patient, and may be a delivery of this plan: see Files")
         if file.kind == "plan" and file.problem:
             return Hold(f"{file.title} may be a change to this plan, and cannot be read: {file.problem}")
     paired = {(image.uid, image.taken_at) for image in images if image.uid and image.paired_case_id}
@@ -43,26 +45,52 @@ def request_for(session: Session, case: Case, machines: Sequence[InstalledMachin
     machine = _machine_for(plans, statements, machines)
     if isinstance(machine, Hold):
         return machine
-    if awaits_images(case) and len(images) < len(plans[-1].beams):
+    case.machine = machine.key
+    if awaits_images(case, files) and len(images) < len(plans[-1].beams):
         return Hold(f"{len(images)} of {len(plans[-1].beams)} images are in")
-    if any(not image.plan_uid for image in images):
+    times = [image.taken_at for image in images if image.taken_at]
+    open_fields = fields_for_drift(session, machine.key, times) if statements.correct_drift else []
+    if statements.correct_drift and not open_fields:
+        return Hold(
+            "no open field was measured within 24 hours of it: add one, or switch off “Correct drift”"
+        )
+    references = _references(session, case) if statements.reference else []
+    if statements.reference and not references:
+        return Hold("its patient has no dose to compare with: send the doses, or compare with the prediction")
+    constancy = constancy_check(
+        session, machine, max(times, default=datetime.fromtimestamp(case.last_file_at))
+    )
+    # A dose that was given to one beam is that beam's reference, and says nothing of the patient.
+    given = [
+        file for file in given if not (file.kind == "text dose" or (file.kind == "dose" and file.paired_by))
+    ]
+    if any(not file.plan_uid for file in given if file.kind in ("image", "log", "record")):
         given += other_plans(session, case)
     # Of two copies of an image, the first is kept: it must be the one that was paired.
     given.sort(key=lambda file: file.paired_beam is None)
-    inputs = [
-        Input(sha256=f.sha256, title=f.title, beam=f.paired_beam, scale_factor=f.scale_factor) for f in given
-    ]
     return Request(
         plan_uid=case.plan_uid,
         machine=machine.key,
-        inputs=tuple(inputs),
+        inputs=tuple(map(Input.of, given)),
         statements=statements,
         remarks=tuple(_remarks(case, files, statements)),
+        references=tuple(references),
+        open_fields=tuple(open_fields),
+        checks=(constancy,) if constancy else (),
     )
 
 
-def _counting(case: Case, files: list[File]) -> list[File]:
-    """An image that was matched to another plan takes its other exports with it."""
+def _references(session: Session, case: Case) -> list[Input]:
+    """The patient's doses, with the other plans that they may have been calculated for, as on a phantom."""
+    patients = (File.patient_key == case.patient_key) & File.paired_case_id.is_(None)
+    query = select(File).where(File.kind.in_(DOSE_KINDS), File.aside == "", File.problem == "")
+    own = File.paired_case_id == case.id
+    doses = session.scalars(query.where(own | patients if case.patient_key else own).order_by(File.id)).all()
+    return list(map(Input.of, [*doses, *other_plans(session, case)])) if doses else []
+
+
+def counting(case: Case, files: list[File]) -> list[File]:
+    """The plan's own. An image that was matched to another plan takes its other exports with it."""
     elsewhere = {(f.uid, f.taken_at) for f in files if f.uid and f.paired_case_id not in (None, case.id)}
 
     def is_here(file: File) -> bool:
@@ -73,9 +101,12 @@ def _counting(case: Case, files: list[File]) -> list[File]:
     return [file for file in files if not file.aside and is_here(file)]
 
 
-def awaits_images(case: Case) -> bool:
-    """Once a plan has had a verdict, or one was asked for, a missing image is part of the verdict."""
-    return case.result_id is None and not case.statements.get("times_asked")
+def awaits_images(case: Case, files: Sequence[File]) -> bool:
+    """A missing image is part of the verdict once there was or should be one, or if it was set aside."""
+    images = [file for file in files if file.kind == "image" and file.plan_uid == case.plan_uid]
+    # Else the other beams' deliveries would be trended only if they were analysed before it was set aside.
+    was_there = {bool(image.aside) for image in images} == {True, False}
+    return case.result_id is None and not case.statements.get("times_asked") and not was_there
 
 
 def _machine_for(
@@ -83,7 +114,9 @@ def _machine_for(
 ) -> InstalledMachine | Hold:
     names = sorted({name for plan in plans for name in plan.linacs})
     if statements.machine:
-        fitting = [machine for machine in machines if machine.key == statements.machine]
+        fitting = [
+            machine for machine in machines if machine.key == statements.machine and not machine.retired
+        ]
         names = [statements.machine]
     elif not plans[-1].beams:
         return Hold("the plan has no beam that can be evaluated: choose its machine to see why")
@@ -94,33 +127,35 @@ def _machine_for(
     if len(fitting) == 1:
         return fitting[0]
     if fitting:
-        return Hold(
-            f"the machines {' and '.join(m.key for m in fitting)} are both for {names[0]}: choose one"
-        )
+        both = " and ".join(machine.title for machine in fitting)
+        return Hold(f"the machines {both} are both for {names[0]}: choose one, or retire one")
     return Hold(f"no machine is set up for the linac {' and '.join(names)}: add one, or choose one")
 
 
 def _remarks(case: Case, files: list[File], statements: Statements) -> Iterator[str]:
     if statements.machine:
         yield f"the machine {statements.machine} was chosen by {statements.machine_chosen_by}"
-    for file in files:
+    for file in (file for file in files if not file.part_of):
         if file.aside:
             yield f"{file.title} was set aside {file.aside}"
         elif file.paired_case_id == case.id:
-            yield f"{file.title} was matched to beam {file.paired_beam} by {file.paired_by}"
+            to = "this plan" if file.paired_beam is None else f"beam {file.paired_beam}"
+            yield f"{file.title} was matched to {to} by {file.paired_by}"
         elif file.paired_case_id:
             yield f"{file.title} was matched to another plan by {file.paired_by}"
 
 
-def hold_after(case: Case, request: Request, result: PlanResult, machine: InstalledMachine) -> Hold | None:
+def hold_after(
+    session: Session, case: Case, request: Request, result: PlanResult, machine: InstalledMachine
+) -> Hold | None:
     """What only the matching could show: images from another linac, or beams that have none yet."""
     named = {image.machine_name for beam in result.beams for image in beam.images} - {""}
     if others := sorted(n for n in named - {*request.statements.image_linacs} if not machine.is_called(n)):
         return Hold(
             f"its images were taken on {' and '.join(others)}, which is not a name of the machine "
-            f"{machine.key}: choose the machine, or give it that name"
+            f"{machine.title}: choose the machine, or give it that name"
         )
     lacking = [str(b.number) for b in result.beams if any(check.code == NO_IMAGE for check in b.checks)]
-    if lacking and awaits_images(case):
+    if lacking and awaits_images(case, files_of(session, case)):
         return Hold(f"there is no image yet of beam {', '.join(lacking)}")
     return None

@@ -3,15 +3,18 @@
 import uuid
 from pathlib import Path
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from epidverify.clinic.analysis.readiness import Hold
+from epidverify.clinic.analysis.readiness import Hold, counting
+from epidverify.clinic.analysis.tasks import Analysis
+from epidverify.clinic.review.decisions import decisions_on, show_decision
 from epidverify.clinic.store.case_files import describe, files_of, record_placement
-from epidverify.clinic.store.folder import DataFolder, move_flushed
+from epidverify.clinic.store.database import Store
+from epidverify.clinic.store.folder import move_flushed
+from epidverify.clinic.store.outbox import follow_up
 from epidverify.clinic.store.records import Request
-from epidverify.clinic.store.tables import Case, Decision, File, LogEntry, Result
-from epidverify.clinic.trends.series import record_points
+from epidverify.clinic.store.tables import ESSENTIAL_KINDS, WITHDRAWN, Case, File, LogEntry, Result
+from epidverify.clinic.trends.series import keep_points_of, record_points
 from epidverify.core.criteria import Verdict
 from epidverify.verify.result import PlanResult
 
@@ -21,17 +24,22 @@ _INCIDENTAL = {"verified_at": True, "unused_files": True, "beams": {"__all__": {
 
 def record_hold(session: Session, case: Case, hold: Hold, result: PlanResult | None = None) -> None:
     case.status, case.summary = hold.status, hold.reason
+    files = counting(case, files_of(session, case)) if hold.status != WITHDRAWN else []
+    if keep_points_of(session, case, [file.sha256 for file in files if file.kind == "image"]):
+        case.result_request = ""  # Only an analysis can bring those points back.
     _account_for_files(session, case, result)
 
 
 def record_result(
-    session: Session, folder: DataFolder, case: Case, request: Request, result: PlanResult, pictures: Path
+    session: Session, store: Store, case: Case, request: Request, analysis: Analysis, pictures: Path
 ) -> None:
     """Add a version, unless it says just what the latest does, as after a second copy of a file."""
-    latest = session.get(Result, case.result_id) if case.result_id else None
+    latest, result = session.get(Result, case.result_id) if case.result_id else None, analysis.result
     if latest is None or not _says_the_same(PlanResult.model_validate_json(latest.document), result):
+        if latest:
+            follow_up(store, session, latest.id)
         name = uuid.uuid4().hex
-        move_flushed(pictures, folder.pictures(name))
+        move_flushed(pictures, store.folder.pictures(name))
         latest = Result(
             case_id=case.id,
             version=latest.version + 1 if latest else 1,
@@ -42,9 +50,10 @@ def record_result(
         )
         session.add(latest)
         session.flush()
-        record_points(session, case.id, request, result)
-        detail = f"version {latest.version}: {latest.verdict}"
+        criteria = f", by the criteria {result.criteria_set}" * bool(result.criteria_set)
+        detail = f"version {latest.version}: {latest.verdict.replace('_', ' ')}{criteria}"
         session.add(LogEntry(action="verified", case_id=case.id, detail=detail))
+    record_points(session, case, latest.version, result, analysis.trended)
     case.result_id, case.result_request = latest.id, request.model_dump_json()
     restore_verdict(session, case, result)
 
@@ -54,10 +63,13 @@ def restore_verdict(session: Session, case: Case, result: PlanResult | None = No
     latest = session.get_one(Result, case.result_id)
     result = result or PlanResult.model_validate_json(latest.document)
     rates = [beam.pass_rate_percent for beam in result.beams if beam.pass_rate_percent is not None]
-    case.status, case.summary = latest.verdict, next(iter(result.reasons), "")
+    case.status, case.summary, case.is_older = (
+        latest.verdict,
+        next(iter(result.reasons), ""),
+        not result.checks,
+    )
     case.lowest_pass_rate_percent, case.simulated = min(rates, default=None), result.simulated
-    decisions = select(Decision.decision).filter_by(result_id=latest.id).order_by(Decision.id.desc())
-    case.decision = session.scalar(decisions.limit(1))
+    show_decision(case, next(iter(decisions_on(session, latest)), None))
     _account_for_files(session, case, result)
 
 
@@ -75,6 +87,8 @@ def _account_for_files(session: Session, case: Case, result: PlanResult | None) 
 
     def is_placed(file: File) -> bool:
         claims = file.paired_case_id == case.id if file.paired_case_id else file.plan_uid == case.plan_uid
+        if file.kind not in ESSENTIAL_KINDS:
+            return not file.problem and file.title not in unused
         if result is None:
             return file.placed_case_id == case.id or (claims and not file.problem)
         if file.title in unused:

@@ -1,21 +1,34 @@
 """The worker process's side of an analysis. It reads the data folder, and never touches the database."""
 
+import shutil
 import signal
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from io import BytesIO
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from epidverify.clinic.analysis.log_placing import named_copies
 from epidverify.clinic.logs import keep_logs_private, log
+from epidverify.clinic.machines.installed import machine_in
+from epidverify.clinic.machines.techniques import Technique, technique_of
 from epidverify.clinic.store.folder import DataFolder, retitled, write_flushed
-from epidverify.clinic.store.records import Request
+from epidverify.clinic.store.records import Input, Request
+from epidverify.clinic.store.remedies import for_pages, result_for_pages
+from epidverify.core.criteria import Criteria
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.result import BeamResult, PlanResult
+from epidverify.verify.verdict import decide
+
+if TYPE_CHECKING:
+    from epidverify.api.verify import VerifyOptions
 
 T = TypeVar("T")
+_COPIES = "copies"
 
 
 def prepare_worker() -> None:
@@ -42,44 +55,121 @@ def guarded(task: Callable[..., T], *arguments: object) -> T | OSError:
         ) from None
 
 
-def analyse(
-    folder: DataFolder,
-    request: Request,
-    pictures: Path,
-    gamma: Mapping[str, float | bool],
-    other_names: Sequence[str],
-) -> PlanResult:
-    """Verify the plan, and write each beam's maps and figure into the new folder `pictures`."""
-    from epidverify.api.verify import CRASHED, VerifyOptions, verify
+@dataclass(frozen=True)
+class Judging:
+    """The state of the service that an analysis uses, beside its request.
 
-    inputs = {str(folder.file(given.sha256)): given for given in request.inputs}
-    for given in request.inputs:
-        if not folder.is_intact(given.sha256):
-            raise InputError(f"{given.title} has been lost or changed on disk: send it again")
-    factors = {path: given.scale_factor for path, given in inputs.items() if given.scale_factor}
-    options = VerifyOptions(
-        read=request.statements.reading.options(factors),
-        gamma=gamma,
-        pairings={path: given.beam for path, given in inputs.items() if given.beam is not None},
-        only_plan=request.plan_uid,
-        remarks=request.remarks,
-        other_names=(*other_names, *request.statements.image_linacs),
-        on_maps=lambda beam, maps: _save_pictures(pictures, beam, maps),
-    )
-    machine = folder.machines / request.machine
-    titles = {path: given.title for path, given in inputs.items()}
-    titles[str(machine)] = f"machines/{request.machine}"
+    `plan_sha256` is the file by which one of the `techniques` is chosen. A trial gives `criteria` instead.
+    """
+
+    other_names: Sequence[str] = ()
+    techniques: Sequence[Technique] = ()
+    plan_sha256: str = ""
+    criteria: Criteria | None = None
+    gamma: Mapping[str, float | bool] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """`trended` are the result's beams, unless a file that cannot be used kept their deliveries from it."""
+
+    result: PlanResult
+    trended: tuple[BeamResult, ...]
+
+
+def analyse(folder: DataFolder, request: Request, pictures: Path, judging: Judging) -> Analysis:
+    """Verify the plan, and write each beam's maps and figure into the new folder `pictures`."""
+    given = (*request.inputs, *request.references, *request.open_fields)
+    for each in given:
+        if not folder.is_intact(each.sha256):
+            raise InputError(f"{each.title} has been lost or changed on disk: send it again")
     pictures.mkdir()
-    log.info("analysing %d files", len(inputs))
+    inputs = {
+        path: each for each in request.inputs for path in named_copies(folder, each, pictures / _COPIES)
+    }
+    titles = {str(folder.file(each.sha256)): each.title for each in given}
+    titles |= {str(path): each.title for path, each in inputs.items()}
+    titles[str(folder.machines / request.machine)] = f"machines/{request.machine}"
+    log.info("analysing %d files", len(given))
     try:
-        results = verify(list(map(Path, inputs)), machine, None, options)
+        name, criteria = _criteria_for(folder, request, judging)
+        options = replace(_options(folder, request, judging, pictures), criteria=criteria)
+        result = _verified(
+            folder, request, inputs, replace(options, on_maps=partial(_save_pictures, pictures))
+        )
+        trended, unused = result.beams, {file.file for file in result.unused_files}
+        usable = {path: each for path, each in inputs.items() if str(path) not in unused}
+        if len(usable) < len(inputs) and any(beam.unjudged_images and not beam.images for beam in trended):
+            trended = _verified(folder, request, usable, options).beams
     except EpidVerifyError as error:
-        raise EpidVerifyError(retitled(str(error), titles)) from None
+        raise EpidVerifyError(for_pages(retitled(str(error), titles))) from None
+    shutil.rmtree(pictures / _COPIES, ignore_errors=True)
+    verdict, reasons = decide(checks := (*result.checks, *request.checks))
+    result = result.model_copy(
+        update={"verdict": verdict, "reasons": reasons, "checks": checks, "criteria_set": name}
+    )
+    return Analysis(
+        PlanResult.model_validate(result_for_pages(retitled(result.model_dump(mode="json"), titles))), trended
+    )
+
+
+def _criteria_for(folder: DataFolder, request: Request, judging: Judging) -> tuple[str, Criteria | None]:
+    from epidverify.formats.plans.read import read_plan
+
+    if judging.techniques:
+        plan = read_plan(folder.file(judging.plan_sha256), request.statements.reading.options())
+        if technique := technique_of(plan, judging.techniques):
+            return technique.name, technique.applied_to(
+                machine_in(folder.machines / request.machine).criteria
+            )
+    return "", judging.criteria
+
+
+def _options(folder: DataFolder, request: Request, judging: Judging, scratch: Path) -> "VerifyOptions":
+    from epidverify.api.verify import VerifyOptions
+    from epidverify.verify.reference import ReferenceOptions
+
+    reference = None
+    if stated := request.statements.reference:
+        table = scratch / "references.csv"
+        rows = [
+            f"{each.sha256}.dcm,{request.plan_uid},{each.beam}"
+            for each in request.references
+            if each.beam is not None
+        ]
+        if rows:
+            write_flushed(table, "\n".join(["file,plan,beam", *rows, ""]).encode())
+        paths = [folder.file(each.sha256) for each in request.references]
+        reference = ReferenceOptions(paths, stated.ssd_mm, stated.depth_mm, table if rows else None)
+    return VerifyOptions(
+        gamma=judging.gamma,
+        reference_images=[folder.file(each.sha256) for each in request.open_fields],
+        only_plan=request.plan_uid,
+        reference=reference,
+        other_names=(*judging.other_names, *request.statements.image_linacs),
+        remarks=request.remarks,
+    )
+
+
+def _verified(
+    folder: DataFolder, request: Request, inputs: Mapping[Path, Input], options: "VerifyOptions"
+) -> PlanResult:
+    from epidverify.api.verify import CRASHED, verify
+
+    scaled = (each for each in (*inputs.values(), *request.open_fields) if each.scale_factor)
+    options = replace(
+        options,
+        read=request.statements.reading.options(
+            {str(folder.file(e.sha256)): e.scale_factor or 1 for e in scaled}
+        ),
+        pairings={str(path): each.beam for path, each in inputs.items() if each.beam is not None},
+    )
+    results = verify(list(inputs), folder.machines / request.machine, None, options)
     # There are several only where plans share the UID or cannot be read, and none of those is a pass.
     result = next((result for result in results if result.plan is None), results[0])
     if any(check.code == CRASHED for check in result.checks):
         raise EpidVerifyError(result.reasons[0])
-    return PlanResult.model_validate(retitled(result.model_dump(mode="json"), titles))
+    return result
 
 
 def _save_pictures(pictures: Path, beam: BeamResult, maps: BeamMaps) -> None:

@@ -1,9 +1,9 @@
 """Taking a file in. When `take` returns, the file and its effect on every plan are on disk."""
 
 import hashlib
+import re
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,136 +11,135 @@ from typing import Literal
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from epidverify.clinic.intake.identify import identified, kind_by, why_ignored
 from epidverify.clinic.logs import log
-from epidverify.clinic.store.case_files import cases_of, describe, requeue
+from epidverify.clinic.machines.constancy import machine_for_routine, take_as_open_field
+from epidverify.clinic.machines.installed import installed_machines
+from epidverify.clinic.store.case_files import cases_of, describe, requeue, retry_logs
 from epidverify.clinic.store.database import Store
 from epidverify.clinic.store.folder import move_flushed, write_flushed
-from epidverify.clinic.store.tables import WAITING, Case, File, LogEntry
+from epidverify.clinic.store.refusals import name_of
+from epidverify.clinic.store.remedies import for_pages
+from epidverify.clinic.store.tables import ESSENTIAL_KINDS, WAITING, Case, File, LogEntry
 from epidverify.core.errors import InputError
-from epidverify.core.plan import Patient
 from epidverify.formats import limits
 from epidverify.formats.archives import SUFFIXES
-from epidverify.formats.dicom import kind_of, looks_like_dicom, reading
-from epidverify.formats.discovery import Inventory, discover, failed_export
+from epidverify.formats.discovery import failed_export
 from epidverify.formats.files import HEAD_BYTES, InputFile, Opener, drop_unpacked_copies
-from epidverify.match.belonging import patient_key
 
 LARGEST_BYTES = limits.FILE_BYTES["image"]
+_LONGEST_NAME = 200
 
 
 @dataclass(frozen=True)
 class Receipt:
+    """`problem` says why a file was ignored, or why a stored one cannot be used."""
+
     name: str
     outcome: Literal["stored", "duplicate", "ignored"]
     file_id: int | None = None
     problem: str = ""
 
 
-def take(store: Store, content: bytes, name: str, source: str, keep_any: bool = False) -> Receipt:
-    """Unless `keep_any`, what is neither a plan, an image nor damaged is ignored. Raises DISK_ERRORS."""
+@dataclass(frozen=True)
+class Origin:
+    """Where a file comes from.
+
+    `open_field_of` is the machine whose routine open field `user` says it is. `uid` is the SOP instance
+    that a DICOM sender calls it, which holds even if the file cannot be read.
+    """
+
+    source: str
+    user: str = ""
+    open_field_of: str = ""
+    uid: str = ""
+
+
+def take(store: Store, content: bytes, name: str, origin: Origin) -> Receipt:
+    """Keep a file, whatever it is. Raises DISK_ERRORS."""
     # An export that failed is known only by its name, which the scratch file lacks.
     archive = next((ending for ending in SUFFIXES if name.lower().endswith(ending)), "")
-    is_export = failed_export(Path(name).name, content[:HEAD_BYTES]) is not None
-    scratch = store.folder.scratch(".dcm" if keep_any else archive or (".dcm" if is_export else ".other"))
+    is_export = not name or failed_export(Path(name).name, content[:HEAD_BYTES]) is not None
+    scratch = store.folder.scratch(archive or (".dcm" if is_export else ".other"))
     try:
         write_flushed(scratch, content)
-        file = _identified(discover([scratch]))
-        if file.kind == "other" and not keep_any and not file.problem:
-            return Receipt(name, "ignored")
-        return _keep(store, scratch, content, file, name, source)
+        return _keep(store, scratch, content, identified(scratch, content, Path(name).name), name, origin)
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def take_path(store: Store, path: Path, name: str, source: str) -> Iterator[Receipt]:
+def take_path(store: Store, path: Path, name: str, origin: Origin) -> Iterator[Receipt]:
     """A file, or each member of an archive. Raises InputError if it cannot even be copied."""
     try:
-        yield from _take_members(store, path, name, source)
+        yield from _take_members(store, path, name, origin)
     finally:
         drop_unpacked_copies()
 
 
-def _take_members(store: Store, path: Path, name: str, source: str) -> Iterator[Receipt]:
-    members, damage = _members(path)
-    for member, head in members:
+def _take_members(store: Store, path: Path, name: str, origin: Origin) -> Iterator[Receipt]:
+    damage, ignored = [], []
+
+    def cause(error: InputError, file: InputFile) -> str:
+        return for_pages(str(error).removeprefix(f"{file.name}: ").replace(str(path), name))
+
+    for member, head in list(Opener().heads(path)):
         own_name = member.unpacked_name(name)
-        try:
-            content = member.read(LARGEST_BYTES) if _may_matter(own_name, head) else None
-        except InputError as error:
-            damage.append(str(error))
+        if isinstance(head, InputError):
+            damage.append(cause(head, InputFile(path)))
+        elif (kind := kind_by(own_name, head)) is None:
+            ignored.append(Receipt(own_name, "ignored", problem=why_ignored(own_name, head)))
         else:
-            yield Receipt(own_name, "ignored") if content is None else take(store, content, own_name, source)
+            try:
+                content = member.read(LARGEST_BYTES)
+            except InputError as error:
+                if kind in ESSENTIAL_KINDS:
+                    damage.append(cause(error, InputFile(path)))
+                else:
+                    ignored.append(Receipt(own_name, "ignored", problem=cause(error, member)))
+            else:
+                yield take(store, content, own_name, origin)
+    _list_ignored(store, ignored, origin)
+    yield from ignored
     if damage:
         # What cannot be unpacked may hold a plan's latest delivery.
         content, scratch = InputFile(path).read(LARGEST_BYTES), store.folder.scratch()
-        file = File(kind="unknown", problem=damage[0].replace(str(path), name).removeprefix(f"{name}: "))
         try:
             write_flushed(scratch, content)
-            yield _keep(store, scratch, content, file, name, source)
+            yield _keep(store, scratch, content, File(kind="unknown", problem=damage[0]), name, origin)
         finally:
             scratch.unlink(missing_ok=True)
 
 
-def _members(path: Path) -> tuple[list[tuple[InputFile, bytes]], list[str]]:
-    members, damage = [], []
-    for member, head in Opener().heads(path):
-        if isinstance(head, InputError):
-            damage.append(str(head))
-        else:
-            members.append((member, head))
-    return members, damage
+def _list_ignored(store: Store, receipts: Sequence[Receipt], origin: Origin) -> None:
+    """One row for each name and cause, however often it is sent."""
+    if not receipts:
+        return
+    with store.writing() as session:
+        for receipt in receipts:
+            name = _storable(receipt.name)
+            key = f"ignored {hashlib.sha256(repr((name, receipt.problem)).encode()).hexdigest()}"
+            file = session.scalar(select(File).filter_by(sha256=key)) or File(sha256=key, kind="ignored")
+            file.name, file.problem, file.source, file.received_at = (
+                name,
+                receipt.problem,
+                origin.source,
+                time.time(),
+            )
+            session.add(file)
+        session.flush()
+        detail = f"from {origin.source}" + f", with {len(receipts) - 1} more" * (len(receipts) > 1)
+        session.add(LogEntry(user=origin.user, action="ignored", file_id=file.id, detail=detail))
 
 
-def _may_matter(name: str, head: bytes) -> bool:
-    """Passes over CT slices, doses and documents unread, whatever their size."""
-    if not looks_like_dicom(head):
-        return failed_export(name, head) is not None
-    with suppress(InputError), reading(name):
-        return kind_of(head) not in (None, "dose")
-    return True
+def _storable(name: str) -> str:
+    """A name from an archive or a disk may hold bytes that are no text."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", name[-_LONGEST_NAME:])
 
 
-def _identified(inventory: Inventory) -> File:
-    for plan in inventory.plans:
-        return File(
-            kind="plan",
-            uid=plan.uid,
-            plan_uid=plan.uid,
-            label=plan.label,
-            linacs=sorted({beam.machine_name for beam in plan.beams} - {""}),
-            beams=[beam.number for beam in plan.beams],
-            **_patient(plan.patient),
-        )
-    for image in inventory.images:
-        facts = image.acquisition
-        return File(
-            kind="image",
-            uid=facts.uid,
-            plan_uid=facts.plan_uid or "",
-            label=facts.label,
-            linacs=[facts.machine_name] if facts.machine_name else [],
-            beams=[] if facts.beam_number is None else [facts.beam_number],
-            taken_at=facts.taken_at,
-            **_patient(facts.patient),
-        )
-    for problem in inventory.problems:
-        return File(
-            kind=problem.kind if problem.may_be_delivery or problem.kind == "plan" else "other",
-            problem=problem.reason,
-            plan_uid=problem.plan_uid or "",
-            taken_at=problem.taken_at,
-            **_patient(Patient(problem.patient_id or "")),
-        )
-    return File(kind="other")
-
-
-def _patient(patient: Patient) -> dict[str, str]:
-    return {"patient_id": patient.id, "patient_key": patient_key(patient.id), "patient_name": patient.name}
-
-
-def _keep(store: Store, scratch: Path, content: bytes, file: File, name: str, source: str) -> Receipt:
-    file.sha256, file.source = hashlib.sha256(content).hexdigest(), source
-    file.name = name[-200:] or file.label or file.kind
+def _keep(store: Store, scratch: Path, content: bytes, file: File, name: str, origin: Origin) -> Receipt:
+    file.sha256, file.source = hashlib.sha256(content).hexdigest(), origin.source
+    file.name, refusal = _storable(name) or file.label or file.kind, name_of(origin.uid or file.uid or "")
+    was_refused = store.refusals.has(refusal)
     with store.writing() as session:
         earlier = session.scalar(select(File).filter_by(sha256=file.sha256))
         # Even for a second copy, which then mends a first that the disk has lost.
@@ -148,29 +147,75 @@ def _keep(store: Store, scratch: Path, content: bytes, file: File, name: str, so
             move_flushed(scratch, store.folder.file(file.sha256))
             if earlier:
                 requeue(session, Case.status == WAITING)
-        if earlier and not (earlier.is_nameless and earlier.aside):
-            return Receipt(file.name, "duplicate", earlier.id, earlier.problem)
-        if earlier:
+        is_new = not earlier or (
+            file.is_nameless
+            and not earlier.paired_case_id
+            and bool(earlier.aside or earlier.kind != file.kind)
+        )
+        if earlier and is_new:
             # Two failed exports can be the same empty file.
-            earlier.aside, earlier.name, earlier.source = "", file.name, source
-            earlier.received_at, file = time.time(), earlier
-        session.add(file)
-        session.flush()
-        _record_arrival(session, file, source)
-    log.info("stored file %d (%s)", file.id, file.kind)
-    return Receipt(file.name, "stored", file.id, file.problem)
+            earlier.kind, earlier.problem = file.kind, file.problem
+            earlier.aside, earlier.name, earlier.source, earlier.received_at = (
+                "",
+                file.name,
+                file.source,
+                time.time(),
+            )
+        elif earlier and _is_other_bank(earlier, file):
+            earlier.facts = {"twin": [file.name]}
+            retry_logs(session)
+            requeue(session, cases_of(earlier))
+        name, file = file.name, earlier or file
+        if is_new:
+            session.add(file)
+            session.flush()
+            _record_arrival(store, session, file, origin)
+        if was_refused:
+            session.add(LogEntry(user=origin.user, action="received a refused file", file_id=file.id))
+    if was_refused:
+        store.refusals.remove([refusal])
+    if is_new:
+        log.info("stored file %d (%s)", file.id, file.kind)
+    return Receipt(name, "stored" if is_new else "duplicate", file.id, file.problem)
 
 
-def _record_arrival(session: Session, file: File, source: str) -> None:
+def _is_other_bank(earlier: File, copy: File) -> bool:
+    """The two files of a symmetric field's Dynalog can be the same to the byte."""
+    letters = {earlier.name[:1].upper(), copy.name[:1].upper()}
+    return earlier.kind == "log" and letters == {"A", "B"} and not earlier.facts
+
+
+def _record_arrival(store: Store, session: Session, file: File, origin: Origin) -> None:
+    if file.kind in ("plan", "image"):
+        if key := origin.open_field_of or machine_for_routine(file, installed_machines(store, session)):
+            take_as_open_field(session, file, key)
+    elif file.kind == "ct":
+        _join_series(session, file)
     identity = {"plan_uid": file.plan_uid, "patient_key": file.patient_key}
-    case = session.scalar(select(Case).filter_by(**identity))
-    if file.is_plan:
+    case = None if file.open_field_of else session.scalar(select(Case).filter_by(**identity))
+    if file.is_plan and not file.open_field_of:
         case = case or Case(**identity)
         describe(case, file)
         session.add(case)
         session.flush()
+    if file.is_plan or file.name.lower().endswith(".dlg"):
+        retry_logs(session)
     if case and not file.problem:
         file.placed_case_id = case.id
-    requeue(session, cases_of(file), new_file=not file.is_nameless)
-    detail = f"file {file.id} ({file.kind}) from {source}"
-    session.add(LogEntry(action="received", case_id=case.id if case else None, detail=detail))
+    entry = LogEntry(
+        user=origin.user,
+        action="received",
+        case_id=case.id if case else None,
+        file_id=file.id,
+        machine=file.open_field_of,
+        detail=f"from {origin.source}" + ", as a routine open field" * bool(file.open_field_of),
+    )
+    requeue(session, cases_of(file), None if file.part_of else entry, new_file=True)
+
+
+def _join_series(session: Session, ct: File) -> None:
+    """A series is listed, logged and set aside as one, by its first slice."""
+    firsts = select(File).filter_by(patient_key=ct.patient_key, plan_uid="", kind="ct", part_of=None)
+    for first in session.scalars(firsts.where(File.id != ct.id)):
+        if first.facts == ct.facts and ct.facts.get("series_uid"):
+            ct.part_of, ct.aside = first.id, first.aside

@@ -3,9 +3,8 @@
 import ipaddress
 import socket
 import ssl
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -13,22 +12,17 @@ from pydicom import uid
 from pynetdicom import AE, evt, register_uid
 from pynetdicom.service_class import StorageServiceClass
 
-from epidverify.clinic.intake.files import LARGEST_BYTES, take
+from epidverify.clinic.intake.files import LARGEST_BYTES, Origin, take
 from epidverify.clinic.logs import log
 from epidverify.clinic.store.database import DISK_ERRORS, Store, cause_of
+from epidverify.clinic.store.tables import LogEntry
 from epidverify.core.errors import InputError
-from epidverify.formats.dicom import ENHANCED_IMAGE_CLASSES, HALCYON_PLAN_CLASS
+from epidverify.formats.kinds import HALCYON_PLAN_CLASS, KINDS
 
 TITLE = "EPIDVERIFY"
 _VERIFICATION = "1.2.840.10008.1.1"
 # Enhanced images cannot be judged, but one that was turned away would leave an earlier pass standing.
-_CLASSES = (
-    uid.RTPlanStorage,
-    uid.RTIonPlanStorage,
-    HALCYON_PLAN_CLASS,
-    uid.RTImageStorage,
-    *ENHANCED_IMAGE_CLASSES,
-)
+_CLASSES = tuple(sop_class for kind in KINDS.values() for sop_class in kind.classes)
 # Explicit first: it keeps the type of Elekta's private scale factor.
 _SYNTAXES: list[str] = [
     uid.ExplicitVRLittleEndian,
@@ -90,7 +84,7 @@ def receiving(
         entity.add_supported_context(sop_class, _SYNTAXES)
     handlers: list[Any] = [
         (evt.EVT_REQUESTED, _check_sender, [senders]),
-        (evt.EVT_C_STORE, _store, [store, set()]),
+        (evt.EVT_C_STORE, _store, [store]),
     ]
     context = cast(ssl.SSLContext, _LateHandshake(tls)) if tls else None
     try:
@@ -119,28 +113,25 @@ def _check_sender(event: evt.Event, senders: Sequence[Sender]) -> None:
             association.kill()
 
 
-def _store(event: evt.Event, store: Store, owed: set[str]) -> int:
-    """`owed` holds the UIDs of refused files. The pages warn until all of them have come again."""
+def _store(event: evt.Event, store: Store) -> int:
     requestor, content = event.assoc.requestor, event.encoded_dataset()
-    instance = str(event.file_meta.MediaStorageSOPInstanceUID)
+    instance, sender = (
+        str(event.file_meta.MediaStorageSOPInstanceUID),
+        f"{requestor.ae_title} at {requestor.address}",
+    )
     status, cause = OUT_OF_RESOURCES, f"it is past the limit of {LARGEST_BYTES // 2**20} MiB"
     if len(content) <= LARGEST_BYTES:
         try:
-            take(store, content, "", f"{requestor.ae_title} at {requestor.address}", keep_any=True)
+            take(store, content, "", Origin(sender, uid=instance))
         except DISK_ERRORS as error:
             cause = cause_of(error)
         except Exception:
             log.exception("a file could not be taken in")
             status, cause = FAULT, "epidverify itself failed"
         else:
-            owed.discard(instance)
-            if not owed:
-                store.troubles.pop("receiver", None)
             return SUCCESS
+    store.refusals.add(instance, sender, cause)
     log.error("refused a file from %s: %s", requestor.address, cause)
-    owed.add(instance)
-    store.troubles["receiver"] = (
-        f"On {time.strftime('%Y-%m-%d at %H:%M')}, a file from {requestor.ae_title} could not be stored: "
-        f"{cause}. Send again all that failed; until then a plan may lack its latest delivery."
-    )
+    with suppress(*DISK_ERRORS), store.writing() as session:
+        session.add(LogEntry(action="refused a file", detail=f"from {sender}: {cause}"))
     return status

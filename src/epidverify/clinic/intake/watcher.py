@@ -7,10 +7,10 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from epidverify.clinic.intake.files import take_path
+from epidverify.clinic.intake.files import Origin, take_path
 from epidverify.clinic.review.actions import set_aside
 from epidverify.clinic.store.database import Store, count
-from epidverify.clinic.store.tables import File, Seen
+from epidverify.clinic.store.tables import UNUSED_KINDS, File, Seen
 from epidverify.core.errors import InputError
 from epidverify.formats.files import list_files
 
@@ -62,12 +62,17 @@ class Watcher:
 
     def _take(self, path: Path, key: str, stamp: str) -> None:
         name = os.fsencode(path.name).decode(errors="replace")
-        receipts = list(take_path(self._store, path, name, SOURCE))
+        receipts = list(take_path(self._store, path, name, Origin(SOURCE)))
         with self._store.reading() as session:
             before = session.scalar(select(File).join(Seen).where(Seen.path_sha256 == key))
             # Two empty files are one stored file, and the other may never be finished.
             alone = before is not None and count(session, Seen, Seen.file_id == before.id) == 1
-        if before and alone and before.id not in [receipt.file_id for receipt in receipts]:
+        if (
+            before
+            and alone
+            and before.kind not in UNUSED_KINDS
+            and before.id not in [receipt.file_id for receipt in receipts]
+        ):
             self._drop_if_unfinished(before, path)
         with self._store.writing() as session:
             seen = session.scalar(select(Seen).filter_by(path_sha256=key)) or Seen(path_sha256=key)
@@ -82,4 +87,4 @@ class Watcher:
         beginning = self._store.folder.file(unreadable.sha256).read_bytes().rstrip(b"\0")
         with path.open("rb") as stream:
             if stream.read(len(beginning)) == beginning:
-                set_aside(self._store, unreadable.id, "it was an unfinished copy", "the service")
+                set_aside(self._store, unreadable.id, "it was an unfinished copy", "")

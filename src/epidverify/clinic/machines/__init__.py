@@ -1,1 +1,1 @@
-"""The service's machines: adding, naming and commissioning them, and their criteria."""
+"""The service's machines: their names, models, criteria and constancy."""

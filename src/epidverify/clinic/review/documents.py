@@ -1,8 +1,8 @@
-"""A stored version's PDF and maps."""
+"""A stored version's PDF and maps, a commissioning's PDF, and the pictures for matching by hand."""
 
 import base64
 import threading
-from datetime import datetime
+import time
 from pathlib import Path
 from typing import Any
 
@@ -10,48 +10,119 @@ import numpy as np
 from sqlalchemy.orm import Session
 
 from epidverify.clinic.errors import NotFound
-from epidverify.clinic.review import listings
-from epidverify.clinic.review.actions import stands
+from epidverify.clinic.review.decisions import REASONS, decisions_on, earlier_rejections, stands
+from epidverify.clinic.review.notices import local_time, notices
 from epidverify.clinic.store.database import Store
 from epidverify.clinic.store.records import Request
-from epidverify.clinic.store.tables import Case, Result
+from epidverify.clinic.store.tables import APPROVED, PROPOSED, REJECTED, Case, Decision, File, Result
+from epidverify.core.criteria import Verdict
+from epidverify.core.grid import Grid
+from epidverify.formats.options import ReadOptions
 from epidverify.report.content import Fact
 from epidverify.verify.result import PlanResult
 
 # ReportLab's fonts keep state while a document is built.
 _one_pdf_at_a_time = threading.Lock()
+# Compiled code that uses threads must not be entered by two of the server's at once.
+_one_sketch_at_a_time = threading.Lock()
+# A sketch takes the smallest of these half-widths that shows its field, so that like fields look alike.
+_SKETCH_HALVES_MM, _SKETCH_PIXELS = (50, 100, 200), 160
 
 
-def local_time(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}"
+def state_of(session: Session, case: Case, version: Result) -> tuple[str, bool]:
+    """How the version stands now, in capitals, and whether that takes the place of its verdict."""
+    last = next((each.decision for each in decisions_on(session, version)), None)
+    if not stands(case, version):
+        return "OUT OF DATE", True
+    if last == REJECTED:
+        return "REJECTED", True
+    if last == APPROVED:
+        return "APPROVED" + " IN SPITE OF ITS VERDICT" * (version.verdict != Verdict.PASS), False
+    if case.is_older and version.verdict == Verdict.PASS:
+        return "OUTDATED: ANALYSE AGAIN", True
+    return "NOT YET APPROVED" + ": A SECOND PERSON MUST AGREE" * (last == PROPOSED), False
+
+
+def _facts_of(name: str, decision: Decision) -> list[Fact]:
+    # A comment stands by itself, so that one that runs from right to left does not turn the date round.
+    texts = {"Reason": REASONS.get(decision.reason, ""), "Comment": decision.comment}
+    who = Fact(name, f"by {decision.user}, {local_time(decision.at)}")
+    return [who, *(Fact(label, text) for label, text in texts.items() if text)]
 
 
 def pdf_report(session: Session, store: Store, case: Case, version: Result) -> bytes:
     """Made afresh each time, as it says how the version stands now."""
     from epidverify.report.pdf import pdf_of
 
-    decisions = listings.decisions(session, version)
+    state, overrules = state_of(session, case, version)
     facts = []
-    for index, each in enumerate(decisions):
-        name = f"Earlier {each.decision}" if index else each.decision.capitalize()
-        facts.append(Fact(name, f"by {each.user}, {local_time(each.at)}"))
-        # By itself, so that one that runs from right to left does not turn the date round.
-        facts += [Fact("Comment", each.comment)] if each.comment else []
-    standing = decisions[0].decision.upper() if decisions else "NOT YET APPROVED"
     if not stands(case, version):
-        standing = "OUT OF DATE"
-        facts.insert(0, Fact("Do not rely on it", "The plan has had other files or a new analysis since."))
-    elif listings.warnings(session, store):
-        # A warning's own words may name another patient's file.
-        doubt = "The plan may lack its latest delivery: see the warning on the service's pages."
-        facts.insert(0, Fact("Warning", doubt))
+        facts.append(Fact("Do not rely on it", "The plan has had other files or a new analysis since."))
+    elif notices(session, store):
+        # A notice's own words may name another patient's file.
+        facts.append(
+            Fact("Warning", "The plan may lack its latest delivery: see the notice on the service's pages.")
+        )
+    for index, each in enumerate(decisions_on(session, version)):
+        name = "First approval" if each.decision == PROPOSED else f"{'earlier ' * bool(index)}{each.decision}"
+        facts += _facts_of(name.capitalize(), each)
+    for number, each in earlier_rejections(session, version):
+        facts += _facts_of(f"Version {number} rejected", each)
     facts += [Fact("By hand", remark) for remark in Request.model_validate_json(version.request).remarks]
-    facts.append(Fact("Printed", local_time(datetime.now().timestamp())))
+    facts.append(Fact("Printed", local_time(time.time())))
     pictures = store.folder.pictures(version.pictures)
     figures = {int(file.stem): file.read_bytes() for file in pictures.glob("*.png")}
     result = PlanResult.model_validate_json(version.document)
     with _one_pdf_at_a_time:
-        return pdf_of(result, figures, f"Version {version.version}: {standing}", facts)
+        return pdf_of(result, figures, f"Version {version.version}: {state}", facts, state * overrules)
+
+
+def commissioning_report(page: Path, standing: str = "") -> bytes:
+    from epidverify.report.commissioning_pdf import commissioning_pdf
+
+    with _one_pdf_at_a_time:
+        return commissioning_pdf(page.read_text("utf-8"), standing)
+
+
+def sketch_of(store: Store, file: File, beam_number: int | None) -> bytes:
+    """A small PNG of an image's signal, or of the fluence of a plan's beam. It needs no machine."""
+    from PIL import Image, ImageDraw
+
+    from epidverify.core.resample import interpolate
+    from epidverify.formats.discovery import discover
+    from epidverify.predict.dose import field_grid
+    from epidverify.predict.fluence import primary_fluence
+    from epidverify.predict.generic import generic_model
+    from epidverify.report.page import png_of
+
+    if file.kind not in ("plan", "image"):
+        raise NotFound(f"{file.title} has no picture")
+    # Any scale will do for an image that states none.
+    options = ReadOptions(scale_factor=1.0)
+    with _one_sketch_at_a_time:
+        inventory = discover([store.folder.file(file.sha256)], options)
+        beams = [beam for plan in inventory.plans for beam in plan.beams if beam.number == beam_number]
+        if beams:
+            grid = field_grid(beams[0], 1.0)
+            values = primary_fluence(beams[0], generic_model(beams[0].quality, beams[0].layers), grid).mu
+        elif inventory.images:
+            signal = inventory.images[0].load().signal
+            grid, values = signal.grid, np.nan_to_num(signal.values)
+        else:
+            raise NotFound(f"{file.title} has no such picture")
+        # A hot pixel must not set the scale.
+        top = max(float(np.percentile(values, 99.99)), 1e-30)
+        rows, columns = np.nonzero(values > top / 4)
+        # A few stray pixels must not set the size either.
+        places = np.maximum(np.abs(grid.y_mm[rows]), np.abs(grid.x_mm[columns]))
+        reach_mm = np.percentile(places, 99.5) if len(places) else 0
+        half_mm = next((mm for mm in _SKETCH_HALVES_MM if reach_mm <= 0.9 * mm), _SKETCH_HALVES_MM[-1])
+        shown = interpolate(values, grid, Grid.centred(half_mm, 2 * half_mm / _SKETCH_PIXELS))
+    picture = Image.fromarray(
+        (255 * np.clip(np.nan_to_num(shown[::-1]) / top, 0, 1)).astype(np.uint8)
+    ).convert("RGB")
+    ImageDraw.Draw(picture).text((4, 2), f"{2 * half_mm} mm wide", fill="#7db4f0")
+    return png_of(picture)
 
 
 def maps_of(pictures: Path, beam: int) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from epidverify.core.errors import InputError
 
 _FORMAT_VERSION = 1
 _MANIFEST = "backup.json"
-_FOLDERS = ("files", "results", "machines", "commissioning")
+_FOLDERS = ("files", "results", "machines", "commissioning", "drafts", "refused")
 
 
 @dataclass(frozen=True)
@@ -103,5 +103,5 @@ def _contents(database: Path, folder: DataFolder, name: Path) -> Contents:
     with closing(sqlite3.connect(database)) as connection:
         if connection.execute("PRAGMA integrity_check").fetchone() != ("ok",):
             raise InputError(f"{name}: its database is damaged")
-        files = connection.execute("SELECT id, sha256 FROM files").fetchall()
+        files = connection.execute("SELECT id, sha256 FROM files WHERE kind != 'ignored'").fetchall()
     return Contents(len(files), tuple(number for number, sha256 in files if not folder.is_intact(sha256)))

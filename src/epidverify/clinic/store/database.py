@@ -17,6 +17,7 @@ from sqlalchemy.orm import Session, sessionmaker
 
 from epidverify.clinic.errors import NotFound
 from epidverify.clinic.store.folder import DATABASE, DataFolder
+from epidverify.clinic.store.refusals import Refusals
 from epidverify.clinic.store.tables import Table
 from epidverify.core.errors import InputError
 
@@ -27,11 +28,18 @@ Row = TypeVar("Row", bound=Table)
 
 
 class Store:
-    """`troubles` holds what every page must warn of, by its source."""
+    """`troubles` holds what every page must warn of while it lasts, by its source.
+
+    `destinations` are the kinds of transfer by which a decided report is sent, and `can_fetch` says whether
+    there is a system to fetch files from.
+    """
 
     def __init__(self, root: Path, create: bool = True) -> None:
         self.folder = DataFolder(root.resolve())
         self.troubles: dict[str, str] = {}
+        self.refusals = Refusals(self.folder.refusals)
+        self.destinations: tuple[str, ...] = ()
+        self.can_fetch = False
         if not create and not self.folder.database.is_file():
             raise InputError(f"{root}: not a data folder, as it has no {DATABASE}: check --data")
         url = URL.create("sqlite", database=str(self.folder.database))

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +12,11 @@ from typing import Any
 from epidverify.core.errors import InputError
 
 DATABASE = "clinic.sqlite"
+# What Windows forbids in a file's name or drops from its end, a hidden name, and Windows' names for devices.
+_UNSAFE_IN_A_NAME = re.compile(
+    r'(?i)[\x00-\x1f<>:"/\\|?*]|^\.|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))'
+)
+_LONGEST_NAME_BYTES = 200
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,10 @@ class DataFolder:
         """What is not yet recorded. It is emptied at each start."""
         return self.root / "work"
 
+    @property
+    def refusals(self) -> Path:
+        return self.root / "refused"
+
     def file(self, sha256: str) -> Path:
         return self.root / "files" / sha256[:2] / f"{sha256}.dcm"
 
@@ -44,6 +54,10 @@ class DataFolder:
 
     def commissioning(self, name: str) -> Path:
         return self.root / "commissioning" / name
+
+    def draft(self, name: str) -> Path:
+        """The machine that a commissioning gave, until it is accepted."""
+        return self.root / "drafts" / name
 
     def scratch(self, suffix: str = "") -> Path:
         return self.unfinished / f"{uuid.uuid4().hex}{suffix}"
@@ -59,8 +73,14 @@ class DataFolder:
             self.root.mkdir(parents=True, exist_ok=True)
             self.root.chmod(0o700)
             self.database.touch()
-        for folder in (self.machines, self.unfinished):
+        for folder in (self.machines, self.unfinished, self.refusals):
             folder.mkdir(exist_ok=True)
+
+
+def safe_name(name: str) -> str:
+    """A user's name for a file, changed no more than every file system needs."""
+    short = name.encode(errors="replace")[-_LONGEST_NAME_BYTES:].decode(errors="ignore")
+    return _UNSAFE_IN_A_NAME.sub("_", short) or "_"
 
 
 def retitled(value: Any, titles: Mapping[str, str]) -> Any:
@@ -69,7 +89,7 @@ def retitled(value: Any, titles: Mapping[str, str]) -> Any:
         return {key: retitled(part, titles) for key, part in value.items()}
     if isinstance(value, list):
         return [retitled(part, titles) for part in value]
-    for path, title in titles.items() if isinstance(value, str) else ():
+    for path, title in titles.items() if isinstance(value, str) and os.sep in value else ():
         value = value.replace(path, title)
     return value
 
@@ -87,21 +107,21 @@ def move_flushed(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     source.replace(target)
     for path in (target, *new_folders):
-        _flush_folder(path.parent)
+        flush_folder(path.parent)
     if target.is_dir():
-        _flush_folder(target)
+        flush_folder(target)
 
 
 def flush_all(folder: Path) -> None:
     for path in folder.rglob("*"):
         if path.is_dir():
-            _flush_folder(path)
+            flush_folder(path)
         else:
             with path.open("r+b") as stream:
                 os.fsync(stream.fileno())
 
 
-def _flush_folder(folder: Path) -> None:
+def flush_folder(folder: Path) -> None:
     # Windows cannot open a folder, and NTFS journals its names.
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)

@@ -1,13 +1,18 @@
 """The database's tables. A change here needs a migration. Times are seconds since 1970 unless typed."""
 
 import time
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, ClassVar
 
 from sqlalchemy import JSON, ForeignKey, Index, MetaData, UniqueConstraint
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-QUEUED, WAITING, WITHDRAWN = "queued", "waiting", "withdrawn"
+from epidverify.clinic.errors import revision_of
+
+QUEUED, WAITING, WITHDRAWN, DONE, FAILED = "queued", "waiting", "withdrawn", "done", "failed"
+APPROVED, REJECTED, PROPOSED, OUTDATED = "approved", "rejected", "proposed", "outdated"
+# Kinds of file that a verdict cannot do without, and kinds that serve nothing. Any other adds a check.
+ESSENTIAL_KINDS, UNUSED_KINDS = ("plan", "image", "unknown"), ("other", "ignored")
 
 
 class Table(DeclarativeBase):
@@ -29,6 +34,8 @@ class Case(Table):
 
     `status` is a verdict only while `result_id` covers every file received. Whatever changes the input
     raises `revision`, queues the case and clears `decision`, in the transaction that makes the change.
+    `decided_by` without a `decision` is the first of two people who must approve.
+    `rejected_by` stays for good. `is_older` marks a result from before there were checks.
     """
 
     __tablename__ = "cases"
@@ -53,10 +60,31 @@ class Case(Table):
     result_request: Mapped[str] = mapped_column(default="")
     decision: Mapped[str | None]
     ever_approved: Mapped[bool] = mapped_column(default=False)
+    decided_by: Mapped[str] = mapped_column(default="")
+    rejected_by: Mapped[str] = mapped_column(default="")
+    is_older: Mapped[bool] = mapped_column(default=False)
+    machine: Mapped[str] = mapped_column(default="")
+
+    @property
+    def state(self) -> str:
+        """The one word to go by. A rejection or an older program's pass hides the verdict."""
+        if self.decision == REJECTED:
+            return REJECTED
+        return OUTDATED if self.is_older and self.status == "pass" else self.status
+
+    @property
+    def title(self) -> str:
+        return (
+            f"plan {self.label or self.id} of {' '.join(self.patient_name.split('^')).strip() or 'no name'}"
+        )
 
 
 class File(Table):
-    """A received file. `plan_uid` is a plan's own, or the one that an image references; "" is unknown."""
+    """A received file. `plan_uid` is a plan's own, or the one that the file references; "" is unknown.
+
+    Of an ignored file only the name and the cause are kept, and `sha256` is no hash of its content. `facts`
+    holds what pages show of its header. A CT slice is `part_of` the first that came of its series.
+    """
 
     __tablename__ = "files"
     __table_args__ = (Index(None, "patient_key", "plan_uid"), Index(None, "placed_case_id", "aside", "kind"))
@@ -76,6 +104,9 @@ class File(Table):
     linacs: Mapped[list[str]] = mapped_column(default=list)
     beams: Mapped[list[int]] = mapped_column(default=list)
     taken_at: Mapped[datetime | None]
+    facts: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    frame_uid: Mapped[str] = mapped_column(default="")
+    part_of: Mapped[int | None] = mapped_column(index=True)
     # What the latest analysis made of it.
     placed_case_id: Mapped[int | None] = mapped_column(ForeignKey("cases.id"))
     unplaced_reason: Mapped[str] = mapped_column(default="")
@@ -85,10 +116,17 @@ class File(Table):
     paired_beam: Mapped[int | None]
     paired_by: Mapped[str] = mapped_column(default="")
     scale_factor: Mapped[float | None]
+    open_field_of: Mapped[str] = mapped_column(default="", index=True)
 
     @property
     def title(self) -> str:
         return f"file {self.id} ({self.name})"
+
+    @property
+    def revision(self) -> str:
+        return revision_of(
+            self.aside, self.paired_case_id, self.paired_beam, self.scale_factor, self.open_field_of
+        )
 
     @property
     def is_plan(self) -> bool:
@@ -96,7 +134,9 @@ class File(Table):
 
     @property
     def is_nameless(self) -> bool:
-        return self.kind != "other" and not (self.patient_key or self.plan_uid or self.paired_case_id)
+        """Whether it could be a delivery of any plan."""
+        names = (self.patient_key, self.plan_uid, self.paired_case_id, self.open_field_of)
+        return self.kind in ESSENTIAL_KINDS and not any(names)
 
 
 class Result(Table):
@@ -115,7 +155,7 @@ class Result(Table):
 
 
 class Decision(Table):
-    """A version's latest decision is the one that stands."""
+    """A version's latest decision is the one that stands. `reason` is a code from the list of reasons."""
 
     __tablename__ = "decisions"
 
@@ -124,6 +164,7 @@ class Decision(Table):
     user: Mapped[str]
     decision: Mapped[str]
     comment: Mapped[str]
+    reason: Mapped[str] = mapped_column(default="")
 
 
 class LogEntry(Table):
@@ -132,10 +173,26 @@ class LogEntry(Table):
     __tablename__ = "log"
 
     at: Mapped[float] = mapped_column(default=time.time)
-    user: Mapped[str] = mapped_column(default="")
-    action: Mapped[str]
+    user: Mapped[str] = mapped_column(default="", index=True)
+    action: Mapped[str] = mapped_column(index=True)
     case_id: Mapped[int | None] = mapped_column(ForeignKey("cases.id"), index=True)
     detail: Mapped[str] = mapped_column(default="")
+    file_id: Mapped[int | None] = mapped_column(index=True)
+    machine: Mapped[str] = mapped_column(default="", index=True)
+
+    case: Mapped[Case | None] = relationship(lazy="selectin", viewonly=True)
+    file: Mapped[File | None] = relationship(
+        primaryjoin="foreign(LogEntry.file_id) == File.id", lazy="selectin", viewonly=True
+    )
+
+
+class Effect(Table):
+    """A plan that an entry of the log sent back to the queue."""
+
+    __tablename__ = "effects"
+
+    entry_id: Mapped[int] = mapped_column(ForeignKey("log.id"))
+    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), index=True)
 
 
 class Job(Table):
@@ -154,7 +211,7 @@ class Job(Table):
 
 
 class Series(Table):
-    """Beams that can be trended together."""
+    """Beams that can be trended together. Their limits come from the first since `baseline_from`."""
 
     __tablename__ = "series"
     __table_args__ = (UniqueConstraint("machine", "quality", "criteria", "simulated"),)
@@ -163,10 +220,11 @@ class Series(Table):
     quality: Mapped[str]
     criteria: Mapped[str]
     simulated: Mapped[bool]
+    baseline_from: Mapped[date | None]
 
 
 class TrendPoint(Table):
-    """One delivery of one beam. The beams of a plan that were delivered on one day share `delivered_at`."""
+    """One delivery of one beam, and the first `version` of its plan that gave these values."""
 
     __tablename__ = "trend_points"
     __table_args__ = (Index(None, "series_id", "delivered_at", "case_id"),)
@@ -182,6 +240,65 @@ class TrendPoint(Table):
     dose_ratio: Mapped[float | None]
     output_percent: Mapped[float | None]
     leaf_gap_mm: Mapped[float | None]
+    version: Mapped[int] = mapped_column(default=1)
+
+
+class OpenField(Table):
+    """A routine open field, and how far it read from the prediction of the model with `model_sha256`."""
+
+    __tablename__ = "open_fields"
+
+    file_id: Mapped[int] = mapped_column(ForeignKey("files.id"), unique=True)
+    status: Mapped[str] = mapped_column(default=QUEUED, index=True)
+    quality: Mapped[str] = mapped_column(default="")
+    model_sha256: Mapped[str] = mapped_column(default="")
+    percent: Mapped[float | None]
+    problem: Mapped[str] = mapped_column(default="")
+
+    file: Mapped[File] = relationship(lazy="selectin", viewonly=True)
+
+
+class MachineRow(Table):
+    """What the service keeps of a machine beside its folder, whose name is `key`."""
+
+    __tablename__ = "machines"
+
+    key: Mapped[str] = mapped_column(unique=True)
+    title: Mapped[str] = mapped_column(default="")
+    retired: Mapped[bool] = mapped_column(default=False)
+    practice: Mapped[dict[str, Any]] = mapped_column(default=dict)
+
+
+class TechniqueRow(Table):
+    """A named set of criteria, with its rule."""
+
+    __tablename__ = "techniques"
+
+    name: Mapped[str] = mapped_column(unique=True)
+    settings: Mapped[dict[str, Any]]
+
+
+class Transfer(Table):
+    """A fetch from the record-and-verify system, or a report for it. It stays queued until it is done.
+
+    `uid` is the report's SOP instance, which stays the same in each try.
+    """
+
+    __tablename__ = "transfers"
+
+    kind: Mapped[str]
+    at: Mapped[float] = mapped_column(default=time.time)
+    user: Mapped[str]
+    result_id: Mapped[int | None] = mapped_column(ForeignKey("results.id"), index=True)
+    patient_id: Mapped[str] = mapped_column(default="")
+    with_ct: Mapped[bool] = mapped_column(default=False)
+    uid: Mapped[str] = mapped_column(default="")
+    status: Mapped[str] = mapped_column(default=QUEUED, index=True)
+    tries: Mapped[int] = mapped_column(default=0)
+    next_try_at: Mapped[float] = mapped_column(default=0.0)
+    note: Mapped[str] = mapped_column(default="")
+
+    result: Mapped[Result | None] = relationship(viewonly=True)
 
 
 class Alias(Table):
@@ -210,6 +327,10 @@ class Account(Table):
     password_hash: Mapped[str]
     role: Mapped[str]
     enabled: Mapped[bool] = mapped_column(default=True)
+
+    @property
+    def revision(self) -> str:
+        return revision_of(self.role, self.enabled)
 
 
 class Login(Table):

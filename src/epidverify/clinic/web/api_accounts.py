@@ -10,7 +10,7 @@ from epidverify.clinic.accounts.sessions import User
 from epidverify.clinic.accounts.users import Role
 from epidverify.clinic.errors import NotAllowed
 from epidverify.clinic.review import listings
-from epidverify.clinic.web.gate import COOKIE, Administrator, TheStore, View, Who
+from epidverify.clinic.web.gate import COOKIE, Administrator, Seen, TheStore, View, Who
 from epidverify.clinic.web.schemas import AccountRow, Listed, LogRow
 from epidverify.core.criteria import Record
 
@@ -86,10 +86,12 @@ def add_account(new: NewAccount, store: TheStore, user: Administrator) -> None:
 
 
 @router.post("/accounts/{name}", status_code=204)
-def change_account(name: str, change: AccountChange, store: TheStore, user: Administrator) -> None:
-    users.change_account(store, name, user.name, change.password, change.role, change.enabled)
+def change_account(
+    name: str, change: AccountChange, store: TheStore, user: Administrator, seen: Seen = None
+) -> None:
+    users.change_account(store, name, user.name, change.password, change.role, change.enabled, seen)
 
 
 @router.get("/log")
-def read_log(paging: Annotated[listings.Paging, Query()], session: View) -> Listed[LogRow]:
-    return Listed[LogRow].model_validate(listings.log_entries(session, paging.page))
+def read_log(wanted: Annotated[listings.LogFilter, Query()], session: View) -> Listed[LogRow]:
+    return Listed[LogRow].model_validate(listings.log_entries(session, wanted))

@@ -1,30 +1,32 @@
 """The API for machines, their commissioning and their trends."""
 
-import re
 import shutil
 import uuid
+from collections.abc import Collection
 from datetime import date
+from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Response, UploadFile
+from pydantic import Field
 
 from epidverify.clinic.errors import NotFound
+from epidverify.clinic.machines import constancy, drafts, installed, techniques
 from epidverify.clinic.machines.commissioning import CommissionRequest
 from epidverify.clinic.machines.installed import (
     InstalledMachine,
-    add_machine,
+    Practice,
     installed_machines,
-    key_for,
     machine_by_key,
-    save_criteria,
-    set_aliases,
 )
+from epidverify.clinic.review.documents import commissioning_report
 from epidverify.clinic.store.database import found
-from epidverify.clinic.store.folder import move_flushed
+from epidverify.clinic.store.folder import move_flushed, safe_name
 from epidverify.clinic.store.tables import Job, LogEntry, Series
-from epidverify.clinic.trends.series import Trend, all_series, csv_of, trend_of
+from epidverify.clinic.trends.series import MOST_SHOWN, Trend, all_series, csv_of, set_baseline, trend_of
 from epidverify.clinic.web.api_files import save_upload
-from epidverify.clinic.web.gate import Administrator, TheStore, View, Who
+from epidverify.clinic.web.gate import Administrator, Seen, TheStore, View, Who
+from epidverify.clinic.web.schemas import OpenFieldRow
 from epidverify.core.criteria import Criteria, Record
 
 router = APIRouter()
@@ -33,6 +35,27 @@ _MOST_SETTINGS_BYTES = 10**7
 
 class Names(Record):
     names: list[str] = []  # noqa: RUF012  (pydantic copies it)
+
+
+class Title(Record):
+    title: str = Field(max_length=40)
+
+
+class Retirement(Record):
+    retired: bool
+
+
+class ModelChoice(Record):
+    version: str
+    quality: str
+
+
+class Settlement(Record):
+    accept: bool
+
+
+class BaselineChoice(Record):
+    start: date | None = None
 
 
 class CommissionForm(CommissionRequest):
@@ -49,33 +72,96 @@ def import_machine(
     machine: Annotated[str, Form()], file: UploadFile, store: TheStore, user: Who
 ) -> dict[str, str]:
     settings, may_set_criteria = file.file.read(_MOST_SETTINGS_BYTES), user.may_act_as("administrator")
-    return {"machine": add_machine(store, machine, settings, user.name, may_set_criteria)}
+    return {"machine": installed.add_machine(store, machine, settings, user.name, may_set_criteria)}
 
 
 @router.post("/machines/{machine}/names", status_code=204)
-def set_names(machine: str, given: Names, store: TheStore, user: Who) -> None:
-    set_aliases(store, machine, given.names, user.name)
+def set_names(machine: str, given: Names, store: TheStore, user: Who, seen: Seen = None) -> None:
+    installed.set_aliases(store, machine, given.names, user.name, seen)
+
+
+@router.post("/machines/{machine}/title", status_code=204)
+def rename(machine: str, given: Title, store: TheStore, user: Administrator, seen: Seen = None) -> None:
+    installed.rename(store, machine, given.title, user.name, seen)
+
+
+@router.post("/machines/{machine}/retirement", status_code=204)
+def retire(machine: str, given: Retirement, store: TheStore, user: Administrator) -> None:
+    installed.set_retired(store, machine, given.retired, user.name)
 
 
 @router.post("/machines/{machine}/criteria", status_code=204)
-def set_criteria(machine: str, criteria: Criteria, store: TheStore, user: Administrator) -> None:
-    save_criteria(store, machine, criteria, user.name)
+def set_criteria(
+    machine: str, criteria: Criteria, store: TheStore, user: Administrator, seen: Seen = None
+) -> None:
+    installed.save_criteria(store, machine, criteria, user.name, seen)
+
+
+@router.post("/machines/{machine}/practice", status_code=204)
+def set_practice(
+    machine: str, practice: Practice, store: TheStore, user: Administrator, seen: Seen = None
+) -> None:
+    installed.save_practice(store, machine, practice, user.name, seen)
+
+
+@router.get("/machines/{machine}/earlier-models")
+def list_earlier_models(machine: str, session: View, store: TheStore) -> list[drafts.EarlierModel]:
+    return drafts.earlier_models(store, machine_by_key(installed_machines(store, session), machine))
+
+
+@router.post("/machines/{machine}/restore", status_code=204)
+def restore(
+    machine: str, choice: ModelChoice, store: TheStore, user: Administrator, seen: Seen = None
+) -> None:
+    drafts.restore(store, machine, choice.version, choice.quality, user.name, seen)
+
+
+@router.get("/machines/{machine}/open-fields")
+def list_open_fields(machine: str, session: View) -> list[OpenFieldRow]:
+    return list(map(OpenFieldRow.model_validate, constancy.open_fields(session, machine, MOST_SHOWN)))
 
 
 @router.get("/machines/{machine}/reports/{report}")
 def read_report(machine: str, report: str, session: View, store: TheStore) -> Response:
-    if report not in machine_by_key(installed_machines(store, session), machine).reports:
-        raise NotFound(f"the machine has no report {report}")
+    names = machine_by_key(installed_machines(store, session), machine).reports
+    return _report(store.folder.machines / machine, names, report, "")
+
+
+@router.get("/jobs/{job}/reports/{report}")
+def read_draft_report(job: int, report: str, session: View, store: TheStore) -> Response:
+    row = found(session, Job, job)
+    folder = store.folder.draft(row.folder) / row.options.get("machine", "")
+    standing = {drafts.OPEN: "DRAFT: NOT IN USE", drafts.DISCARDED: "DISCARDED DRAFT"}.get(
+        row.outcome.get("draft", ""), ""
+    )
+    return _report(folder, row.outcome.get("reports", ()), report, standing)
+
+
+def _report(folder: Path, names: Collection[str], report: str, standing: str) -> Response:
+    """Each of `names` is a page, and has a PDF too."""
+    if (page := report.removesuffix(".pdf") + ".html" * report.endswith(".pdf")) not in names:
+        raise NotFound(f"there is no report {report}")
+    if page != report:
+        headers = {"Content-Disposition": "attachment"}
+        return Response(
+            commissioning_report(folder / page, standing), media_type="application/pdf", headers=headers
+        )
     policy = "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'none'"
-    page = (store.folder.machines / machine / report).read_bytes()
-    return Response(page, media_type="text/html", headers={"Content-Security-Policy": policy})
+    return Response(
+        (folder / page).read_bytes(), media_type="text/html", headers={"Content-Security-Policy": policy}
+    )
+
+
+@router.post("/jobs/{job}/draft", status_code=204)
+def settle_draft(job: int, given: Settlement, store: TheStore, user: Administrator) -> None:
+    drafts.settle(store, job, given.accept, user.name)
 
 
 @router.post("/commissionings", status_code=202)
 def commission(form: Annotated[CommissionForm, Form()], store: TheStore, user: Who) -> dict[str, int]:
     form.options()  # refuses a quality that is none
     with store.reading() as session:
-        key = key_for(installed_machines(store, session), form.machine)
+        key = installed.key_for(installed_machines(store, session), form.machine)
     options = form.model_dump(exclude={"files"}) | {"machine": key}
     job = Job(kind="commissioning", user=user.name, folder=uuid.uuid4().hex, options=options)
     scratch = store.folder.scratch()
@@ -83,7 +169,7 @@ def commission(form: Annotated[CommissionForm, Form()], store: TheStore, user: W
         scratch.mkdir()
         # Beam data and tables are known by their names, so those are kept.
         for index, upload in enumerate(form.files):
-            name = re.sub(r"[^\w.-]|^\.", "_", upload.filename or "", flags=re.ASCII)[-100:]
+            name = safe_name(upload.filename or "")
             save_upload(upload, scratch / (f"{index}-{name}" if (scratch / name).exists() else name))
         move_flushed(scratch, store.folder.commissioning(job.folder))
     finally:
@@ -94,15 +180,39 @@ def commission(form: Annotated[CommissionForm, Form()], store: TheStore, user: W
     return {"job": job.id}
 
 
+@router.get("/techniques")
+def list_techniques(session: View) -> list[dict[str, Any]]:
+    return [each.model_dump() | {"revision": each.revision} for each in techniques.all_techniques(session)]
+
+
+@router.post("/techniques", status_code=204)
+def save_technique(
+    technique: techniques.Technique, store: TheStore, user: Administrator, seen: Seen = None
+) -> None:
+    techniques.save_technique(store, technique, user.name, seen)
+
+
+@router.post("/techniques/{name}/removal", status_code=204)
+def remove_technique(name: str, store: TheStore, user: Administrator, seen: Seen = None) -> None:
+    techniques.remove_technique(store, name, user.name, seen)
+
+
 @router.get("/trends")
 def list_series(session: View) -> list[dict[str, Any]]:
-    fields = ("id", "machine", "quality", "criteria", "simulated")
+    fields = ("id", "machine", "quality", "criteria", "simulated", "baseline_from")
     return [{field: getattr(series, field) for field in fields} for series in all_series(session)]
 
 
 @router.get("/trends/{series}")
 def read_trend(series: int, session: View, since: date | None = None) -> Trend:
     return trend_of(session, found(session, Series, series), since)
+
+
+@router.post("/trends/{series}/baseline", status_code=204)
+def choose_baseline(
+    series: int, choice: BaselineChoice, store: TheStore, user: Who, seen: Seen = None
+) -> None:
+    set_baseline(store, series, choice.start, user.name, seen)
 
 
 @router.get("/trends/{series}/beams.csv")

@@ -1,16 +1,17 @@
 """The API for plans, their versions and trials."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
 
-from epidverify.clinic.review import actions, documents, listings
+from epidverify.clinic.review import actions, decisions, documents, listings
+from epidverify.clinic.review.notices import notices
 from epidverify.clinic.store.case_files import files_of
 from epidverify.clinic.store.database import found
-from epidverify.clinic.store.records import StatedReading
+from epidverify.clinic.store.records import StatedReading, StatedReference
 from epidverify.clinic.store.tables import Case, Job
-from epidverify.clinic.web.gate import TheStore, View, Who
+from epidverify.clinic.web.gate import Seen, TheStore, View, Who
 from epidverify.clinic.web.schemas import (
     DecisionRow,
     FileRow,
@@ -21,15 +22,13 @@ from epidverify.clinic.web.schemas import (
     VersionRow,
 )
 from epidverify.core.criteria import GammaCriteria, Record
-from epidverify.core.errors import InputError
 
 router = APIRouter()
-_LONGEST_COMMENT = 600  # what the PDF shows whole
 
 
-class NewDecision(Record):
-    decision: actions.Choice
-    comment: str = ""
+class Comparison(StatedReference):
+    against: Literal["prediction", "reference"] = "prediction"
+    correct_drift: bool = False
 
 
 class MachineChoice(Record):
@@ -40,7 +39,8 @@ class MachineChoice(Record):
 def list_plans(wanted: Annotated[listings.PlanFilter, Query()], session: View, store: TheStore) -> PlanList:
     page = listings.plans(session, wanted)
     rows = [PlanRow.model_validate(case) for case in page.rows]
-    return PlanList(rows=rows, total=page.total, warnings=listings.warnings(session, store))
+    standing = notices(session, store)
+    return PlanList(rows=rows, total=page.total, warnings=[each.text for each in standing], notices=standing)
 
 
 @router.get("/plans/{plan}")
@@ -51,14 +51,20 @@ def read_plan(plan: int, session: View, store: TheStore) -> PlanDetail:
             version=result.version,
             at=datetime.fromtimestamp(result.at, UTC),
             verdict=result.verdict,
-            stands=actions.stands(case, result),
-            decisions=[DecisionRow.model_validate(each) for each in listings.decisions(session, result)],
+            stands=decisions.stands(case, result),
+            decisions=[DecisionRow.model_validate(each) for each in decisions.decisions_on(session, result)],
         )
         for result in listings.versions(session, case)
     ]
-    files = [FileRow.model_validate(file) for file in files_of(session, case)]
-    row, warnings = PlanRow.model_validate(case), listings.warnings(session, store)
-    return PlanDetail(**dict(row), versions=versions, files=files, warnings=warnings)
+    standing = notices(session, store)
+    return PlanDetail(
+        **dict(PlanRow.model_validate(case)),
+        versions=versions,
+        files=[FileRow.model_validate(file) for file in files_of(session, case) if not file.part_of],
+        warnings=[each.text for each in standing],
+        notices=standing,
+        revisions=actions.statement_revisions(case),
+    )
 
 
 @router.post("/plans/{plan}/analysis", status_code=204)
@@ -67,40 +73,47 @@ def analyse_again(plan: int, store: TheStore, user: Who) -> None:
 
 
 @router.post("/plans/{plan}/machine", status_code=204)
-def choose_machine(plan: int, choice: MachineChoice, store: TheStore, user: Who) -> None:
-    actions.choose_machine(store, plan, choice.machine, user.name)
+def choose_machine(plan: int, choice: MachineChoice, store: TheStore, user: Who, seen: Seen = None) -> None:
+    actions.choose_machine(store, plan, choice.machine, user.name, seen)
 
 
 @router.post("/plans/{plan}/reading", status_code=204)
-def state_reading(plan: int, reading: StatedReading, store: TheStore, user: Who) -> None:
-    actions.state_reading(store, plan, reading, user.name)
+def state_reading(plan: int, reading: StatedReading, store: TheStore, user: Who, seen: Seen = None) -> None:
+    actions.state_reading(store, plan, reading, user.name, seen)
+
+
+@router.post("/plans/{plan}/comparison", status_code=204)
+def choose_comparison(plan: int, choice: Comparison, store: TheStore, user: Who, seen: Seen = None) -> None:
+    reference = StatedReference(ssd_mm=choice.ssd_mm, depth_mm=choice.depth_mm)
+    chosen = reference if choice.against == "reference" else None
+    actions.choose_comparison(store, plan, chosen, choice.correct_drift, user.name, seen)
 
 
 @router.get("/plans/{plan}/versions/{version}")
 def read_result(plan: int, version: int, session: View) -> Response:
-    result = actions.version_of(session, found(session, Case, plan), version)
+    result = decisions.version_of(session, found(session, Case, plan), version)
     return Response(result.document, media_type="application/json")
 
 
 @router.get("/plans/{plan}/versions/{version}/report.pdf")
 def download_pdf(plan: int, version: int, session: View, store: TheStore) -> Response:
     case = found(session, Case, plan)
-    pdf = documents.pdf_report(session, store, case, actions.version_of(session, case, version))
+    pdf = documents.pdf_report(session, store, case, decisions.version_of(session, case, version))
     disposition = f'attachment; filename="plan-{plan}-version-{version}.pdf"'
     return Response(pdf, media_type="application/pdf", headers={"Content-Disposition": disposition})
 
 
 @router.get("/plans/{plan}/versions/{version}/maps/{beam}")
 def read_maps(plan: int, version: int, beam: int, session: View, store: TheStore) -> dict[str, Any]:
-    result = actions.version_of(session, found(session, Case, plan), version)
+    result = decisions.version_of(session, found(session, Case, plan), version)
     return documents.maps_of(store.folder.pictures(result.pictures), beam)
 
 
 @router.post("/plans/{plan}/versions/{version}/decision", status_code=204)
-def decide(plan: int, version: int, new: NewDecision, store: TheStore, user: Who) -> None:
-    if len(new.comment) > _LONGEST_COMMENT:
-        raise InputError(f"the comment is past the limit of {_LONGEST_COMMENT} characters")
-    actions.decide(store, plan, version, new.decision, new.comment, user.name)
+def decide(
+    plan: int, version: int, new: decisions.NewDecision, store: TheStore, user: Who, seen: int | None = None
+) -> None:
+    decisions.decide(store, plan, version, new, user.name, seen)
 
 
 @router.post("/plans/{plan}/versions/{version}/trials", status_code=202)

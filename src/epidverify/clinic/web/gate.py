@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import Depends, Request
+from fastapi import Depends, Query, Request
 from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
@@ -35,9 +35,9 @@ _HEADERS = {
 
 
 class Gate(BaseHTTPMiddleware):
-    def __init__(self, app: ASGIApp, store: Store, names: Sequence[str]) -> None:
+    def __init__(self, app: ASGIApp, names: Sequence[str]) -> None:
         super().__init__(app)
-        self._store, self._names = store, {name.lower() for name in names}
+        self._names = {name.lower() for name in names}
 
     async def dispatch(self, request: Request, call_next: RequestResponseEndpoint) -> Response:
         response = await self._refusal(request) or await call_next(request)
@@ -51,11 +51,18 @@ class Gate(BaseHTTPMiddleware):
         if (name if port.isdecimal() else host) not in self._names:
             return refused(400, "this service is not known by that name: start it with --name")
         token = request.cookies.get(COOKIE)
-        user = request.state.user = await run_in_threadpool(user_of, self._store, token) if token else None
+        user = request.state.user = (
+            await run_in_threadpool(user_of, _store(request), token) if token else None
+        )
         if user is None and path not in PUBLIC:
-            if path.startswith(("/api/", "/static/")):
+            is_program = path.startswith(("/api/", "/static/"))
+            # A person who follows a link to a PDF gets the login page too.
+            if is_program and not (
+                request.method == "GET" and "text/html" in request.headers.get("accept", "")
+            ):
                 return refused(401, "log in first")
-            return RedirectResponse(f"/login?next={quote(path)}", 303)
+            wanted = "/" if is_program else f"{path}?{request.url.query}".removesuffix("?")
+            return RedirectResponse(f"/login?next={quote(wanted)}", 303)
         return None if request.method in ("GET", "HEAD") else _refusal_of_change(request, host, path, user)
 
 
@@ -77,8 +84,8 @@ def _refusal_of_change(request: Request, host: str, path: str, user: User | None
     return None
 
 
-def refused(status: int, message: str) -> JSONResponse:
-    return JSONResponse({"error": message}, status)
+def refused(status: int, message: str, **detail: str) -> JSONResponse:
+    return JSONResponse({"error": message, **detail}, status)
 
 
 def _store(request: Request) -> Store:
@@ -106,3 +113,4 @@ TheStore = Annotated[Store, Depends(_store)]
 View = Annotated[Session, Depends(_reading)]
 Who = Annotated[User, Depends(_user)]
 Administrator = Annotated[User, Depends(_administrator)]
+Seen = Annotated[str | None, Query(description="The revision that the caller read. If it has changed, 409.")]

@@ -6,16 +6,22 @@ from sqlalchemy.orm import Session
 from starlette.responses import HTMLResponse
 
 from epidverify import __version__
+from epidverify.clinic.exchange.courier import reports_held_up
+from epidverify.clinic.machines.drafts import open_drafts
+from epidverify.clinic.machines.labels import groups_of
 from epidverify.clinic.review import listings
-from epidverify.clinic.review.documents import local_time
+from epidverify.clinic.review.decisions import REASONS
+from epidverify.clinic.review.notices import local_time, notices
 from epidverify.clinic.store.case_files import UNPLACED
 from epidverify.clinic.store.database import count
 from epidverify.clinic.store.tables import Case, File
+from epidverify.core.checks import PLAN
 from epidverify.report import content, fit_facts, provenance
 from epidverify.report.page import DISCLAIMER, isolated
 from epidverify.report.text import printable
 from epidverify.verify.checks.dose import rate_text
 
+_KIND_NAMES = {"ct": "CT", "record": "treatment record", "text dose": "dose", "other": "not used"}
 _environment = Environment(
     loader=PackageLoader("epidverify.clinic.web"),
     autoescape=True,
@@ -25,13 +31,21 @@ _environment = Environment(
     finalize=lambda value: printable(value) if type(value) is str else value,
 )
 _environment.globals.update(
-    content=content, fit_facts=fit_facts, provenance=provenance, software=__version__, disclaimer=DISCLAIMER
+    content=content,
+    fit_facts=fit_facts,
+    provenance=provenance,
+    software=__version__,
+    disclaimer=DISCLAIMER,
+    groups_of=groups_of,
+    reasons=REASONS,
 )
 _environment.filters.update(
     time=local_time,
     isolated=isolated,
     rate=lambda percent: "–" if percent is None else rate_text(percent),
     person=lambda name: " ".join(name.replace("^", " ").split()),
+    kind=lambda kind: _KIND_NAMES.get(kind, kind),
+    of_plan_alone=lambda checks: [c for c in checks if c.name == PLAN.name or "beams" not in c.values],
     sentence=lambda text: text[:1].upper() + text[1:],
 )
 
@@ -46,20 +60,24 @@ def render(
     request: Request, template: str, session: Session | None, status: int = 200, **values: object
 ) -> HTMLResponse:
     """Without a session, the page has no counts or warnings."""
-    user = request.state.user
-    counts, troubles = {"/": 0, "/files": 0}, []
+    user, store = request.state.user, request.app.state.store
+    counts, standing = {}, []
     if session:
         counts = {
             "/": count(session, Case, listings.OPEN),
             "/files": count(session, File, UNPLACED),
+            "/machines": len(open_drafts(session)),
+            "/transfers": reports_held_up(session),
         }
-        troubles = listings.warnings(session, request.app.state.store)
+        standing = notices(session, store)
     page = _environment.get_template(template).render(
         url=request.url,
         user=user,
         may_edit=bool(user and user.may_act_as("physicist")),
+        may_set=bool(user and user.may_act_as("administrator")),
+        has_transfers=bool(store.can_fetch or store.destinations or counts.get("/transfers")),
         counts=counts,
-        troubles=troubles,
+        notices=standing,
         **values,
     )
     return HTMLResponse(page, status)

@@ -3,7 +3,9 @@
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AliasPath, BaseModel, ConfigDict, Field
+
+from epidverify.clinic.review.notices import Notice
 
 T = TypeVar("T")
 
@@ -25,15 +27,20 @@ class PlanRow(FromRow):
     patient_name: str
     linac: str
     last_file_at: datetime
+    state: str
     status: str
     summary: str
     decision: str | None
+    decided_by: str
+    rejected_by: str
+    is_older: bool
     lowest_pass_rate_percent: float | None
     simulated: bool
 
 
 class PlanList(Listed[PlanRow]):
     warnings: list[str]
+    notices: list[Notice]
 
 
 class FileRow(FromRow):
@@ -51,6 +58,8 @@ class FileRow(FromRow):
     aside: str
     paired_beam: int | None
     scale_factor: float | None
+    open_field_of: str
+    revision: str
 
 
 class DecisionRow(FromRow):
@@ -58,6 +67,7 @@ class DecisionRow(FromRow):
     user: str
     decision: str
     comment: str
+    reason: str
 
 
 class VersionRow(FromRow):
@@ -72,6 +82,8 @@ class PlanDetail(PlanRow):
     versions: list[VersionRow]
     files: list[FileRow]
     warnings: list[str]
+    notices: list[Notice]
+    revisions: dict[str, str]
 
 
 class JobRow(FromRow):
@@ -91,9 +103,36 @@ class LogRow(FromRow):
     action: str
     plan: int | None = Field(validation_alias="case_id")
     detail: str
+    patient_id: str | None = Field(None, validation_alias=AliasPath("case", "patient_id"))
+    patient_name: str | None = Field(None, validation_alias=AliasPath("case", "patient_name"))
+    plan_label: str | None = Field(None, validation_alias=AliasPath("case", "label"))
+    file_id: int | None
+    file_name: str | None = Field(None, validation_alias=AliasPath("file", "name"))
 
 
 class AccountRow(FromRow):
     name: str
     role: str
     enabled: bool
+    revision: str
+
+
+class OpenFieldRow(FromRow):
+    file_id: int
+    taken_at: datetime | None = Field(validation_alias=AliasPath("file", "taken_at"))
+    status: str
+    quality: str
+    percent: float | None
+    problem: str
+
+
+class TransferRow(FromRow):
+    id: int
+    kind: str
+    at: datetime
+    user: str
+    plan: int | None = Field(None, validation_alias=AliasPath("result", "case_id"))
+    patient_id: str
+    status: str
+    tries: int
+    note: str
