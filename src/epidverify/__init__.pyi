@@ -8,6 +8,9 @@ from epidverify.core.errors import MachineError as MachineError
 from epidverify.core.grid import Grid as Grid
 from epidverify.core.planes import Dose as Dose
 from epidverify.core.quality import BeamQuality as BeamQuality
+from epidverify.core.structures import BodyOptions as BodyOptions
+from epidverify.core.structures import DensityTable as DensityTable
+from epidverify.core.volumes import DoseVolume as DoseVolume
 from epidverify.formats.doses.geometry import Cut as Cut
 from epidverify.formats.options import ReadOptions as ReadOptions
 from epidverify.library.doses import convert_image as convert_image
@@ -17,6 +20,9 @@ from epidverify.library.gamma import GammaIndex as GammaIndex
 from epidverify.library.gamma import gamma_index as gamma_index
 from epidverify.library.logs import LogVerification as LogVerification
 from epidverify.library.logs import verify_logs as verify_logs
+from epidverify.library.patient import Recalculation as Recalculation
+from epidverify.library.patient import dvh as dvh
+from epidverify.library.patient import recalculate_plan as recalculate_plan
 from epidverify.library.plotting import plot as plot
 from epidverify.library.reading import load_machine as load_machine
 from epidverify.library.reading import read_dose as read_dose

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import patients
 import pytest
 from builders import l_shaped_beam, make_beam
 from clinic import Clinic, objections
@@ -61,6 +62,11 @@ def test_the_types_are_those_of_the_names():
     "name", [*FUNCTIONS, "BeamQuality", "Dose", "Grid", "ReadOptions", "ReferenceOptions"]
 )
 def test_each_function_gives_its_parameters_and_an_example_that_runs(clinic, name):
+    if name == "dvh":
+        folder = patients.write_patient(
+            Path("patient"), plan := patients.plan_in_patient(patients.two_beams())
+        )
+        patients.write_planning_dose(folder / "RD.dcm", np.full(patients.DOSE_VOXELS.shape, 18), plan)
     function = getattr(ev, name)
     text = inspect.getdoc(function)
     described = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from epidverify.api.commission import Commissioning, commission
+from epidverify.api.commission import Commissioning, CommissionOptions, commission
 from epidverify.api.verify import verify
 from epidverify.commission.delivery_limits import placed_panel
 from epidverify.commission.delivery_plan import commissioning_beams
@@ -20,6 +20,7 @@ from epidverify.simulate.catalogue import virtual_linac
 from epidverify.simulate.faults import Fault
 from epidverify.simulate.linac import VirtualLinac
 from epidverify.simulate.plans import make_plan, plan_of
+from epidverify.simulate.thorax import SITE, on_thorax, write_planning_dose, write_thorax
 from epidverify.storage import staged_folder
 from epidverify.verify.result import PlanResult
 
@@ -32,7 +33,7 @@ _COMMISSIONING_BEAMS = ("Closed X1", "Gap 2", "Gap 10", "Square 150", "Square 30
 
 @dataclass(frozen=True)
 class SampleCase:
-    """A folder with one plan and its images. `story` says what the virtual linac really did."""
+    """A folder with one plan and all its files. `story` says what the virtual linac really did."""
 
     name: str
     story: str
@@ -42,10 +43,11 @@ class SampleCase:
 
 @dataclass(frozen=True)
 class Samples:
-    """`commissioning` is the folder to give to `commission`."""
+    """`commissioning` is the folder to give to `commission`, and `reference_gy` its reference dose."""
 
     commissioning: Path
     cases: tuple[SampleCase, ...]
+    reference_gy: float
 
 
 @dataclass(frozen=True)
@@ -70,19 +72,22 @@ def write_samples(folder: Path, progress: Progress = silent) -> Samples:
     good = SampleCase("good", "A prostate plan, delivered as planned", folder / "good", ())
     faulty = SampleCase(
         "faulty",
-        "A head-and-neck plan, with every leaf gap of beam 2 delivered 3 mm too wide",
+        "A plan on a thorax phantom, with every leaf gap of beam 2 delivered 3 mm too wide",
         folder / "faulty",
         (Fault(kind="leaf_gap", value=3, beam=2),),
     )
-    deliveries = {
+    deliveries: dict[str, tuple[Plan, Sequence[Fault]]] = {
         _COMMISSIONING: (plan_of(chosen, "commissioning"), ()),
         good.name: (make_plan(linac, "prostate", "arc", beams=2), good.faults),
-        faulty.name: (make_plan(linac, "head-and-neck", "sliding-window", beams=3), faulty.faults),
     }
     with staged_folder(folder) as stage:
+        progress("Simulating a planning system", 0, 1)
+        on_phantom = on_thorax(make_plan(linac, SITE, "sliding-window", beams=3))
+        write_thorax(stage / faulty.name, on_phantom)
+        deliveries[faulty.name] = write_planning_dose(stage / faulty.name, on_phantom, linac), faulty.faults
         for day, (name, (plan, faults)) in enumerate(deliveries.items()):
             _deliver(linac, plan, faults, day, stage / name, progress)
-    return Samples(folder / _COMMISSIONING, (good, faulty))
+    return Samples(folder / _COMMISSIONING, (good, faulty), round(100 * linac.head.gy_per_mu, 3))
 
 
 def demo(folder: Path, progress: Progress = silent) -> Demo:
@@ -91,7 +96,8 @@ def demo(folder: Path, progress: Progress = silent) -> Demo:
         folder = next(inner for run in count(2) if not (inner := folder / f"demo-{run}").exists())
     try:
         samples = write_samples(folder / _SAMPLES, progress)
-        done = commission([samples.commissioning], folder / _MACHINE, progress=progress)
+        options = CommissionOptions(reference_gy=samples.reference_gy)
+        done = commission([samples.commissioning], folder / _MACHINE, options, progress)
         results = [
             result
             for case in samples.cases
@@ -118,7 +124,7 @@ def _deliver(
 ) -> None:
     task = f"Simulating the {folder.name} delivery"
     progress(task, 0, len(plan.beams))
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     write_plan(folder / "RP.dcm", plan)
     for done, delivery in enumerate(linac.deliver_plan(plan, faults, day), 1):
         write_image(folder / f"RI.{delivery.beam.number:03d}.dcm", delivery.image)

@@ -19,6 +19,8 @@ from epidverify.formats.files import InputFile
 from epidverify.formats.inputs import find_inputs
 from epidverify.formats.kinds import Kind
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
+from epidverify.formats.patients.ct import slices_by_frame
+from epidverify.formats.patients.structures import read_structure_set
 from epidverify.formats.text_doses.read import read_text_dose
 from epidverify.machine.folder import load_machine
 from epidverify.match import BeamMatch, ContentSimilarity, Matching, PlanMatch, match_images
@@ -90,7 +92,10 @@ def inspect(
     files += _logs(matching)
     files += [_dose(dose, inventory.plan_files) for dose in inventory.doses]
     files += [_text_dose(file, gy_per_unit) for file in inventory.text_doses]
-    described = {file.name for file in inventory.text_doses}
+    files += _of_patients(inventory)
+    described = {
+        file.name for file in (*inventory.text_doses, *inventory.structure_sets, *inventory.ct_slices)
+    }
     files += [InspectedFile(file=p.name, kind=p.kind, problems=(p.reason,)) for p in inventory.problems]
     files += [
         InspectedFile(file=copy, kind="duplicate", summary=f"the same as {kept}, and counted once")
@@ -103,6 +108,24 @@ def inspect(
     ]
     if not files:
         raise InputError(f"{', '.join(map(str, paths))}: there are no files")
+    return files
+
+
+def _of_patients(inventory: Inventory) -> list[InspectedFile]:
+    """A CT's slices are one entry for each frame of reference. Only a plan that needs them reads them."""
+    files = []
+    for file in inventory.structure_sets:
+        try:
+            drawn = read_structure_set(file)
+            summary = f"{len(drawn.structures)} structures with a volume, of patient {drawn.patient.id}"
+            left_out = tuple(f"{name} is left out: {cause}" for name, cause in drawn.unread)
+            files.append(InspectedFile(file=file.name, kind="structures", summary=summary, warnings=left_out))
+        except InputError as error:
+            files.append(InspectedFile(file=file.name, kind="structures", warnings=(str(error),)))
+    for slices in slices_by_frame(inventory.ct_slices).values():
+        files.append(
+            InspectedFile(file=slices[0].name, kind="ct", summary=f"the first of {len(slices)} slices")
+        )
     return files
 
 

@@ -13,6 +13,7 @@ from epidverify.core.criteria import Criteria
 from epidverify.core.image import StoredImage
 from epidverify.core.plan import Plan
 from epidverify.core.progress import Progress, silent
+from epidverify.core.structures import BodyOptions
 from epidverify.formats.discovery import Inventory
 from epidverify.formats.in_memory import Source, paths_among, with_objects
 from epidverify.formats.inputs import find_further_inputs, find_inputs, no_plan_error
@@ -27,6 +28,8 @@ from epidverify.match.lost_plans import may_be_plans
 from epidverify.report.folder import ReportFolder
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.drift import DriftReferences
+from epidverify.verify.patient.during_verify import ShowPatient
+from epidverify.verify.patient.files import PatientSearch
 from epidverify.verify.plan import ShowBeam, plan_file
 from epidverify.verify.reference import ReferenceDoses, ReferenceOptions, read_reference_doses
 from epidverify.verify.result import MachineUsed, PlanResult
@@ -61,6 +64,10 @@ class VerifyOptions:
         The one angle at which the beams were delivered.
     other_names
         Further names of the machine's linac.
+    body
+        The body's name, densities of structures and the table for CT numbers, for the dose in the patient.
+    on_patient_maps
+        Receives the dose in the patient with its volumes, if there is one.
     remarks
         Sentences for the result's `stated_by_user`.
     criteria
@@ -80,6 +87,8 @@ class VerifyOptions:
     other_names: Sequence[str] = ()
     remarks: Sequence[str] = ()
     criteria: Criteria | None = None
+    body: BodyOptions = field(default_factory=BodyOptions)
+    on_patient_maps: ShowPatient | None = None
 
 
 @dataclass(frozen=True)
@@ -161,6 +170,7 @@ def configuration_of(
         used,
         Criteria.model_validate(criteria.model_dump() | changes),
         remarks=tuple(options.remarks),
+        body=options.body,
     )
     if not options.reference_images:
         return config
@@ -184,6 +194,9 @@ def verify_inputs(
     matches = {m.plan: m for m in matching.plans if options.only_plan in (None, m.plan.uid)}
     to_verify = {plan: match for plan, match in matches.items() if plan not in crashes}
 
+    search = PatientSearch(inventory)
+    patients = {plan: search.files_of(plan) for plan in to_verify}
+
     # Resume.
     software = None
     if (models := config.converters.folder) and (earlier or not executor.is_this_process):
@@ -192,17 +205,25 @@ def verify_inputs(
     keys: dict[Plan, str] = {}
     if folder and earlier and software:
         shared = [*software.inputs, *_shared_inputs(inputs, options)]
-        keys = {plan: key_of([*shared, *match_inputs(match)]) for plan, match in to_verify.items()}
+        keys = {
+            plan: key_of([*shared, *match_inputs(match), *patients[plan].input_lines()])
+            for plan, match in to_verify.items()
+        }
         results = earlier.still_standing(keys, folder, progress)
     resumed = len(results)
 
     # Verify each other plan, and publish its report as soon as it is done.
     jobs = {}
     for plan in (plan for plan in to_verify if plan not in results):
-        plan_config = replace(config, reference=inputs.references.get(plan))
+        plan_config = replace(config, reference=inputs.references.get(plan), patient=patients[plan])
         job = PlanJob(matches[plan], plan_config, with_pages=folder is not None, expected=software)
         if executor.is_this_process:
-            job = replace(job, on_maps=options.on_maps, progress=progress if len(matches) == 1 else silent)
+            job = replace(
+                job,
+                on_maps=options.on_maps,
+                on_patient_maps=options.on_patient_maps,
+                progress=progress if len(matches) == 1 else silent,
+            )
         jobs[plan] = (job,)
     for done in executor.run(PlanJob.run, jobs, "Verifying plans", progress):
         if done.error:

@@ -19,7 +19,7 @@ def demo(
     ] = None,
 ) -> None:
     """Commission a virtual linac, then verify a good and a faulty delivery. Needs no files."""
-    say("Everything here is simulated: the linac, the plans and the images. It takes about a minute.")
+    say("Everything here is simulated: linac, plans, patient and images. It takes about a minute.")
     from epidverify.api import demo as api
     from epidverify.clinic import samples
 
@@ -43,7 +43,8 @@ def demo(
     for report in done.commissioning.reports:
         say(f"  commissioning: {report}")
     say("The same steps, as you would run them on your own files:")
-    say(f'  epidverify commission "{done.samples.commissioning}" --out "{done.machine}"')
+    reference = f"--reference-dose {done.samples.reference_gy:g}"
+    say(f'  epidverify commission "{done.samples.commissioning}" --out "{done.machine}" {reference}')
     say(f'  epidverify verify "{done.samples.cases[-1].folder}" --machine "{done.machine}" --out reports')
     if data:
         say(f'To review and approve the cases in a browser: epidverify serve --data "{data}"')

@@ -18,6 +18,7 @@ from epidverify.cli.doses import convert, predict
 from epidverify.cli.gamma import gamma
 from epidverify.cli.inspect import inspect
 from epidverify.cli.logs import logs
+from epidverify.cli.patient import dvh, recalculate
 from epidverify.cli.restore_machine import restore_machine
 from epidverify.cli.serve import serve
 from epidverify.cli.simulate import simulate
@@ -61,6 +62,8 @@ app.command()(commission)
 app.command()(restore_machine)
 app.command()(verify)
 app.command()(logs)
+app.command()(recalculate)
+app.command()(dvh)
 app.command()(train)
 app.command()(inspect)
 app.command()(predict)

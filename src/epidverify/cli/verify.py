@@ -8,7 +8,7 @@ import typer
 from rich import box
 from rich.table import Table
 
-from epidverify.cli import dose_options
+from epidverify.cli import dose_options, patient
 from epidverify.cli import options as shared
 from epidverify.cli.common import lasting_imports, shown_progress
 from epidverify.cli.common import out as console
@@ -47,6 +47,9 @@ def verify(
             min=0, max=360, metavar="DEGREES", help="The beams were delivered at this one gantry angle."
         ),
     ] = None,
+    body: patient.BodyName = None,
+    density: patient.Densities = None,
+    ct_table: patient.CtTable = None,
     reading: Reading = NOT_GIVEN,
     resume: shared.Resume = False,
     workers: shared.Workers = None,
@@ -67,6 +70,7 @@ def verify(
         try:
             read = reading.options()
             paired = reading.beam_numbers()
+            stated = patient.body_options(body, density, ct_table)
         except InputError:
             api.set_aside_reports(paths, out)
             raise
@@ -78,6 +82,7 @@ def verify(
             reference_image or (),
             reference=doses,
             collapsed_gantry_deg=collapsed_gantry,
+            body=stated,
         )
         with shown_progress() as progress:
             batch = verify_batch(
@@ -103,6 +108,7 @@ def show_result(result: "PlanResult") -> None:
         say(f"Gamma {result.criteria.gamma}")
     if result.beams:
         _show_beams(result.beams)
+    patient.show_patient(result)
     for label in content.labels(result):
         say(f"{label.name}: {label.text}")
     for section in content.plan_lists(result):

@@ -1,16 +1,17 @@
-"""Contoured structures, and the space that they fill.
+"""Contoured structures, the space that they fill, and the densities that a user gives to a body.
 
 Each plane of contours stands for a slab that reaches halfway to the next slice, also at a structure's ends.
 Within a plane, a point is inside if an odd number of contours surround it, so holes and islands need no mark.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from epidverify.core.arrays import Floats, Mask, read_only
 from epidverify.core.compiled import compiled
+from epidverify.core.errors import InputError
 from epidverify.core.plan import Patient
 from epidverify.core.source import SourceFile
 from epidverify.core.volumes import Voxels, edges_of
@@ -24,6 +25,8 @@ WIDEST_SLICE_MM = 10.5
 # For a set that is all in one plane, and so shows no spacing.
 _LONE_SLICE_MM = 2.0
 _LINES_IN_A_PIXEL = 4
+# No element is this many times as dense as water.
+DENSEST = 25.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +96,57 @@ class StructureSet:
     unread: tuple[tuple[str, str], ...] = ()
     ct_series_uid: str = ""
     ct_slice_uids: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class DensityTable:
+    """Electron density, relative to water, at ascending CT numbers. The end values hold beyond them."""
+
+    hu: tuple[float, ...]
+    density: tuple[float, ...]
+    name: str
+
+    def __post_init__(self) -> None:
+        if len(self.hu) != len(self.density) or len(self.hu) < 2 or not (np.diff(self.hu) > 0).all():
+            raise InputError(f"{self.name} needs one density for each of two or more ascending CT numbers")
+        _check_densities(self.density)
+
+    def at(self, hu: float) -> float:
+        return float(np.interp(hu, self.hu, self.density))
+
+
+def _check_densities(densities: Iterable[float]) -> None:
+    for density in densities:
+        if not 0 <= density <= DENSEST:
+            raise InputError(f"a density is {density:g}: give it relative to water, which has 1")
+
+
+# Air, water, soft tissue, cortical bone (ICRU 44) and the end of the usual scale, at about 120 kV.
+DEFAULT_TABLE = DensityTable(
+    (-1000, 0, 100, 1500, 3071), (0, 1, 1.07, 1.78, 2.6), "the default table for 120 kV"
+)
+
+
+@dataclass(frozen=True)
+class BodyOptions:
+    """What the user says of the patient.
+
+    Attributes
+    ----------
+    body
+        The name of the structure that is the body.
+    densities
+        Electron densities relative to water, by the structure's name. They override the CT and the files.
+    table
+        The clinic's conversion of CT numbers to electron density.
+    """
+
+    body: str | None = None
+    densities: Mapping[str, float] = field(default_factory=dict)
+    table: DensityTable = DEFAULT_TABLE
+
+    def __post_init__(self) -> None:
+        _check_densities(self.densities.values())
 
 
 def planes_of(z_mm: Floats) -> Floats:

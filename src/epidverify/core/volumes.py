@@ -54,7 +54,7 @@ class Voxels:
 def edges_of(centres_mm: Floats) -> Floats:
     """Halfway between the voxels, and as far beyond the outermost."""
     middles_mm = (centres_mm[:-1] + centres_mm[1:]) / 2
-    return np.r_[2 * centres_mm[0] - middles_mm[0], middles_mm, 2 * centres_mm[-1] - middles_mm[-1]]
+    return np.hstack([2 * centres_mm[0] - middles_mm[0], middles_mm, 2 * centres_mm[-1] - middles_mm[-1]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,13 +120,25 @@ def _trilinear(values: Floats, xs: Floats, ys: Floats, zs: Floats) -> Floats:
 
 def resampled(values: Floats, voxels: Voxels, onto: Voxels) -> Floats:
     """Trilinear values at other voxels, and 0 outside the volume."""
-    for axis, from_mm, to_mm in zip((0, 1, 2), voxels.axes_mm[::-1], onto.axes_mm[::-1], strict=True):
-        places = _places(from_mm, to_mm)
-        known = ~np.isnan(places)
-        lower = np.minimum(np.nan_to_num(places).astype(int), len(from_mm) - 2)
-        above, below = (
-            np.where(known, share, 0).astype(np.float32).reshape(-1, *[1] * (2 - axis))
-            for share in (places - lower, 1 + lower - places)
-        )
-        values = values.take(lower, axis) * below + values.take(lower + 1, axis) * above
-    return values
+    return _on_grid(read_only(values, np.float32), *map(_places, voxels.axes_mm, onto.axes_mm))
+
+
+@compiled
+def _on_grid(values: Floats, xs: Floats, ys: Floats, zs: Floats) -> Floats:
+    nz, ny, nx = values.shape
+    found, line = np.zeros((len(zs), len(ys), len(xs)), np.float32), np.empty(nx, np.float32)
+    for plane in np.flatnonzero(~np.isnan(zs)):
+        iz = min(int(zs[plane]), nz - 2)
+        for row in range(len(ys)):
+            if np.isnan(ys[row]):
+                continue
+            iy = min(int(ys[row]), ny - 2)
+            y, z = ys[row] - iy, zs[plane] - iz
+            a, b, c, d = values[iz, iy], values[iz, iy + 1], values[iz + 1, iy], values[iz + 1, iy + 1]
+            for ix in range(nx):
+                line[ix] = (1 - z) * ((1 - y) * a[ix] + y * b[ix]) + z * ((1 - y) * c[ix] + y * d[ix])
+            for column in range(len(xs)):
+                if not np.isnan(xs[column]):
+                    ix = min(int(xs[column]), nx - 2)
+                    found[plane, row, column] = line[ix] + (xs[column] - ix) * (line[ix + 1] - line[ix])
+    return found

@@ -49,6 +49,7 @@ class PriorKnowledge:
 class Diagnosis:
     """`shift_mm` is the panel's shift, to be taken out. `found` is the fit with every cause, named or not.
 
+    `named` has only the causes that stand.
     `gap_effect_percent` is what the gap in the limit on the dose would do to this beam's.
     """
 
@@ -59,6 +60,7 @@ class Diagnosis:
     shift_mm: tuple[float, float] | None = None
     gap_effect_percent: float = 0.0
     found: Explanation = field(default_factory=Explanation)
+    named: Explanation = field(default_factory=Explanation)
 
 
 def diagnose(
@@ -91,6 +93,7 @@ def diagnose(
         shift_mm=shift_mm,
         gap_effect_percent=gap_effect_percent,
         found=found,
+        named=account.named,
     )
 
 

@@ -17,10 +17,13 @@ from epidverify.match import Matching, PlanMatch
 from epidverify.match.belonging import same_patient
 from epidverify.match.content import Thumbnail, thumbnail_of
 from epidverify.match.matching import left_to_content
-from epidverify.report.verification import Pages, log_pictures_of, pages_of, picture_of
+from epidverify.report.verification import Pages, log_pictures_of, pages_of, patient_picture_of, picture_of
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.match import likely_quality, match_files, rough_dose, rough_prediction
+from epidverify.verify.patient.during_verify import ShowPatient
+from epidverify.verify.patient.maps import PatientMaps
+from epidverify.verify.patient.records import PatientDose
 from epidverify.verify.plan import ShowBeam, verify_matched_plan
 from epidverify.verify.result import BeamResult, PlanResult
 
@@ -77,7 +80,7 @@ def _thumbnail(of: Beam | StoredImage, quality: BeamQuality, config: Configurati
 class PlanJob:
     """One plan to verify, perhaps in a worker.
 
-    `on_maps` and `progress` serve only in the command's own process, since they cannot travel to another.
+    `on_maps`, `on_patient_maps` and `progress` cannot travel, and serve only in the command's own process.
     """
 
     match: PlanMatch
@@ -86,12 +89,14 @@ class PlanJob:
     expected: SoftwareAndModels | None = None
     on_maps: ShowBeam | None = None
     progress: Progress = silent
+    on_patient_maps: ShowPatient | None = None
 
     def run(self) -> tuple[PlanResult, Pages | None]:
         """Verify the plan, and draw its report. Of each beam's maps, only the picture is kept."""
         if self.expected:
             self.expected.check()
         pictures = {}
+        patient_picture: bytes | None = None
 
         def show(beam: BeamResult, maps: BeamMaps) -> None:
             if self.with_pages:
@@ -99,7 +104,14 @@ class PlanJob:
             if self.on_maps:
                 self.on_maps(beam, maps)
 
-        result = verify_matched_plan(self.match, self.config, show, self.progress)
-        return result, pages_of(
-            result, pictures, log_pictures_of(result, self.match)
-        ) if self.with_pages else None
+        def show_patient(dose: PatientDose, maps: PatientMaps) -> None:
+            nonlocal patient_picture
+            if self.with_pages:
+                patient_picture = patient_picture_of(dose, maps)
+            if self.on_patient_maps:
+                self.on_patient_maps(dose, maps)
+
+        result = verify_matched_plan(self.match, self.config, show, self.progress, show_patient)
+        if not self.with_pages:
+            return result, None
+        return result, pages_of(result, pictures, log_pictures_of(result, self.match), patient_picture)

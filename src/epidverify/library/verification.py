@@ -20,6 +20,8 @@ from epidverify.machine.folder import StoredMachine
 from epidverify.report.folder import ReportFolder
 from epidverify.verify.checks.dose import rate_text
 from epidverify.verify.maps import BeamMaps
+from epidverify.verify.patient.maps import PatientMaps
+from epidverify.verify.patient.records import PatientDose
 from epidverify.verify.result import BeamResult, PlanResult
 
 
@@ -34,12 +36,15 @@ class Verification(Answer):
     maps
         By beam number: `predicted_gy`, `measured_gy` and `gamma` on one `grid`, for the latest delivery.
         A beam that gave no dose has none.
+    patient_maps
+        The doses in the patient as volumes, where its structures or CT were given.
     """
 
     _noun = "verification"
 
     result: PlanResult
     maps: Mapping[int, BeamMaps]
+    patient_maps: PatientMaps | None = None
 
     def __repr__(self) -> str:
         beams = [f"  {beam_line(beam)}" for beam in self.result.beams]
@@ -104,10 +109,18 @@ def verify_plan(
         if given.on_maps:
             given.on_maps(beam, of_beam)
 
+    in_patient: list[PatientMaps] = []
+
+    def keep_patient(dose: PatientDose, volumes: PatientMaps) -> None:
+        in_patient.append(volumes)
+        if given.on_patient_maps:
+            given.on_patient_maps(dose, volumes)
+
     options = replace(
         _with_paths(given),
         gamma=criteria.model_dump() if criteria else given.gamma,
         on_maps=keep,
+        on_patient_maps=keep_patient,
         remarks=(*given.remarks, *_remarks(sources, machine)),
     )
     folder = None if out is None else ReportFolder(as_path(out, "out"))
@@ -118,7 +131,7 @@ def verify_plan(
         results, _ = verify_inputs(read, options, folder, executor, silent)
     (result,) = *results.values(), *read.unreadable
     return Verification(
-        result, {beam.number: maps[beam.number] for beam in result.beams if beam.number in maps}
+        result, {beam.number: maps[beam.number] for beam in result.beams if beam.number in maps}, *in_patient
     )
 
 

@@ -68,6 +68,9 @@ def title(result: PlanResult) -> str:
 
 
 def subtitle(result: PlanResult) -> str:
+    if result.compared_with == "planning_system":
+        model = f"the model of {result.machine.name}" if result.machine else "a generic model"
+        return f"Dose recalculated with {model} · {result.verified_at:%Y-%m-%d %H:%M}"
     days = sorted({f"{i.taken_at:%Y-%m-%d}" for beam in result.beams for i in beam.images if i.taken_at})
     parts = [
         f"Portal dose verification on {result.machine.name}" if result.machine else "",
@@ -78,6 +81,8 @@ def subtitle(result: PlanResult) -> str:
 
 
 def tally(result: PlanResult) -> str:
+    if result.compared_with == "planning_system":
+        return "This is about the planning system's dose, and not about a delivery."
     counts = Counter(beam.verdict for beam in result.beams)
     parts = [f"{counts[verdict]} {verdict_name(verdict).lower()}" for verdict in Verdict if counts[verdict]]
     total = len(result.beams)
@@ -87,6 +92,12 @@ def tally(result: PlanResult) -> str:
 def criteria_text(result: PlanResult) -> str:
     if (criteria := result.criteria) is None:
         return ""
+    if result.compared_with == "planning_system" and isinstance(criteria, Criteria):
+        return (
+            f"Gamma {criteria.patient.gamma}, from 5 mm inside the skin. A review is needed under "
+            f"{criteria.patient.pass_percent:g} %, or if a target's mean dose differs by "
+            f"{criteria.patient.target_mean_percent:g} %."
+        )
     basis = "reference" if result.compared_with == "reference" else "predicted"
     angles = " Angles are planned / delivered." if result.checks else ""
     return (

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from PIL.Image import Image
 
-DISCLAIMER = "Not a certified medical device. It checks the delivery, not the dose in the patient."
+DISCLAIMER = "Not a certified medical device. A qualified person must judge each result."
 
 
 def render(template: str, **values: object) -> str:

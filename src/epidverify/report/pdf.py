@@ -1,12 +1,14 @@
 """A verification as a PDF: the verdict on the first page, then a page for each beam."""
 
 from collections.abc import Mapping, Sequence
+from io import BytesIO
 
+import PIL.Image
 from reportlab.lib.units import mm
 from reportlab.platypus import Flowable, PageBreak, Spacer
 
 from epidverify.core.criteria import Verdict
-from epidverify.report import content, fit_facts, logs, provenance
+from epidverify.report import content, fit_facts, logs, patient, provenance
 from epidverify.report.content import Column, Fact
 from epidverify.report.figure import HEIGHT_IN, WIDTH_IN
 from epidverify.report.log_figure import HEIGHT_IN as LOG_HEIGHT_IN
@@ -29,9 +31,11 @@ from epidverify.report.pdf_layout import (
 )
 from epidverify.report.pdf_picture import picture
 from epidverify.report.typesetting import shortened
+from epidverify.verify.patient.records import PatientDose
 from epidverify.verify.result import BeamResult, PlanResult
 
 _FIGURE_WIDTH = 172 * mm * 0.85
+_PATIENT_WIDTH = 165 * mm
 _INK = "#1c2430"
 
 
@@ -42,6 +46,7 @@ def pdf_of(
     approval: Sequence[Fact] = (),
     overruled: str = "",
     log_figures: Mapping[int, bytes] | None = None,
+    patient_figure: bytes | None = None,
 ) -> bytes:
     """`figures` holds a PNG for each evaluated beam, by its number, and `log_figures` one for its log.
 
@@ -50,6 +55,8 @@ def pdf_of(
     """
     colours = COLOURS | ({Verdict.PASS: GREY} if overruled else {})
     story = _first_page(result, standing, approval, overruled, colours)
+    if result.patient:
+        story += [PageBreak(), *_patient_pages(result.patient, patient_figure)]
     for beam in result.beams:
         if beam.points:
             story += [PageBreak(), *_beam_page(beam, figures.get(beam.number), colours[beam.verdict])]
@@ -116,7 +123,7 @@ def _first_page(
         text(_title(result), 14, bold=True),
         text(content.subtitle(result), textColor=SOFT, spaceAfter=8),
         *([*state, *decisions, analysis] if overruled else [analysis, *decisions]),
-        *facts(content.labels(result), 8.5, bold=True),
+        *facts([*patient.headline(result), *content.labels(result)], 8.5, bold=True),
         *([_beam_table(result.beams, colours)] if result.beams else []),
         text(content.criteria_text(result), 8, textColor=SOFT),
         *lists(content.plan_lists(result)),
@@ -127,6 +134,25 @@ def _first_page(
 
 def _fit(rows: list[Fact]) -> list[Flowable]:
     return [heading("Fit of the delivery"), *facts(rows)] if rows else []
+
+
+def _patient_pages(dose: PatientDose, figure: bytes | None) -> list[Flowable]:
+    page = [text(patient.TITLE, 12, bold=True, spaceAfter=4)]
+    if figure:
+        width, height = PIL.Image.open(BytesIO(figure)).size
+        page += [
+            picture(figure, _PATIENT_WIDTH, _PATIENT_WIDTH * height / width),
+            text(patient.FIGURE_CAPTION, 7, textColor=SOFT),
+        ]
+    rows = [[shortened(cell, MOST_OF_A_NAME) for cell in row] for row in patient.rows(dose)]
+    return [
+        *page,
+        table(patient.columns(), rows, {}),
+        text(patient.table_caption(dose), 7, textColor=SOFT),
+        *lists(patient.listings(dose)),
+        heading("Provenance"),
+        *facts(patient.provenance(dose)),
+    ]
 
 
 def _beam_page(beam: BeamResult, figure: bytes | None, colours: Colours) -> list[Flowable]:

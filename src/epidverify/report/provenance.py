@@ -22,7 +22,8 @@ def of_plan(result: PlanResult) -> list[Fact]:
         ("plan", {beam.planned_machine_name for beam in result.beams}),
         ("images", {image.machine_name for beam in result.beams for image in beam.images}),
     ):
-        facts.append(Fact(f"Linac in the {source}", ", ".join(sorted(names - {""})) or "not stated"))
+        if result.compared_with != "planning_system":
+            facts.append(Fact(f"Linac in the {source}", ", ".join(sorted(names - {""})) or "not stated"))
     if result.stated_by_user:
         facts.append(Fact("Stated by the user", "; ".join(result.stated_by_user)))
     when = result.verified_at.isoformat(sep=" ")

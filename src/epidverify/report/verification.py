@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from epidverify.match import PlanMatch
 from epidverify.verify.maps import BeamMaps
+from epidverify.verify.patient.maps import PatientMaps
+from epidverify.verify.patient.records import PatientDose
 from epidverify.verify.result import BeamResult, PlanResult
 
 
@@ -22,6 +24,14 @@ def picture_of(beam: BeamResult, maps: BeamMaps) -> bytes:
     return png_of(beam_figure(beam, maps))
 
 
+def patient_picture_of(dose: PatientDose, maps: PatientMaps) -> bytes:
+    """The planes through the patient and the DVHs, as PNG."""
+    from epidverify.report.page import png_of
+    from epidverify.report.patient_figure import patient_figure
+
+    return png_of(patient_figure(dose, maps))
+
+
 def log_pictures_of(result: PlanResult, match: PlanMatch) -> dict[int, bytes]:
     """By beam number, the figure of the beam's first log: that of its image, if it has one."""
     from epidverify.report.logs import log_picture
@@ -35,10 +45,13 @@ def log_pictures_of(result: PlanResult, match: PlanMatch) -> dict[int, bytes]:
 
 
 def pages_of(
-    result: PlanResult, pictures: Mapping[int, bytes], log_pictures: Mapping[int, bytes] | None = None
+    result: PlanResult,
+    pictures: Mapping[int, bytes],
+    log_pictures: Mapping[int, bytes] | None = None,
+    patient_picture: bytes | None = None,
 ) -> Pages:
     """`pictures` holds that of each evaluated beam, by its number, and `log_pictures` that of its log."""
-    from epidverify.report import content, fit_facts, logs, provenance
+    from epidverify.report import content, fit_facts, logs, patient, provenance
     from epidverify.report.page import render
     from epidverify.report.pdf import pdf_of
 
@@ -48,8 +61,12 @@ def pages_of(
         figures=pictures,
         log_figures=log_pictures or {},
         logs=logs,
+        patient=patient,
+        patient_figure=patient_picture,
         content=content,
         provenance=provenance,
         fit_facts=fit_facts,
     )
-    return Pages(page.encode(), pdf_of(result, pictures, log_figures=log_pictures))
+    return Pages(
+        page.encode(), pdf_of(result, pictures, log_figures=log_pictures, patient_figure=patient_picture)
+    )

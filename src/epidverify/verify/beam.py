@@ -1,6 +1,6 @@
 """One beam's result: of its latest delivery, with every earlier one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -31,10 +31,14 @@ from epidverify.verify.measure import DeliveryDoses, image_file, quality_of
 from epidverify.verify.result import Angles, BeamResult, ModelUsed, UnjudgedImage
 from epidverify.verify.verdict import decide
 
+# Is given the latest delivery of a beam, if that gave a dose.
+KeepDelivery = Callable[[Beam, Delivery, CheckedDelivery], None]
 _HEADER_NAMES = {MU.name: "MU", JAWS.name: "jaws", COLLIMATOR.name: "collimator", GANTRY.name: "gantry"}
 
 
-def verify_beam(plan: Plan, match: BeamMatch, config: Configuration) -> tuple[BeamResult, BeamMaps | None]:
+def verify_beam(
+    plan: Plan, match: BeamMatch, config: Configuration, keep: KeepDelivery | None = None
+) -> tuple[BeamResult, BeamMaps | None]:
     """Whatever is wrong with this beam's input makes it `not_evaluated`, and leaves the other beams alone."""
     beam = match.beam
     other_logs, of_other_logs = other_log_checks(match, config.criteria)
@@ -46,6 +50,8 @@ def verify_beam(plan: Plan, match: BeamMatch, config: Configuration) -> tuple[Be
         ), None
     earlier_results, earlier_checks = _verify_earlier(plan, match, config)
     checks, checked, logs = _checks_or_refusal(plan, beam, match.latest, config)
+    if keep and checked:
+        keep(beam, match.latest, checked)
     checks = [*checks, *match.checks, *earlier_checks, *of_other_logs]
     logs = replace(logs, results=(*logs.results, *other_logs))
     result = beam_result(match, checks, checked, config, earlier_results, logs)

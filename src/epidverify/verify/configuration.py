@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 from epidverify.convert.choice import Converters
 from epidverify.core.criteria import Criteria
 from epidverify.core.quality import BeamQuality
+from epidverify.core.structures import BodyOptions
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.machine.machine import Machine
+from epidverify.verify.patient.files import PatientFiles
 from epidverify.verify.result import MachineUsed
 
 if TYPE_CHECKING:
@@ -31,6 +33,10 @@ class Configuration:
         The day's open fields, by which the panel's drift is corrected.
     reference
         One patient's doses from the planning system, which then take the prediction's place in gamma.
+    patient
+        One plan's dose, structures and CT.
+    body
+        What the user said of the patient.
     remarks
         What else the user said that bears on the result.
     finds_detectable
@@ -46,6 +52,8 @@ class Configuration:
     reference: "ReferenceDoses | None" = None
     remarks: tuple[str, ...] = ()
     finds_detectable: bool = True
+    patient: PatientFiles = field(default_factory=PatientFiles)
+    body: BodyOptions = field(default_factory=BodyOptions)
 
     @property
     def criteria(self) -> Criteria:

@@ -14,6 +14,7 @@ from epidverify.verify.checks.pooling import pooled_checks, pooled_fits
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.logs import plan_log_checks
 from epidverify.verify.maps import BeamMaps
+from epidverify.verify.patient.during_verify import InPatient, ShowPatient
 from epidverify.verify.result import BeamResult, PlanResult, SkippedBeam, UnusedFile
 from epidverify.verify.result import plan_file as plan_file
 from epidverify.verify.verdict import decide, verdict_of
@@ -27,27 +28,35 @@ _PLACE_IT = (
 
 
 def verify_matched_plan(
-    match: PlanMatch, config: Configuration, show: ShowBeam | None = None, progress: Progress = silent
+    match: PlanMatch,
+    config: Configuration,
+    show: ShowBeam | None = None,
+    progress: Progress = silent,
+    show_patient: ShowPatient | None = None,
 ) -> PlanResult:
     """Verify each beam of a matched plan, and decide on the plan."""
     plan, criteria = match.plan, config.criteria
     beams = [_unsupported(beam) for beam in plan.excluded if not beam.skipped]
+    in_patient = InPatient(plan, config)
     for done, beam_match in enumerate(match.beams):
         progress("Verifying beams", done, len(match.beams))
-        result, maps = verify_beam(plan, beam_match, config)
+        result, maps = verify_beam(plan, beam_match, config, in_patient.keep)
         if show and maps:
             show(result, maps)
         beams.append(result)
     beams.sort(key=lambda beam: beam.number)
     pooled = tuple(pooled_fits(beams, config.machine))
+    of_patient, patient = in_patient.checks(show_patient, progress)
     checks = (
         *_of_beams(beams),
         *pooled_checks(pooled, beams, criteria.tolerances),
         *_of_extra_images(match, beams),
         *plan_log_checks(match),
+        *of_patient,
     )
     verdict, reasons = decide(checks)
     unused = {each.name: each.reason for each in match.unused}
+    unused = dict(config.patient.unused) | unused
     for each in config.reference.unused() if config.reference else ():
         unused.setdefault(each.name, each.reason)
     return PlanResult(
@@ -56,6 +65,7 @@ def verify_matched_plan(
         checks=checks,
         beams=tuple(beams),
         pooled=pooled,
+        patient=patient,
         skipped_beams=tuple(
             SkippedBeam(number=beam.number, name=beam.name, reason=beam.reason)
             for beam in plan.excluded

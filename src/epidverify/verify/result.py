@@ -11,6 +11,7 @@ from epidverify.core.complexity import plan_complexity
 from epidverify.core.criteria import Criteria, GammaCriteria, LogLimits, Record, Verdict
 from epidverify.core.plan import Plan
 from epidverify.diagnose.records import Detectable, Estimate, Finding
+from epidverify.verify.patient.records import PatientDose
 from epidverify.verify.verdict import decide
 
 
@@ -286,6 +287,7 @@ class PlanResult(Judged):
     format_version: Literal[1] = 1
     beams: tuple[BeamResult, ...] = ()
     pooled: tuple[PooledFit, ...] = ()
+    patient: PatientDose | None = None
     skipped_beams: tuple[SkippedBeam, ...] = ()
     unused_files: tuple[UnusedFile, ...] = ()
     plan: PlanFile | None = None
@@ -293,7 +295,7 @@ class PlanResult(Judged):
     criteria: AppliedCriteria | None = None
     machine_criteria: AppliedCriteria | None = None
     criteria_set: str = ""
-    compared_with: Literal["prediction", "reference"] = "prediction"
+    compared_with: Literal["prediction", "reference", "planning_system"] = "prediction"
     stated_by_user: tuple[str, ...] = ()
     dose_is_nominal: bool = False
     simulated: bool = False

@@ -8,7 +8,7 @@ from pydicom.dataset import Dataset
 
 from epidverify.core.arrays import Floats
 from epidverify.core.source import SourceFile
-from epidverify.core.structures import SAME_PLANE_MM, Structure, StructureSet, planes_of, slabs_of
+from epidverify.core.structures import DENSEST, SAME_PLANE_MM, Structure, StructureSet, planes_of, slabs_of
 from epidverify.formats import limits
 from epidverify.formats.dicom import (
     EXPORT_AGAIN,
@@ -31,7 +31,6 @@ _CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
 # Electron density against mass density, both relative to water: soft tissue, cortical bone (ICRU 44),
 # titanium, iron and gold.
 _MASS_DENSITIES, _ELECTRON_DENSITIES = (0, 1.1, 1.92, 4.54, 7.87, 19.3), (0, 1.1, 1.78, 3.76, 6.6, 13.9)
-DENSEST = 25.0
 
 Contours = list[tuple[float, Floats]]
 

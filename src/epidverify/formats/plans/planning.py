@@ -53,7 +53,8 @@ def _of_beam(beam: Dataset, reference: Dataset) -> BeamPlanning:
     stated = [
         _stated(integer, each, "ReferencedROINumber") for each in items(beam, "ReferencedBolusSequence")
     ]
-    if not stated and _stated(integer, beam, "NumberOfBoli"):
+    boli = _stated(integer, beam, "NumberOfBoli")
+    if boli and not stated:
         stated = [None]
     tilts_deg = [_stated(number, points[0], keyword) or 0 for keyword in _TILTS]
     return BeamPlanning(

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from pydicom.dataelem import DataElement
 from pydicom.dataset import Dataset, FileMetaDataset
-from pydicom.uid import UID, ExplicitVRLittleEndian, RTPlanStorage, generate_uid
+from pydicom.uid import UID, ExplicitVRLittleEndian, RTPlanStorage, RTStructureSetStorage, generate_uid
 
 from epidverify import __version__
 from epidverify.core.arrays import Floats
-from epidverify.core.plan import Beam, Patient, Plan
+from epidverify.core.plan import Beam, Patient, Plan, Planning
 
 
 def derived_uid(*parts: object) -> str:
@@ -162,7 +162,7 @@ def referenced_beam(beam: Beam) -> Dataset:
 
 
 def plan_dataset(plan: Plan) -> Dataset:
-    """An unapproved plan of one fraction. Excluded beams are left out: only their names are known."""
+    """An unapproved plan. Excluded beams are left out: only their names are known."""
     dataset = new_instance(RTPlanStorage, plan.uid, "RTPLAN", plan.patient, plan.study_uid)
     dataset.RTPlanLabel = plan.label[:16]
     dataset.RTPlanName = plan.label[:64]
@@ -175,14 +175,40 @@ def plan_dataset(plan: Plan) -> Dataset:
     dataset.FractionGroupSequence = [
         item(
             FractionGroupNumber=group,
-            NumberOfFractionsPlanned=1,
+            NumberOfFractionsPlanned=next(b.fractions or 1 for b in plan.beams if b.fraction_group == group),
             NumberOfBeams=sum(beam.fraction_group == group for beam in plan.beams),
             NumberOfBrachyApplicationSetups=0,
             ReferencedBeamSequence=[referenced_beam(b) for b in plan.beams if b.fraction_group == group],
         )
         for group in groups
     ]
+    _add_planning(dataset, plan.planning)
     return dataset
+
+
+def _add_planning(dataset: Dataset, planning: Planning) -> None:
+    """What ties the plan to a patient's CT and structures, and the prescriptions."""
+    if planning.frame_of_reference:
+        dataset.FrameOfReferenceUID, dataset.PositionReferenceIndicator = planning.frame_of_reference, ""
+    if planning.structure_set_uid:
+        dataset.RTPlanGeometry = "PATIENT"
+        dataset.ReferencedStructureSetSequence = [
+            item(
+                ReferencedSOPClassUID=RTStructureSetStorage,
+                ReferencedSOPInstanceUID=planning.structure_set_uid,
+            )
+        ]
+    if planning.prescriptions:
+        dataset.DoseReferenceSequence = [
+            item(
+                DoseReferenceNumber=number,
+                DoseReferenceStructureType="SITE",
+                DoseReferenceDescription=name[:64],
+                DoseReferenceType="TARGET",
+                TargetPrescriptionDose=decimals([gy])[0],
+            )
+            for number, (name, gy) in enumerate(planning.prescriptions, 1)
+        ]
 
 
 def _add_patient_setups(dataset: Dataset, beams: Sequence[Beam]) -> None:

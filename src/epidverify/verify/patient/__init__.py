@@ -1,0 +1,1 @@
+"""The checks of the dose in the patient. `stage.py` leads through them."""
