@@ -4,7 +4,7 @@
 `batch.verify_batch`, which takes the same way with workers, a summary and resuming.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -68,6 +68,8 @@ class VerifyOptions:
         The body's name, densities of structures and the table for CT numbers, for the dose in the patient.
     on_patient_maps
         Receives the dose in the patient with its volumes, if there is one.
+    on_log_pictures
+        Receives the figures of a plan's logs as PNG, by beam number.
     remarks
         Sentences for the result's `stated_by_user`.
     criteria
@@ -89,6 +91,7 @@ class VerifyOptions:
     criteria: Criteria | None = None
     body: BodyOptions = field(default_factory=BodyOptions)
     on_patient_maps: ShowPatient | None = None
+    on_log_pictures: Callable[[Mapping[int, bytes]], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -222,6 +225,7 @@ def verify_inputs(
                 job,
                 on_maps=options.on_maps,
                 on_patient_maps=options.on_patient_maps,
+                on_log_pictures=options.on_log_pictures,
                 progress=progress if len(matches) == 1 else silent,
             )
         jobs[plan] = (job,)

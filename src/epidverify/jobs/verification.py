@@ -1,6 +1,6 @@
 """The work of a verification as jobs: the doses that matching compares, and then each plan."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,7 +80,7 @@ def _thumbnail(of: Beam | StoredImage, quality: BeamQuality, config: Configurati
 class PlanJob:
     """One plan to verify, perhaps in a worker.
 
-    `on_maps`, `on_patient_maps` and `progress` cannot travel, and serve only in the command's own process.
+    The functions among its fields cannot travel, and serve only in the command's own process.
     """
 
     match: PlanMatch
@@ -90,6 +90,7 @@ class PlanJob:
     on_maps: ShowBeam | None = None
     progress: Progress = silent
     on_patient_maps: ShowPatient | None = None
+    on_log_pictures: Callable[[Mapping[int, bytes]], None] | None = None
 
     def run(self) -> tuple[PlanResult, Pages | None]:
         """Verify the plan, and draw its report. Of each beam's maps, only the picture is kept."""
@@ -112,6 +113,8 @@ class PlanJob:
                 self.on_patient_maps(dose, maps)
 
         result = verify_matched_plan(self.match, self.config, show, self.progress, show_patient)
+        if self.on_log_pictures:
+            self.on_log_pictures(log_pictures_of(result, self.match))
         if not self.with_pages:
             return result, None
         return result, pages_of(result, pictures, log_pictures_of(result, self.match), patient_picture)
