@@ -134,6 +134,12 @@ def test_one_bad_structure_leaves_the_others_and_a_cut_file_none(tmp_path):
             read_structure_set(InputFile(path))
 
 
+def test_structures_of_one_name_are_told_apart(tmp_path):
+    path = write_patient(tmp_path, PLAN, (*STRUCTURES, replace(STRUCTURES[1], number=7))) / "RS.dcm"
+    names = [each.name for each in read_structure_set(InputFile(path)).structures]
+    assert names == ["Body", "PTV (number 2)", "Cord", "PTV (number 7)"]
+
+
 def test_a_plan_keeps_what_ties_it_to_its_patient(tmp_path):
     plan = read_plan(write_patient(tmp_path, PLAN) / "RP.dcm")
     assert replace(plan.planning, beams={}) == PLAN.planning and plan.beams[0].fractions == 10

@@ -29,6 +29,7 @@ from epidverify.verify.configuration import Configuration
 from epidverify.verify.match import match_files
 from epidverify.verify.measure import quality_of
 from epidverify.verify.panel_coverage import PanelArea, overhang_warning
+from epidverify.verify.patient.files import OF_A_PLAN
 
 _COARSE_MM = 2.0
 
@@ -274,6 +275,9 @@ def _dose(stored: StoredDose, plans: Mapping[Plan, InputFile]) -> InspectedFile:
     except InputError as error:
         summary, problems = "", [str(error).removeprefix(f"{facts.source.name}: ")]
     hindrance = None if problems else why_not_a_reference(Inventory(doses=(stored,), plan_files=plans))
+    is_of_a_plan = facts.frames > 1 and any(facts.plan_uid == plan.uid for plan in plans)
+    if hindrance and is_of_a_plan and facts.summation in OF_A_PLAN:
+        summary, hindrance = f"{summary}; a plan's dose in the patient", None
     return InspectedFile(
         file=facts.source.name,
         kind="dose",

@@ -1,6 +1,8 @@
 """What a linac's head does to one beam quality. Lengths are scaled to the isocentre unless said otherwise."""
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from epidverify.core.criteria import Record
 from epidverify.machine.curves import RadialCurve
@@ -8,6 +10,22 @@ from epidverify.machine.water import WaterModel
 
 # Both doses of a verification lie at this depth, in the plane through the isocentre.
 DEPTH_MM = 50.0
+
+
+class BuildUp(Record):
+    """A measured depth dose over the water kernel's, at ascending depths down to DEPTH_MM.
+
+    Only the dose in a patient needs it. The first factor also holds nearer the skin.
+    """
+
+    depths_mm: tuple[float, ...] = Field(min_length=1)
+    factors: tuple[float, ...]
+
+    @model_validator(mode="after")
+    def _is_a_curve(self) -> Self:
+        if len(self.factors) != len(self.depths_mm) or list(self.depths_mm) != sorted(self.depths_mm):
+            raise ValueError("it needs one factor for each of its ascending depths")
+        return self
 
 
 class JawModel(Record):
@@ -98,4 +116,5 @@ class BeamModel(Record):
     leaves: LeafModel
     head_scatter: HeadScatterModel
     water: WaterModel
+    build_up: BuildUp | None = None
     beam_data: BeamDataRecord | None = None

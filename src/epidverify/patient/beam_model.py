@@ -1,7 +1,6 @@
 """All that the dose in a body takes from the commissioned beam model: fluence, and the kernel in water."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from scipy import optimize
@@ -13,7 +12,6 @@ from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose, Fluence
 from epidverify.core.resample import area_average
 from epidverify.machine.beam import DEPTH_MM, BeamModel
-from epidverify.machine.water import WaterModel
 from epidverify.predict.dose import MARGIN_MM, Phantom, predict_dose
 from epidverify.predict.fluence import field_box, predict_fluence
 
@@ -36,8 +34,7 @@ def fluence_mu(beam: Beam, model: BeamModel, grid: Grid) -> Floats:
     return predict_fluence(beam, model, grid).mu
 
 
-@lru_cache(maxsize=16)
-def kernel_weights(water: WaterModel) -> Floats:
+def kernel_weights(model: BeamModel) -> Floats:
     """The kernel as a sum of Gaussians: `[depth, sigma]`, at multiples of DEPTH_STEP_MM."""
     gaussians = np.exp(-0.5 * np.outer(_FREQUENCIES_PER_MM, SIGMAS_MM) ** 2)
     # The integral, which is the dose of a broad beam, is kept exactly.
@@ -45,22 +42,23 @@ def kernel_weights(water: WaterModel) -> Floats:
     fitted = np.array(
         [
             optimize.nnls(
-                gaussians * emphasis[:, None], water.kernel(mm).transfer(_FREQUENCIES_PER_MM) * emphasis
+                gaussians * emphasis[:, None], model.water.kernel(mm).transfer(_FREQUENCIES_PER_MM) * emphasis
             )[0]
             for mm in _DEPTHS_MM.tolist()
         ]
     )
-    return _by_depth(fitted)
+    return _by_depth(fitted, model)
 
 
-@lru_cache(maxsize=16)
-def primary_and_scatter(water: WaterModel) -> Floats:
+def primary_and_scatter(model: BeamModel) -> Floats:
     """A broad beam's dose from first collisions, and from scattered photons: `[depth, part]`."""
-    kernels = map(water.kernel, _DEPTHS_MM.tolist())
-    return _by_depth(np.array([(kernel.primary_weight, kernel.scatter_weight) for kernel in kernels]))
+    kernels = map(model.water.kernel, _DEPTHS_MM.tolist())
+    return _by_depth(np.array([(kernel.primary_weight, kernel.scatter_weight) for kernel in kernels]), model)
 
 
-def _by_depth(fitted: Floats) -> Floats:
+def _by_depth(fitted: Floats, model: BeamModel) -> Floats:
+    if model.build_up:
+        fitted = fitted * np.interp(_DEPTHS_MM, model.build_up.depths_mm, model.build_up.factors)[:, None]
     depths_mm = np.arange(0, _DEEPEST_MM, DEPTH_STEP_MM)
     weights = np.column_stack([np.interp(depths_mm, _DEPTHS_MM, column) for column in fitted.T])
     per_mm = min(np.log(fitted[-1].sum() / fitted[-2].sum()) / (_DEPTHS_MM[-1] - _DEPTHS_MM[-2]), 0)

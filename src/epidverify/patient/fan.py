@@ -18,7 +18,6 @@ from epidverify.core.errors import InputError
 from epidverify.core.grid import Box
 from epidverify.core.planes import Fluence
 from epidverify.machine.beam import DEPTH_MM, BeamModel
-from epidverify.machine.water import WaterModel
 from epidverify.patient import transport
 from epidverify.patient.beam_model import (
     DEPTH_STEP_MM,
@@ -126,12 +125,12 @@ def _normal_integrals() -> Floats:
 
 
 @lru_cache(maxsize=16)
-def _tables(water: WaterModel) -> _KernelTables:
-    weights, (primary, scatter) = kernel_weights(water), primary_and_scatter(water).T
+def _tables(model: BeamModel) -> _KernelTables:
+    weights, (primary, scatter) = kernel_weights(model), primary_and_scatter(model).T
     usual = weights[round(DEPTH_MM / DEPTH_STEP_MM), :_WITH_DETAIL]
     share, across, along, drift = np.array([*_ELECTRONS, *_PHOTONS]).T
     is_electron = np.arange(len(share)) < len(_ELECTRONS)
-    unit_mm = np.where(is_electron, np.interp(water.tpr_20_10, *_ELECTRON_MM), 1)
+    unit_mm = np.where(is_electron, np.interp(model.water.tpr_20_10, *_ELECTRON_MM), 1)
     tables = (
         np.column_stack([weights, weights[:, :_WITH_DETAIL].sum(axis=1)]),
         share[:, None] * np.where(is_electron[:, None], primary, scatter),
@@ -182,7 +181,7 @@ def fan_dose(
     )
     mu /= np.outer(np.diff(y.edges), np.diff(x.edges))
     blurred = y.blurs() @ mu @ x.blurs().transpose(0, 2, 1)
-    tables = _tables(model.water)
+    tables = _tables(model)
     shares = tables.detail_shares
     detail = _detail(fluence.mu, origin, np.tensordot(shares, blurred[:_WITH_DETAIL], 1), shares, x, y)
 

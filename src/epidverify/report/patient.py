@@ -56,7 +56,9 @@ def listings(dose: PatientDose) -> list[Listing]:
 
 def shown(dose: PatientDose) -> list[StructureDoses]:
     """The structures in the figure, which numbers them from 1: the main targets, and the hottest organs."""
-    dosed = [each for each in dose.structures if each.recalculated and each.name != dose.body]
+    dosed = [
+        each for each in dose.structures if each.recalculated and (each.is_target or each.name != dose.body)
+    ]
     targets = sorted(
         (each for each in dosed if each.is_target), key=lambda s: (s.kind != "PTV", -s.volume_cc)
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import lsq_linear
 
+from epidverify.commission.beam_data.build_up import with_build_up
 from epidverify.commission.beam_data.comparison import USUAL_RADIUS_MM, Comparisons, compare
 from epidverify.commission.beam_data.parameters import DETECTOR, PARAMETERS, BeamParameter, Space, value_of
 from epidverify.commission.beam_data.residuals import Residuals, chosen_for_fit
@@ -93,6 +94,7 @@ def fit_beam_data(
         for (key, value), share in zip(space.values(point).items(), remaining, strict=False)
     )
     comparisons = compare(data, model, quality, layers, radius_mm)
+    model = with_build_up(model, data, Tank(model, quality, layers, radius_mm, quick=True))
     progress(task, _ROUNDS * space.size, _ROUNDS * space.size)
     return BeamDataFit(quality, model, comparisons, values, reach_mm, chosen, tuple(data.sources))
 

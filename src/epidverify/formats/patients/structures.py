@@ -1,6 +1,7 @@
 """Reading RT Structure Sets."""
 
 import hashlib
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -59,8 +60,11 @@ def read_structure_set(file: InputFile) -> StructureSet:
             for keyword in ("ROIContourSequence", "RTROIObservationsSequence")
         )
         found, unread, points = list[tuple[Structure, Contours]](), list[tuple[str, str]](), 0
+        names = Counter(text(roi, "ROIName") for roi in described)
         for roi in described:
             roi_number, name = integer(roi, "ROINumber") or 0, text(roi, "ROIName")
+            # Results know a structure by its name, which DICOM lets two of them share.
+            name = name if names[name] == 1 and name else f"{name} (number {roi_number})".strip()
             observation = observed.get(roi_number, Dataset())
             try:
                 if text(roi, "ReferencedFrameOfReferenceUID") not in ("", header.frame_of_reference):

@@ -1,9 +1,11 @@
 """The patient's part of one plan's verification. The engine is loaded only for a plan that needs it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from epidverify.core.checks import Check
+from epidverify.core.errors import EpidVerifyError
 from epidverify.core.plan import Beam, Plan
 from epidverify.core.progress import Progress
 from epidverify.core.quality import BeamQuality
@@ -36,7 +38,9 @@ class InPatient:
         if not self._config.patient.is_empty:
             from epidverify.verify.patient.delivered import delivered_beam
 
-            self._deliveries[beam.number] = delivered_beam(beam, delivery, checked, self._config)
+            # The delivered dose then says that this beam is missing.
+            with suppress(EpidVerifyError, ValueError):
+                self._deliveries[beam.number] = delivered_beam(beam, delivery, checked, self._config)
 
     def checks(
         self, show: ShowPatient | None, progress: Progress

@@ -19,7 +19,7 @@ from epidverify.formats.patients.ct import ct_slice_header, slices_by_frame
 from epidverify.formats.patients.structures import structure_set_header
 from epidverify.match.belonging import same_patient
 
-_OF_A_PLAN = ("PLAN", "FRACTION", "FRACTION_SESSION")
+OF_A_PLAN = ("PLAN", "FRACTION", "FRACTION_SESSION")
 _SAME_FRAME = "export the plan, its dose, its structures and its CT together"
 
 
@@ -214,7 +214,7 @@ def _is_of_whole(dose: StoredDose, plan: Plan) -> bool:
     """A fraction group's dose is the plan's if there is only one group."""
     if dose.facts.summation == "PLAN":
         return True
-    return dose.facts.summation in _OF_A_PLAN and len({beam.fraction_group for beam in plan.beams}) == 1
+    return dose.facts.summation in OF_A_PLAN and len({beam.fraction_group for beam in plan.beams}) == 1
 
 
 def _other_frame(name: str) -> Refusal:
