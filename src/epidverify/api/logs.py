@@ -1,6 +1,7 @@
 """The `logs` command: judging deliveries by the linac's logs alone, for fractions without an image."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -56,7 +57,7 @@ def judge_inventory(inventory: Inventory, criteria: Criteria, progress: Progress
     """As `check_logs`, for files that were found already. Images only tell equal plans apart."""
     givings = givings_of(inventory.logs, inventory.plans, timedelta(hours=criteria.session_hours))
     by_image = of_images(givings, inventory)
-    chosen = {g: by_image.get(g) or next(iter(g.candidates), None) for g in givings}
+    chosen = _chosen(givings, by_image)
     judged = []
     for done, (giving, candidate) in enumerate(chosen.items()):
         progress("Checking logs", done, len(chosen))
@@ -75,6 +76,20 @@ def judge_inventory(inventory: Inventory, criteria: Criteria, progress: Progress
     # A file that cannot be read may be the log of a fault, or the plan that a log contradicts.
     unusable = [problem for problem in inventory.problems if problem.kind in (*LOG_KINDS, "plan", "unknown")]
     return judged + [JudgedLog(_unusable(problem)) for problem in unusable]
+
+
+def _chosen(
+    givings: Sequence[Giving], by_image: Mapping[Giving, Candidate]
+) -> dict[Giving, Candidate | None]:
+    """Each giving's beam. Equal beams of one plan take their logs in turn."""
+    chosen: dict[Giving, Candidate | None] = {}
+    counts = Counter(candidate.logged.beam for candidate in by_image.values())
+    for giving in givings:
+        equal = [each for each in equal_candidates(giving) if each.plan is giving.candidates[0].plan]
+        chosen[giving] = by_image.get(giving) or min(equal, key=lambda c: counts[c.logged.beam], default=None)
+        if (candidate := chosen[giving]) and giving not in by_image:
+            counts[candidate.logged.beam] += 1
+    return chosen
 
 
 def _with_checks(result: LogResult, more: Sequence[Check]) -> LogResult:

@@ -20,6 +20,8 @@ LogFormat = Literal["trajectory log", "Dynalog", "TRF", "treatment record"]
 # What a log counts a beam's progress in. A Dynalog has no MU: it counts in shares of the beam, from 0 to 1,
 # or for an arc in the degrees that the gantry has turned.
 Meter = Literal["mu", "share", "gantry"]
+# Why a delivery differed: the linac was told otherwise, did not do as told, or does not know where it is.
+Origin = Literal["plan", "motion", "calibration"]
 Rows = slice | Mask | NDArray[np.intp]
 
 # No linac's jaw or leaf reaches further, so a larger value is damage.

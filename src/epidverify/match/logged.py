@@ -9,6 +9,7 @@ import numpy as np
 from epidverify.compare.logs import Placement, against_plan, as_delivered, layer_order, turn_deg
 from epidverify.core.log import BeamLog, LogFacts, StoredLog
 from epidverify.core.plan import Beam, Plan
+from epidverify.formats.logs.marks import in_a_name
 from epidverify.match.belonging import patient_key, same_patient
 
 # As the mean distance of the exposed leaves and the jaws. Real logs lie within 0.15 mm of their own beam.
@@ -103,7 +104,7 @@ def is_treatment(log: StoredLog) -> bool:
 def is_named_for(named_for: str, plan: Plan) -> bool:
     """Whether a file's name begins with this plan's patient's ID, as the linac writes it."""
     return bool(plan.patient.id) and patient_key(f"{named_for}_").startswith(
-        patient_key(f"{plan.patient.id}_")
+        patient_key(f"{in_a_name(plan.patient.id)}_")
     )
 
 
@@ -257,7 +258,9 @@ def _resumed(earlier: Candidate, log: StoredLog) -> Candidate | None:
         if abs(placement.stretch_mu(outline, beam)[0] - stretch_mu[1]) > margin_mu:
             continue
         apart_mm, _ = _distance(outline, beam, placement)
-        if apart_mm <= _resembling_mm(outline) and _stands_as(last.log.outline, outline):
+        if apart_mm <= _resembling_mm(outline) and (
+            not log.facts.is_sampled or _stands_as(last.log.outline, outline)
+        ):
             parts = (*logged.parts, LogPart(log, placement))
             return Candidate(
                 earlier.plan, LoggedBeam(beam, parts, logged.notes), earlier.cost_mm, earlier.is_same

@@ -11,6 +11,7 @@ from epidverify.core.log import StoredLog
 from epidverify.core.plan import Beam, Plan
 from epidverify.formats.discovery import Inventory, Problem
 from epidverify.formats.logs.marks import name_hints
+from epidverify.formats.plans.read import IMAGING_MU
 from epidverify.match.belonging import same_patient
 from epidverify.match.header_check import trusted_mu
 from epidverify.match.logged import Candidate, Giving, LoggedBeam, givings_of, is_named_for, is_treatment
@@ -166,7 +167,7 @@ def _share_a_reading(logged: LoggedBeam, images: Images) -> bool:
 def _is_near(link: _Link, window: timedelta) -> bool:
     logged, taken_at = link.candidate.logged, link.images[-1].acquisition.taken_at
     facts, plan = logged.facts, link.candidate.plan
-    if facts.named_for and not facts.patient_id and not is_named_for(facts.named_for, plan):
+    if facts.named_for and plan.patient.id and not (facts.patient_id or is_named_for(facts.named_for, plan)):
         return False
     if not (taken_at and facts.started_at and logged.ended_at):
         return False
@@ -200,9 +201,12 @@ def _patient_id(stated_id: str | None, named_for: str, plans: Sequence[Plan]) ->
 
 
 def may_be_of(log: StoredLog, plan: Plan, plans: Sequence[Plan]) -> bool:
-    """Whether nothing says that a log which matches no beam is of another patient, or of another plan."""
+    """Whether nothing says that a log which matches no beam is of another patient or plan, or for setup."""
     facts = log.facts
     if facts.plan_uid != plan.uid and any(facts.plan_uid == other.uid for other in plans):
+        return False
+    is_setup = any(beam.skipped and beam.name == facts.beam_name for beam in plan.excluded)
+    if is_setup and facts.meter == "mu" and log.outline.delivered <= IMAGING_MU:
         return False
     return same_patient(_patient_id(facts.patient_id, facts.named_for, plans), plan.patient.id)
 

@@ -8,50 +8,64 @@ import numpy as np
 from pydantic import Field, ValidationError, model_validator
 
 from epidverify.core.arrays import Floats
+from epidverify.core.beams import is_step_and_shoot
 from epidverify.core.criteria import Record
 from epidverify.core.errors import InputError
 from epidverify.core.grid import Grid
+from epidverify.core.log import Origin
+from epidverify.core.openings import CLOSED_GAP_MM
 from epidverify.core.plan import Beam
 
 
 @dataclass(frozen=True)
 class _Kind:
-    """The range of a kind's value, if it takes one, and the other fields that it needs or may have."""
+    """The range of a kind's value, if it takes one, and the other fields that it needs or may have.
+
+    `origin` is where such an error lies, unless the user says otherwise.
+    """
 
     values: tuple[float, float] | None
     needs: tuple[str, ...] = ()
     may_have: tuple[str, ...] = ()
+    origin: Origin = "calibration"
 
 
 _SPELL = ("start", "end")
+_OF_LEAVES = (*_SPELL, "origin")
 _KINDS = {
     "output": _Kind((-99, 100), may_have=_SPELL),
-    "leaf_gap": _Kind((-100, 100), may_have=_SPELL),
-    "bank": _Kind((-100, 100), ("side",), _SPELL),
-    "leaf": _Kind((-100, 100), ("side", "pair"), _SPELL),
-    "stuck_leaf": _Kind((-200, 200), ("side", "pair")),
-    "leaf_lag": _Kind((-1000, 1000), may_have=("side", "pair")),
-    "frozen_leaves": _Kind((0, 99)),
+    "meterset": _Kind((-99, 100), origin="plan"),
+    "leaf_gap": _Kind((-100, 100), may_have=_OF_LEAVES),
+    "bank": _Kind((-100, 100), ("side",), _OF_LEAVES),
+    "leaf": _Kind((-100, 100), ("side", "pair"), _OF_LEAVES),
+    "stuck_leaf": _Kind((-200, 200), ("side", "pair"), ("origin",), "motion"),
+    "leaf_lag": _Kind((-1000, 1000), may_have=("side", "pair"), origin="motion"),
+    "frozen_leaves": _Kind((0, 99), origin="motion"),
+    "replanned": _Kind((0, 20), origin="plan"),
     "jaw": _Kind((-200, 200), ("side",), _SPELL),
-    "jaw_tracking": _Kind(None),
+    "jaw_tracking": _Kind(None, origin="plan"),
     "collimator": _Kind((-180, 180), may_have=_SPELL),
-    "gantry": _Kind((-180, 180)),
-    "parked_gantry": _Kind((0, 360)),
-    "energy": _Kind((4, 20)),
+    "gantry": _Kind((-180, 180), origin="plan"),
+    "gantry_lag": _Kind((-30, 30), may_have=_SPELL, origin="motion"),
+    "parked_gantry": _Kind((0, 360), origin="plan"),
+    "energy": _Kind((4, 20), origin="plan"),
     "tilt": _Kind((-30, 30), may_have=("y",)),
     "absorber": _Kind((0, 100), may_have=("x", "y")),
-    "dropped_segment": _Kind((1, 10_000)),
-    "incomplete": _Kind((0, 99)),
+    "dropped_segment": _Kind((1, 10_000), origin="plan"),
+    "incomplete": _Kind((0, 99), origin="motion"),
     "shift": _Kind((-50, 50), may_have=("y",)),
 }
-_FIELDS = ("side", "pair", "x", "y", *_SPELL)
+_FIELDS = ("side", "pair", "x", "y", *_OF_LEAVES)
 _ABSORBER_RADIUS_MM = 20.0
+# A gantry that lags starts and ends in its place, so that the image's header shows nothing.
+_LAGS_FROM_PERCENT, _LAGS_TO_PERCENT = 5.0, 95.0
 
 
 class Fault(Record):
     """One error, on the beam with the number `beam` or else on every beam. docs/simulator.md lists the kinds.
 
     With `start` and `end`, in % of the beam's MU, the error lasts only for that part of the beam.
+    `origin` says whether the linac's log shows an error of the leaves: see `lies_in`.
     """
 
     kind: str
@@ -63,6 +77,7 @@ class Fault(Record):
     start: float | None = Field(default=None, ge=0, lt=100)
     end: float | None = Field(default=None, gt=0, le=100)
     beam: int | None = None
+    origin: Origin | None = None
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -96,11 +111,20 @@ class Fault(Record):
     def lasts_throughout(self) -> bool:
         return self.start is None and self.end is None
 
+    @property
+    def lies_in(self) -> Origin:
+        """The log expects an error of the plan, records one of motion, and lacks one of calibration."""
+        usual = _KINDS[self.kind].origin
+        # No calibration is wrong for only a part of a beam, but the monitor chamber's reading can be.
+        return self.origin or (usual if self.lasts_throughout or self.kind == "output" else "motion")
+
     @classmethod
     def parse(cls, text: str) -> "Fault":
         """Read `output=3` or `leaf=-2,pair=30,side=X1,beam=2`."""
         (kind, _, value), *rest = (part.partition("=") for part in text.split(","))
         fields = {name.strip().lower(): setting.strip().upper() for name, _, setting in rest}
+        if "origin" in fields:
+            fields["origin"] = fields["origin"].lower()
         if len(fields) < len(rest) or fields.keys() - {*_FIELDS, "beam"}:
             names = ", ".join(f"{name}=" for name in _FIELDS)
             raise InputError(f"error '{text}': after the value, give {names} or beam=, each once")
@@ -112,7 +136,7 @@ class Fault(Record):
             raise InputError(f"error '{text}': {cause}") from error
 
 
-def _at_points(values: Floats, points: Floats) -> Floats:
+def at_points(values: Floats, points: Floats) -> Floats:
     """Values by control point, read at fractional control points."""
     points = np.clip(points, 0, len(values) - 1)
     before = np.minimum(points.astype(int), len(values) - 2)
@@ -144,7 +168,7 @@ def _with_tracks(beam: Beam, track: Callable[[Callable[[Beam], Floats]], Floats]
 
 
 def _resampled(beam: Beam, points: Floats) -> Beam:
-    return _with_tracks(beam, lambda read: _at_points(read(beam), points))
+    return _with_tracks(beam, lambda read: at_points(read(beam), points))
 
 
 def _point_at(beam: Beam, percent: float) -> float:
@@ -172,9 +196,9 @@ def _with_leaf_fault(beam: Beam, fault: Fault) -> Beam:
             elif fault.kind == "stuck_leaf":
                 moved[:] = moved[0] if fault.value is None else value
             elif fault.kind == "leaf_lag":
-                moved[:] = _at_points(moved, points - value)
+                moved[:] = at_points(moved, points - value)
             elif fault.kind == "frozen_leaves":
-                moved[:] = _at_points(moved, np.minimum(points, _point_at(beam, value)))
+                moved[:] = at_points(moved, np.minimum(points, _point_at(beam, value)))
             else:
                 moved += value
         # Leaves cannot pass each other: the one at fault holds its opposite back.
@@ -182,6 +206,35 @@ def _with_leaf_fault(beam: Beam, fault: Fault) -> Beam:
         bank1_mm, bank2_mm = np.where(banks[0] > banks[1], meeting, banks)
         layers[index] = replace(layer, bank1_mm=bank1_mm, bank2_mm=bank2_mm)
     return replace(beam, layers=tuple(layers))
+
+
+def _replanned(beam: Beam, size_mm: float) -> Beam:
+    """Another run of the optimiser: each open leaf is moved by this much as RMS, slowly along the beam."""
+    if not beam.layers:
+        raise InputError(f"beam {beam.number} has no leaves, so it cannot be planned anew")
+    random, layers = np.random.default_rng(round(1000 * size_mm)), []
+    turns = 2 * np.pi * beam.cumulative_mu[:, None] / beam.meterset_mu
+    for layer in beam.layers:
+        phases = random.uniform(0, 2 * np.pi, (2, 1, layer.pairs))
+        is_open = layer.bank2_mm - layer.bank1_mm > CLOSED_GAP_MM
+        # Leaves that stand during a segment still do.
+        waves = np.sin(phases + (0 if is_step_and_shoot(beam) else turns))
+        banks = np.stack([layer.bank1_mm, layer.bank2_mm]) + np.sqrt(2) * size_mm * waves * is_open
+        bank1_mm, bank2_mm = np.where(banks[0] > banks[1], banks.mean(axis=0), banks)
+        layers.append(replace(layer, bank1_mm=bank1_mm, bank2_mm=bank2_mm))
+    return replace(beam, layers=tuple(layers))
+
+
+def _with_gantry_lag(beam: Beam, fault: Fault) -> Beam:
+    if not beam.is_arc:
+        raise InputError(f"beam {beam.number} is no arc, so its gantry cannot lag")
+    changes = {
+        "kind": "gantry",
+        "value": -np.sign(beam.gantry_deg[-1] - beam.gantry_deg[0]) * (fault.value or 0),
+        "start": _LAGS_FROM_PERCENT if fault.lasts_throughout else fault.start,
+        "end": _LAGS_TO_PERCENT if fault.lasts_throughout else fault.end,
+    }
+    return _for_a_spell(beam, fault.model_copy(update=changes))
 
 
 def _with_jaw_fault(beam: Beam, side: str, value_mm: float) -> Beam:
@@ -243,11 +296,17 @@ def _for_a_spell(beam: Beam, fault: Fault) -> Beam:
 def with_fault(beam: Beam, fault: Fault) -> Beam:
     """The beam as it is then delivered. Errors of the whole output, the profile and the panel leave it."""
     value = fault.value or 0.0
+    if fault.kind == "gantry_lag":
+        return _with_gantry_lag(beam, fault)
     if not fault.lasts_throughout:
         return _for_a_spell(beam, fault)
     match fault.kind:
         case "leaf_gap" | "bank" | "leaf" | "stuck_leaf" | "leaf_lag" | "frozen_leaves":
             return _with_leaf_fault(beam, fault)
+        case "replanned":
+            return _replanned(beam, value)
+        case "meterset":
+            return replace(beam, cumulative_mu=beam.cumulative_mu * (1 + value / 100))
         case "jaw":
             return _with_jaw_fault(beam, str(fault.side), value)
         case "jaw_tracking":

@@ -108,7 +108,7 @@ def _unmodelled(
             fields = {"kind": "frozen_leaves", "value": random.uniform(50, 90)}
         case "lag of one bank" if technique == "arc":
             fields = {"kind": "leaf_lag", "value": random.uniform(1, 4), "side": f"X{side + 1}"}
-        case "leaf for a spell" if len(pairs := _exposed_pairs(beam, panel, side, moving=False)):
+        case "leaf for a spell" if len(pairs := exposed_pairs(beam, panel, side, moving=False)):
             where = {"side": f"X{side + 1}", "pair": int(random.choice(pairs)) + 1}
             fields = {"kind": "leaf", "value": sign * random.uniform(5, 20), **where, **spell}
         case "gap for a spell":
@@ -135,7 +135,7 @@ def _modelled(
     side = int(random.integers(2))
     match kind:
         case "leaf" | "stuck_leaf":
-            pairs = _exposed_pairs(beam, panel, side, moving=kind == "stuck_leaf")
+            pairs = exposed_pairs(beam, panel, side, moving=kind == "stuck_leaf")
             if not len(pairs):
                 return None
             where = {"pair": int(random.choice(pairs)) + 1, "side": f"X{side + 1}"}
@@ -164,7 +164,7 @@ def _modelled(
     return Fault(kind=kind, value=value)
 
 
-def _exposed_pairs(beam: Beam, panel: Panel, side: int, moving: bool) -> np.ndarray:
+def exposed_pairs(beam: Beam, panel: Panel, side: int, moving: bool) -> np.ndarray:
     """Pairs that are open by 3 mm, with this leaf's tip in sight and on the panel, for half of the MU."""
     layer, box = beam.layers[0], pixel_grid(panel).box.grown(-_PANEL_RIM_MM)
     tips_mm, centres_mm = (

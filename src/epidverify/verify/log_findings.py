@@ -10,8 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from epidverify.compare.logs import Differences, sustained
 from epidverify.core.arrays import Floats, Mask
 from epidverify.core.criteria import LogLimits
-from epidverify.core.log import BeamLog
-from epidverify.verify.result import LogFinding, Origin
+from epidverify.core.log import BeamLog, Origin
+from epidverify.verify.result import LogFinding
 
 # A difference from the plan must last this long, which leaves out the sample at which a segment ends.
 _PLAN_S = 0.1

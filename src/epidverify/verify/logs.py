@@ -10,6 +10,7 @@ from epidverify.compare.statistics import compare
 from epidverify.core.checks import Check, CheckKind, Outcome
 from epidverify.core.criteria import Criteria
 from epidverify.core.errors import EpidVerifyError
+from epidverify.core.log import Origin
 from epidverify.core.plan import Beam, Plan
 from epidverify.core.planes import Dose
 from epidverify.diagnose.records import Finding
@@ -21,7 +22,7 @@ from epidverify.verify.checks.findings import FIT
 from epidverify.verify.checks.log import LOG, STOPPED, in_words, judge_logs
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.delivery import CheckedDelivery, check_delivery
-from epidverify.verify.result import LogFinding, LogResult, Origin
+from epidverify.verify.result import LogResult
 
 TOGETHER, _OTHER_LOGS = CheckKind("log_and_image"), CheckKind("other_logs")
 IN_LOG = "in_log"
@@ -39,8 +40,10 @@ _CALIBRATIONS = {
     "jaw": "that jaw's calibration",
     "collimator": "the collimator's calibration",
 }
-# A finding is still there in the fit against the log if this share of it is left.
-_LEFT_SHARE = 0.5
+# A finding is still there in the fit against the log if this share of it is left, even within tolerance.
+_LEFT_SHARE = 0.75
+# A panel's signal for each MU differs by more than this between two energies.
+_ENERGY_PERCENT = 5.0
 # The log accounts for something only if its dose lessens the image's squared difference by this share.
 _LEAST_GAIN = 0.1
 
@@ -142,7 +145,7 @@ def _together(
         texts, step = {finding.text for finding in gone}, "see what the log shows"
         checks = [c.model_copy(update={"next_step": step}) if c.text in texts else c for c in checks]
     if is_unshown:
-        answers.append(_not_shown(left, bool(answers)))
+        answers.append(_not_shown(left, checks, bool(answers)))
     unsure = TOGETHER.not_checked("undecided", "the image does not tell whether the log accounts for it")
     return [*checks, *(answers or [unsure])]
 
@@ -166,24 +169,33 @@ def _gain(checked: CheckedDelivery, from_log: Dose) -> float:
 
 def _shown(log: LogResult, gone: Sequence[Finding], in_part: bool) -> Check:
     start = "the log shows part of it" if in_part else "the log shows it"
-    of_mu = [check for check in log.checks if check.is_objection and check.values.get("part") == "mu"]
     # The angles of gantry and couch do not show in the image.
-    findings = [finding for finding in log.findings if finding.part not in ("gantry", "couch")]
+    against = [c for c in log.checks if c.is_objection and c.values.get("part") not in ("gantry", "couch")]
+    listed = [finding for finding in log.findings if finding.part not in ("gantry", "couch")]
     pairs = {finding.leaf_pair for finding in gone} - {None}
-    named: list[LogFinding] = [finding for finding in findings if finding.leaf_pair in pairs]
-    named = [finding for finding in findings if finding.past_tolerance] or named or findings
-    if of_mu:
-        what, origin = of_mu[0].text, of_mu[0].values.get("origin")
-    elif named:
-        what, origin = in_words(named), named[0].origin
+    listed = [finding for finding in listed if finding.leaf_pair in pairs] or listed
+    if against:
+        what, origin = against[0].text, against[0].values.get("origin")
+    elif listed:
+        what, origin = in_words(listed), listed[0].origin
     else:
         what, origin = "each part is within its limit, but their small differences add up", None
     step = "correct that, and deliver the beam again"
     return TOGETHER.review("shown_by_log", f"{start}: {what}", step, origin=origin)
 
 
-def _not_shown(left: Sequence[Finding], in_part: bool) -> Check:
+def _not_shown(left: Sequence[Finding], checks: Sequence[Check], in_part: bool) -> Check:
     start = "the log does not show the rest" if in_part else "the log does not show it"
+    passed = {check.name for check in checks if check.outcome == Outcome.PASSED}
+    for output in (finding for finding in left if finding.kind == "output"):
+        # Other MU, or another energy, would look the same.
+        rivals = ["the MU"] * ("mu" not in passed)
+        rivals += ["the energy"] * ("energy" not in passed and abs(output.value) > _ENERGY_PERCENT)
+        if rivals:
+            step = f"look at the output, and in the linac's record at {' and '.join(rivals)}"
+            return TOGETHER.review(
+                "not_in_log", f"{start}, but does not record all causes", step, origin=None
+            )
     # With much left unexplained, a named cause is no more than a guess.
     is_clear = all(finding.kind in _CALIBRATIONS or not finding.past_tolerance for finding in left)
     if places := dict.fromkeys(_CALIBRATIONS[f.kind] for f in left if f.kind in _CALIBRATIONS and is_clear):

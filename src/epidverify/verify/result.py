@@ -9,6 +9,7 @@ from epidverify import __version__
 from epidverify.core.checks import PLAN, Check
 from epidverify.core.complexity import plan_complexity
 from epidverify.core.criteria import Criteria, GammaCriteria, LogLimits, Record, Verdict
+from epidverify.core.log import Origin
 from epidverify.core.plan import Plan
 from epidverify.diagnose.records import Detectable, Estimate, Finding
 from epidverify.verify.patient.records import PatientDose
@@ -134,10 +135,6 @@ def plan_file(plan: Plan) -> PlanFile:
         patient_name=plan.patient.name,
         modulation_complexity=plan_complexity(plan.beams),
     )
-
-
-# Why a delivery differed: the linac was told otherwise, did not do as told, or does not know where it is.
-Origin = Literal["plan", "motion", "calibration"]
 
 
 class LogFinding(Record):

@@ -13,7 +13,7 @@ SIMULATED = "SIMULATED"
 _TRF = re.compile(rb"\x13\d\d[/-]\d\d[/-]\d\d \d\d:\d\d:\d\d Z")
 # The version's letter, the patient, the plan, and then the tolerance, the leaves and the scale.
 _DYNALOG = re.compile(rb"(\xef\xbb\xbf)?[A-Z] *\r?\n[^\n]*\n[^\n]*\n( *\d+ *\r?\n){3}")
-_TRAJECTORY_NAME = re.compile(r"(?P<named_for>.+)_(?P<time>\d{14})\.bin", re.IGNORECASE)
+_TRAJECTORY_NAME = re.compile(r"(?P<named_for>.*)_(?P<time>\d{14})\.bin", re.IGNORECASE)
 _DYNALOG_NAME = re.compile(r"[AB](?P<time>\d{14})_(?P<named_for>.*)\.dlg", re.IGNORECASE)
 
 
@@ -25,6 +25,11 @@ def log_format_of(head: bytes) -> LogFormat | None:
 
 def base_name(name: str) -> str:
     return PurePosixPath(name.replace("\\", "/")).name
+
+
+def in_a_name(text: str) -> str:
+    """The text without the characters that a file's name cannot hold on Windows."""
+    return re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", text)
 
 
 def name_hints(name: str) -> tuple[str, datetime | None]:

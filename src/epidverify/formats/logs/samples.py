@@ -28,8 +28,8 @@ def edges_of(widths_mm: tuple[tuple[float, ...], ...]) -> Floats:
 
 def unwrapped(angles_deg: Floats) -> Floats:
     """From a first angle between 0° and 360°, without the jumps of a full turn."""
-    angles_deg = np.unwrap(np.asarray(angles_deg, float), period=360)
-    return np.asarray(angles_deg - 360 * np.floor(angles_deg[0] / 360))
+    turns = np.round(np.diff(angles_deg, prepend=angles_deg[0] % 360) / 360).cumsum()
+    return np.asarray(angles_deg - 360 * turns)
 
 
 def check_samples(count: int) -> None:

@@ -31,6 +31,7 @@ CARRIAGES = 2
 # The others are Varian's own scale, without and with the couch measured from the isocentre.
 _MODIFIED_IEC, _SCALES = 2, (1, 2, 3)
 _MOST_AXES = 64
+_CRC_PERIOD = 2**15 - 1
 # The expected MU step back by up to 0.05 MU when a beam is stopped.
 _JITTER_MU = 0.5
 # A beam that ends normally gives its MU to within 0.05.
@@ -74,8 +75,10 @@ def read_trajectory_log(source: SourceFile, content: bytes) -> list[BeamLog]:
     table = np.frombuffer(content, "<f4", 2 * columns * header.snapshots, start).reshape(-1, columns, 2)
     ends = np.cumsum(list(header.widths.values()))
     axes = {axis: table[:, end - n : end] for (axis, n), end in zip(header.widths.items(), ends, strict=True)}
-    if not all(np.isfinite(axes[axis]).all() for axis in (MU, HOLD, CONTROL_POINT)):
-        raise Unusable(f"the log is damaged, since its MU or its state are not a number: {COPY_AGAIN}")
+    if not all((np.abs(axes[axis]) <= limits.BEAM_MU).all() for axis in (MU, HOLD, CONTROL_POINT)):
+        raise Unusable(
+            f"the log is damaged, since its MU or its state are no number, or out of range: {COPY_AGAIN}"
+        )
     facts = _facts(source, header)
     return [
         _beam_log(
@@ -91,7 +94,16 @@ def read_trajectory_log(source: SourceFile, content: bytes) -> list[BeamLog]:
 
 
 def checksum(content: bytes | memoryview) -> bytes:
-    return struct.pack("<H", binascii.crc_hqx(content, 0xFFFF))
+    """CRC-16-CCITT from 0xFFFF. Byte by byte it would take half the time of reading a log.
+
+    The polynomial's period is _CRC_PERIOD, so blocks of that many bytes can be added up first, modulo 2.
+    """
+    start = len(content) % _CRC_PERIOD
+    crc = binascii.crc_hqx(content[:start], 0xFFFF)
+    if len(content) > start:
+        blocks = np.frombuffer(content, np.uint8, offset=start).reshape(-1, _CRC_PERIOD)
+        crc = binascii.crc_hqx(np.bitwise_xor.reduce(blocks).tobytes(), crc)
+    return struct.pack("<H", crc)
 
 
 def _header(content: bytes) -> _Header:
@@ -233,8 +245,8 @@ def _positions(axes: dict[int, Any], side: int, scale: int) -> Positions:
         collimator_deg=angle(COLLIMATOR),
         couch_deg=angle(COUCH, -1) if has_couch else None,
         # The modified scale writes a small negative translation as nearly 1000 cm.
-        couch_mm=None if couch_cm is None else 10 * np.unwrap(couch_cm, period=1000, axis=0),
+        couch_mm=None if couch_cm is None else 10 * ((couch_cm + 500) % 1000 - 500),
         jaws_x_mm=jaws(X1, X2),
         jaws_y_mm=jaws(Y1, Y2),
-        leaves_mm=np.multiply(leaves_cm, 10 * OUTWARD[:, None], dtype=np.float32, order="C"),
+        leaves_mm=leaves_cm * (10 * OUTWARD[:, None]).astype(np.float32),
     )

@@ -191,7 +191,7 @@ def in_words(findings: Sequence[LogFinding]) -> str:
     if len(findings) <= _MOST_IN_A_CHECK:
         return "; ".join(finding.text for finding in findings)
     others = "leaves" if all(finding.part == "leaf" for finding in findings) else "parts"
-    return f"{findings[0].text}, and {len(findings) - 1} more {others} differ too"
+    return f"{findings[0].text}, and other {others} differ too"
 
 
 def _tolerance_mu(meterset_mu: float, limits: LogLimits) -> float:
