@@ -25,9 +25,9 @@ COLLIMATOR = {
     "tip_radius_mm": 40.0,
     "leaf_height_mm": 3.0,
     "overlap_fill": 0.1,
-    "leaf_scatter": 0.002,
-    "leakage_beside_leaves": 0.001,
-    "unshielded_share": 0.2,
+    "thin_tip_offset_mm": 0.05,
+    "jaw_transmission": 0.0005,
+    "frame_mm": 2.0,
 }
 GLARE, SPOT_MM, PROFILE = 0.04, 0.2, 0.01
 VALUES = len(COLLIMATOR) + len(START.panel.glare) + 5
@@ -51,7 +51,9 @@ def varied(steps: Floats) -> VirtualLinac:
         START,
         collimator=replace(START.collimator, **leaves),
         head=replace(head, spot_sigma_mm=spot_mm, horns=bent(head.horns), fff_profile=bent(head.fff_profile)),
-        panel=replace(START.panel, glare=glare, block_offset_sd=0.0, hot_pixels=0, dead_pixels=0),
+        panel=replace(
+            START.panel, glare=glare, block_offset_sd=0.0, dark_drift_sd=0.0, hot_pixels=0, dead_pixels=0
+        ),
     )
 
 
@@ -77,12 +79,12 @@ def main(data: Path) -> None:
     # A fence holds little dose, so its read-out bands are large against its maximum.
     weights = np.array([0.25 if "fence" in real.name else 1.0 for real in beams])[:, None, None]
     steps = np.zeros(VALUES)
-    for iteration in range(4):
+    for iteration in range(3):
         signals = images(steps, beams)
         shifts_mm = [best_shift_mm(signal, real.values) for signal, real in zip(signals, beams, strict=True)]
         base = misfit(signals, shifts_mm, beams)
         print("RMS, % of the maximum:", (100 * np.sqrt((base**2).mean(axis=(1, 2)))).round(2), flush=True)
-        if iteration == 3:
+        if iteration == 2:
             break
         moved = (misfit(images(steps + 0.2 * unit, beams), shifts_mm, beams) for unit in np.eye(VALUES))
         slopes = np.array([(weights * (other - base)).ravel() / 0.2 for other in moved])

@@ -59,7 +59,7 @@ def test_the_reference_field_gives_the_calibrated_dose_and_signal():
 
 def test_the_flood_field_erases_the_horns_on_elekta_but_cu_keep_the_profile():
     elekta = AGILITY.deliver(AGILITY.open_field(276))
-    assert at(elekta.dose, 80, 0) > 1.015 * at(elekta.dose, 0, 0)
+    assert at(elekta.dose, 80, 0) > 1.01 * at(elekta.dose, 0, 0)
     assert np.std([at(elekta.image.signal, x, 40) for x in range(-110, 111, 20)]) < 0.006 * at(
         elekta.image.signal, 0, 40
     )
@@ -131,7 +131,7 @@ def test_the_array_averages_over_its_chambers():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: virtual_linac("halcyon"), "agility, clinac, truebeam"),
+        (lambda: virtual_linac("tomotherapy"), "agility, clinac, truebeam, halcyon"),
         (lambda: virtual_linac("clinac", sid_mm=float("nan")), "950 to 1800"),
         (lambda: CLINAC.deliver(make_beam(quality=BeamQuality(2.5, False))), "4 to 20 MV"),
         (lambda: CLINAC.dose(make_beam(), 60), "no kernel for 60"),

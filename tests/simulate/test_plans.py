@@ -55,8 +55,9 @@ def test_made_plans_can_be_delivered_by_their_linac(model, technique, tmp_path):
     plan = make_plan(linac, "head-and-neck", technique, 3, beams=2 if model == "agility" else 1)
     assert_reads_back(plan, tmp_path)
     for beam in plan.beams:
-        (layer,) = beam.layers
-        assert (layer.bank1_mm <= layer.bank2_mm).all()
+        layer = beam.layers[0]
+        assert len(beam.layers) == 1 + (model == "halcyon")
+        assert all((each.bank1_mm <= each.bank2_mm).all() for each in beam.layers)
         assert (beam.jaws_x_mm is None) == (model == "agility")
         assert beam.is_arc == (technique == "arc")
         travel_mm = np.abs(np.diff([layer.bank1_mm, layer.bank2_mm], axis=1)).max(axis=(0, 2))

@@ -1,4 +1,4 @@
-"""The three virtual linacs and their sisters. docs/simulator.md says what was fitted, and to what."""
+"""The virtual linacs and their sisters. docs/simulator.md says what was fitted, and to what."""
 
 from dataclasses import replace
 
@@ -27,7 +27,8 @@ _VARIAN_HEAD = Head(
     horns=(1.0, 1.012, 1.027, 1.038, 1.048, 1.057, 1.065, 1.071, 1.075, 1.07, 1.05),
     fff_profile=(1.0, 0.975, 0.915, 0.845, 0.775, 0.71, 0.648, 0.592, 0.54, 0.495, 0.455, 0.42, 0.39, 0.36),
     spot_sigma_mm=(0.6, 0.6),
-    scatter_sources=((9.0, 0.06), (28.0, 0.05)),
+    filter_scatter=0.1,
+    filter_core_mm=12.0,
     fff_scatter_ratio=0.35,
     monitor_backscatter=0.02,
     gy_per_mu=0.0095,
@@ -43,8 +44,9 @@ _AGILITY = VirtualLinac(
         peak_energy_ratio=1.1,
         filter_distance_mm=150.0,
         horns=(1.0, 1.017, 1.029, 1.038, 1.055, 1.058, 1.061, 1.056, 1.049, 0.99, 0.9),
-        spot_sigma_mm=(0.5, 0.45),
-        scatter_sources=((9.0, 0.04), (28.0, 0.05)),
+        spot_sigma_mm=(0.7, 0.6),
+        filter_scatter=0.085,
+        filter_core_mm=15.0,
         monitor_backscatter=0.0,
     ),
     collimator=Collimator(
@@ -55,9 +57,9 @@ _AGILITY = VirtualLinac(
         tip_offset_mm=-0.3,
         overlap_mm=0.9,
         overlap_fill=0.9,
-        leaf_scatter=0.001,
         x_jaw_distance_mm=None,
         y_jaw_distance_mm=470.0,
+        lag_s=0.02,
     ),
     panel=Panel(
         type=PanelType(1024, 1024, 0.4, "elekta-counts"),
@@ -68,11 +70,13 @@ _AGILITY = VirtualLinac(
         glare=((0.6, 0.15), (8.0, 0.03), (50.0, 0.04)),
         arm_backscatter=0.0,
         ghosting=0.07,
+        afterglow=1e-3,
         offset_mm=(0.4, -0.3),
         sag_mm=(0.3, 0.8),
         blocks=(2, 8),
         block_gain_sd=0.004,
         block_offset_sd=1e-4,
+        dark_drift_sd=1e-4,
         noise_at_100_mu=0.002,
         dead_pixels=40,
         hot_pixels=2,
@@ -93,9 +97,10 @@ _CLINAC = VirtualLinac(
         tip_offset_mm=0.2,
         overlap_mm=0.9,
         overlap_fill=0.87,
-        leaf_scatter=0.004,
         x_jaw_distance_mm=405.0,
         y_jaw_distance_mm=320.0,
+        lag_s=0.03,
+        thin_tip_offset_mm=0.08,
     ),
     panel=Panel(
         type=PanelType(768, 1024, 0.392, "CU"),
@@ -106,11 +111,13 @@ _CLINAC = VirtualLinac(
         glare=((0.6, 0.15), (8.0, 0.02), (50.0, 0.02)),
         arm_backscatter=0.06,
         ghosting=0.06,
+        afterglow=5e-4,
         offset_mm=(-0.4, 0.6),
         sag_mm=(0.3, 0.5),
         blocks=(1, 8),
         block_gain_sd=0.001,
         block_offset_sd=1e-4,
+        dark_drift_sd=1e-4,
         noise_at_100_mu=0.002,
         dead_pixels=20,
         hot_pixels=1,
@@ -126,21 +133,22 @@ _TRUEBEAM = VirtualLinac(
     qualities=(_SIX_MV, _SIX_FFF),
     head=replace(
         _VARIAN_HEAD,
-        horns=(1.0, 1.014, 1.03, 1.042, 1.044, 1.037, 1.044, 1.05, 1.054, 1.049, 1.03),
-        fff_profile=(1.0, 0.973, 0.908, 0.83, 0.752, 0.677, 0.618, 0.565, 0.515, 0.472, 0.434, 0.4, 0.372),
-        spot_sigma_mm=(0.98, 0.98),
+        horns=(1.0, 1.015, 1.032, 1.047, 1.052, 1.049, 1.056, 1.062, 1.066, 1.061, 1.042),
+        fff_profile=(1.0, 0.974, 0.91, 0.833, 0.756, 0.682, 0.622, 0.569, 0.519, 0.475, 0.437, 0.403, 0.375),
+        spot_sigma_mm=(0.43, 0.43),
     ),
     collimator=replace(
         _CLINAC.collimator,
         boundaries_mm=_boundaries_mm((14, 5.0), (32, 2.5), (14, 5.0)),
-        leaf_height_mm=54.4,
-        tip_radius_mm=112.0,
-        tip_offset_mm=-0.335,
+        leaf_height_mm=52.0,
+        tip_radius_mm=114.0,
+        tip_offset_mm=-0.346,
+        thin_tip_offset_mm=0.058,
         overlap_mm=0.8,
-        overlap_fill=0.747,
-        leaf_scatter=0.0021,
-        leakage_beside_leaves=0.0006,
-        unshielded_share=0.4,
+        overlap_fill=0.856,
+        jaw_transmission=0.0011,
+        lag_s=0.003,
+        frame_mm=2.0,
     ),
     panel=Panel(
         type=PanelType(1190, 1190, 0.336, "CU"),
@@ -148,21 +156,55 @@ _TRUEBEAM = VirtualLinac(
         sid_mm=1000.0,
         slab="panel",
         signal_per_mu=0.01,
-        glare=((0.6, 0.375), (8.0, 0.048), (50.0, 0.065)),
+        glare=((0.6, 0.742), (8.0, 0.109), (50.0, 0.059)),
         arm_backscatter=0.0,
         ghosting=0.0175,
+        afterglow=1e-4,
         offset_mm=(-0.3, 1.75),
         sag_mm=(0.1, 0.45),
         blocks=(1, 10),
         block_gain_sd=0.0005,
         block_offset_sd=3e-4,
+        dark_drift_sd=3e-4,
         noise_at_100_mu=0.0015,
         dead_pixels=5,
         hot_pixels=2,
     ),
 )
 
-LINACS = {linac.model: linac for linac in (_AGILITY, _CLINAC, _TRUEBEAM)}
+# It has no jaws. Its two layers of leaves are half a leaf apart, and its panel does not move.
+_HALCYON = replace(
+    _TRUEBEAM,
+    model="halcyon",
+    machine_name="SimHalcyon",
+    qualities=(_SIX_FFF,),
+    head=replace(_TRUEBEAM.head, spot_sigma_mm=(0.45, 0.45), fff_scatter_ratio=0.25, monitor_backscatter=0.0),
+    collimator=Collimator(
+        boundaries_mm=_boundaries_mm((28, 10.0)),
+        second_boundaries_mm=_boundaries_mm((29, 10.0)),
+        leaf_distance_mm=390.0,
+        leaf_height_mm=62.0,
+        tip_radius_mm=234.0,
+        tip_offset_mm=-0.25,
+        overlap_mm=0.8,
+        overlap_fill=0.85,
+        x_jaw_distance_mm=None,
+        y_jaw_distance_mm=None,
+        lag_s=0.003,
+        jaw_transmission=0.0,
+    ),
+    panel=replace(
+        _TRUEBEAM.panel,
+        type=PanelType(1280, 1280, 0.336, "CU"),
+        sid_mm=1540.0,
+        signal_per_mu=0.004,
+        sag_mm=(0.1, 0.1),
+        block_offset_sd=1e-4,
+        dark_drift_sd=1e-4,
+    ),
+)
+
+LINACS = {linac.model: linac for linac in (_AGILITY, _CLINAC, _TRUEBEAM, _HALCYON)}
 MAX_SEED = 9999  # keeps a sister's name within DICOM's 16 characters
 
 
@@ -187,7 +229,8 @@ def _sister(linac: VirtualLinac, seed: int) -> VirtualLinac:
             horns=tuple(1 + (value - 1) * horn_ratio for value in head.horns),
             fff_profile=tuple(value**fff_power for value in head.fff_profile),
             spot_sigma_mm=(near(head.spot_sigma_mm[0], 0.25), near(head.spot_sigma_mm[1], 0.25)),
-            scatter_sources=tuple((near(mm, 0.1), near(share, 0.1)) for mm, share in head.scatter_sources),
+            filter_scatter=near(head.filter_scatter, 0.1),
+            filter_core_mm=near(head.filter_core_mm, 0.15),
             gy_per_mu=near(head.gy_per_mu, 0.01),
         ),
         collimator=replace(
@@ -195,12 +238,13 @@ def _sister(linac: VirtualLinac, seed: int) -> VirtualLinac:
             leaf_height_mm=near(leaves.leaf_height_mm, 0.02),
             tip_offset_mm=plus(leaves.tip_offset_mm, 0.15),
             overlap_mm=near(leaves.overlap_mm, 0.15),
+            lag_s=near(leaves.lag_s, 0.3),
             jaw_offset_mm=plus(leaves.jaw_offset_mm, 0.3),
         ),
         panel=replace(
             panel,
             signal_per_mu=near(panel.signal_per_mu, 0.01 if panel.type.signal_unit == "CU" else 0.15),
-            glare=tuple((near(mm, 0.2), near(share, 0.3)) for mm, share in panel.glare),
+            glare=tuple((near(mm, 0.2), plus(share, min(0.3 * share, 0.03))) for mm, share in panel.glare),
             arm_backscatter=near(panel.arm_backscatter, 0.25),
             ghosting=near(panel.ghosting, 0.3),
             offset_mm=(plus(0, 1.0), plus(0, 1.75)),
@@ -210,7 +254,7 @@ def _sister(linac: VirtualLinac, seed: int) -> VirtualLinac:
 
 
 def virtual_linac(model: str, seed: int = 0, sid_mm: float | None = None) -> VirtualLinac:
-    """`agility`, `clinac` or `truebeam`. Seed 0 is the nominal machine, and any other is a sister of it."""
+    """One of LINACS. Seed 0 is the nominal machine, and any other is a sister of it."""
     if model.lower() not in LINACS:
         raise InputError(f"there is no virtual linac '{model}': choose from {', '.join(LINACS)}")
     if not 0 <= seed <= MAX_SEED:

@@ -2,24 +2,26 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage, special
 
-from epidverify.core.arrays import Floats, Mask
+from epidverify.core.arrays import Floats
 from epidverify.core.grid import Box, Grid
 from epidverify.core.plan import Beam
 from epidverify.core.quality import BeamQuality
-from epidverify.simulate.detector import Incident, binned
+from epidverify.simulate.detector import Incident
 from epidverify.simulate.parts import BINNING, COARSE, FINE, SAD_MM, Collimator, Head
-from epidverify.simulate.rays import Moves, cut_strips, trace
-from epidverify.simulate.spectrum import CONE_RADIUS_MM, GROUPS, Spectrum
+from epidverify.simulate.rays import Moves, RayStrips, cut_strips, trace
+from epidverify.simulate.scatter import StrayRadiation
+from epidverify.simulate.spectrum import GROUPS, Spectrum
 
 _WIDEST_MM = 200.0
 _TURN_STEP_DEG = 2.0  # a turning collimator is held still over steps of this size
-_JAW_LEAKAGE = 3e-4
-_CARRIAGE_MM = 2.0  # shielding beyond the outermost leaves
-_LEAF_SCATTER_SIGMA_MM = 70.0
+_HEAD_LEAKAGE = 1e-4
+# Beyond the jaws, for the widest penumbra.
+_MARGIN_MM = 8.0
 
 
 def _window(box: Box) -> tuple[Grid, tuple[slice, slice]]:
@@ -49,7 +51,8 @@ class TreatmentHead:
     def __init__(self, head: Head, collimator: Collimator, quality: BeamQuality, seed: int) -> None:
         self.spectrum = Spectrum.of(head, quality)
         self._head, self._collimator, self._seed = head, collimator, seed
-        self._scatter_ratio = head.fff_scatter_ratio if quality.fff else 1.0
+        filter_share = head.filter_scatter * (head.fff_scatter_ratio if quality.fff else 1.0)
+        self._stray = StrayRadiation(head, collimator, self.spectrum, filter_share)
 
     def emit(self, beam: Beam, wobble_mm: Callable[[Floats], Floats] | None = None) -> Incident:
         """`wobble_mm` gives, for gantry angles, how far a moving detector sees the aperture displaced."""
@@ -58,10 +61,8 @@ class TreatmentHead:
         boundaries_mm = [layer.boundaries_mm for layer in beam.layers]
         strips = cut_strips(boundaries_mm, self._collimator, self.spectrum, self._seed)
         primary = np.zeros((len(GROUPS), *FINE.shape), np.float32)
-        primary[-1] = _JAW_LEAKAGE * beam.meterset_mu
+        primary[-1] = _HEAD_LEAKAGE * beam.meterset_mu
         scatter = np.zeros(COARSE.shape, np.float32)
-        span_mm = max((np.abs(b).max() for b in boundaries_mm), default=np.inf)
-        beside = span_mm + _CARRIAGE_MM < np.abs(COARSE.y_mm[:, None])
         step = np.floor((collimator_deg - collimator_deg.min()) / _TURN_STEP_DEG)
         for held in (step == value for value in np.unique(step)):
             turn = math.radians(np.average(collimator_deg[held], weights=moves.mu[held]))
@@ -72,14 +73,10 @@ class TreatmentHead:
                 moves.mu[held], moves.jaws_mm[held], moves.bank1_mm[held], moves.bank2_mm[held], shift_mm
             )
             low_mm, high_mm = part.jaws_mm.min(axis=(0, 1)), part.jaws_mm.max(axis=(0, 1))
-            opening = Box(low_mm[0], high_mm[1], low_mm[2], high_mm[3])
-            grid, place = _window(opening.grown(6.0))
-            rays = self._blurred(trace(part, strips, grid))
-            passed = np.zeros(FINE.shape, np.float32)
-            passed[place] = rays[1]
-            stray = self._scatter(binned(passed), part, opening, beside)
-            scatter += _turned(stray, COARSE, to_gantry, COARSE)
-            box = opening.grown(6.0)
+            box = Box(low_mm[0], high_mm[1], low_mm[2], high_mm[3]).grown(_MARGIN_MM)
+            grid, place = _window(box)
+            rays = self._rays(part, strips, grid)
+            scatter += _turned(self._stray.of(part, boundaries_mm), COARSE, to_gantry, COARSE)
             x_mm, y_mm = to_gantry @ [
                 [box.x_min_mm, box.x_max_mm] * 2,
                 [box.y_min_mm] * 2 + [box.y_max_mm] * 2,
@@ -116,12 +113,14 @@ class TreatmentHead:
         width, length = np.clip(np.diff(jaws_mm.mean(axis=1))[:, ::2] / (2 * _WIDEST_MM), 0, 1).T
         output = 1 - self._head.monitor_backscatter * (1 - length * (0.7 + 0.3 * width))
         no_leaves = np.zeros((len(beam.cumulative_mu), 0))
-        tip_mm = self._collimator.tip_offset_mm
+        pull = np.sin(np.radians(beam.gantry_deg)) * np.cos(np.radians(beam.collimator_deg + 90 * along_y))
+        tips_mm = [self._tip_offsets_mm(layer.boundaries_mm, pull) for layer in beam.layers]
+        layers = list(zip(beam.layers, tips_mm, strict=True))
         moves = Moves(
             output * beam.step_mu[point] / pieces[point],
             jaws_mm,
-            at_ends(np.hstack([no_leaves, *(layer.bank1_mm - tip_mm for layer in beam.layers)])),
-            at_ends(np.hstack([no_leaves, *(layer.bank2_mm + tip_mm for layer in beam.layers)])),
+            at_ends(np.hstack([no_leaves, *(layer.bank1_mm - tip_mm for layer, tip_mm in layers)])),
+            at_ends(np.hstack([no_leaves, *(layer.bank2_mm + tip_mm for layer, tip_mm in layers)])),
             np.zeros((len(point), 2)),
         )
         return (
@@ -130,41 +129,34 @@ class TreatmentHead:
             at_ends(beam.collimator_deg).mean(axis=(1, 2)),
         )
 
-    def _blurred(self, rays: Floats) -> Floats:
-        """The penumbra of the finite source, as cast by the leaves."""
-        pixels = (SAD_MM / self._collimator.leaf_distance_mm - 1) / FINE.dx_mm
-        along, across = (sigma_mm * pixels for sigma_mm in self._head.spot_sigma_mm)
-        return np.asarray(ndimage.gaussian_filter(rays, (0, across, along), mode="constant"))
+    def _tip_offsets_mm(self, boundaries_mm: Floats, pull: Floats) -> Floats:
+        """How far each tip stands back, at [control point, pair]. `pull` is gravity along the travel."""
+        collimator, widths_mm = self._collimator, np.diff(boundaries_mm)
+        is_thin = widths_mm < 0.75 * widths_mm[1 % len(widths_mm)]
+        by_pair_mm = collimator.tip_offset_mm + collimator.thin_tip_offset_mm * is_thin
+        return np.asarray(by_pair_mm - collimator.backlash_mm / 2 * np.abs(pull)[:, None])
 
-    def _view(self, sigma_mm: float, jaw_distance_mm: float | None, low_mm: float, high_mm: float) -> Floats:
-        """Along one axis: how much of a Gaussian source at the filter each point sees through each pixel of
-        the leaves' aperture, past the jaws. At [point, pixel] of COARSE."""
-        filter_mm, leaves_mm = self._head.filter_distance_mm, self._collimator.leaf_distance_mm
-        point_mm = COARSE.x_mm[:, None]
+    def _rays(self, moves: Moves, strips: RayStrips, grid: Grid) -> Floats:
+        """The traced beam with its penumbras. The nearer an edge is to the source, the wider its penumbra.
 
-        def on_filter(crossing_mm: Floats | float, distance_mm: float) -> Floats:
-            """Where the line from each point through a crossing at that distance meets the filter."""
-            onward = (SAD_MM - filter_mm) / (SAD_MM - distance_mm)
-            return np.asarray(point_mm + (crossing_mm * distance_mm / SAD_MM - point_mm) * onward)
-
-        jaw_mm = jaw_distance_mm or leaves_mm
-        edges_mm = on_filter(COARSE.x_edges_mm, max(leaves_mm, jaw_mm))
-        seen_mm = np.clip(edges_mm, on_filter(low_mm, jaw_mm), on_filter(max(low_mm, high_mm), jaw_mm))
-        return np.asarray(np.diff(special.ndtr(seen_mm / sigma_mm)), np.float32)
-
-    def _scatter(self, passed: Floats, moves: Moves, opening: Box, beside: Mask) -> Floats:
-        """Photons from the filter, from the leaves, and through the jaws in the rows `beside` the MLC."""
-        collimator = self._collimator
-        jaws_mm = moves.jaws_mm.mean(axis=1)
-        x, y = (np.diff(np.clip(COARSE.x_edges_mm, jaws_mm[:, [j]], jaws_mm[:, [j + 1]])) for j in (0, 2))
-        blocked = (y.T * moves.mu) @ x / COARSE.dx_mm**2 - passed
-        spread = np.diff(special.ndtr((COARSE.x_edges_mm - COARSE.x_mm[:, None]) / _LEAF_SCATTER_SIGMA_MM))
-        scatter = collimator.leaf_scatter * (spread @ blocked @ spread.T)
-        in_cone = np.hypot(COARSE.x_mm, COARSE.y_mm[:, None]) < CONE_RADIUS_MM
-        scatter += collimator.leakage_beside_leaves * moves.mu.sum() * (beside & in_cone)
-        passed = np.maximum(passed, collimator.unshielded_share * moves.mu.sum() * beside)
-        for sigma_mm, share in self._head.scatter_sources:
-            along = self._view(sigma_mm, collimator.x_jaw_distance_mm, opening.x_min_mm, opening.x_max_mm)
-            across = self._view(sigma_mm, collimator.y_jaw_distance_mm, opening.y_min_mm, opening.y_max_mm)
-            scatter += share * self._scatter_ratio * (across @ passed @ along.T)
-        return np.asarray(scatter, np.float32)
+        A jaw that moves smears its own edge, and is traced with the leaves.
+        """
+        collimator, spot_mm = self._collimator, np.array(self._head.spot_sigma_mm)
+        sigmas_mm = spot_mm * (SAD_MM / collimator.leaf_distance_mm - 1)
+        jaws_mm, windows = moves.jaws_mm.copy(), []
+        shifts_mm = np.average(moves.shift_mm, axis=0, weights=moves.mu)
+        axes = (grid.x_mm, collimator.x_jaw_distance_mm), (grid.y_mm[:, None], collimator.y_jaw_distance_mm)
+        for axis, (place_mm, distance_mm) in enumerate(axes):
+            pair_mm = jaws_mm[:, :, 2 * axis : 2 * axis + 2]
+            if distance_mm is None or np.ptp(pair_mm, axis=(0, 1)).any():
+                continue
+            sigma_mm = spot_mm[axis] * (SAD_MM / distance_mm - 1)
+            sigma_mm = math.sqrt(sigma_mm**2 + grid.dx_mm**2 / 12 + moves.shift_mm[:, axis].var())
+            low, high = (special.ndtr((place_mm - mm) / sigma_mm) for mm in pair_mm[0, 0] + shifts_mm[axis])
+            windows.append((low - high).astype(np.float32))
+            pair_mm += (-_MARGIN_MM, _MARGIN_MM)
+        rays = trace(replace(moves, jaws_mm=jaws_mm), strips, grid)
+        rays = ndimage.gaussian_filter(rays, (0, *sigmas_mm[::-1] / grid.dx_mm), mode="constant")
+        for window in windows:
+            rays *= window
+        return np.asarray(rays)

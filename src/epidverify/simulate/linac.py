@@ -20,6 +20,7 @@ from epidverify.simulate.faults import Fault, fluence_factor, with_fault
 from epidverify.simulate.head import TreatmentHead
 from epidverify.simulate.panel import Imager, axis_position_mm, pixel_grid
 from epidverify.simulate.parts import FINE, SAD_MM, Collimator, Head, Panel
+from epidverify.simulate.timing import lagging
 
 DEPTHS_MM = (15, 50, 100, 200)
 _FIRST_DAY = datetime(2025, 1, 6, 8, 0)
@@ -68,10 +69,18 @@ class VirtualLinac:
     ) -> Beam:
         """A centred rectangle, shaped by jaws where the linac has them, with the leaves drawn back."""
         y_mm = x_mm if y_mm is None else y_mm
-        has_x_jaws = self.collimator.x_jaw_distance_mm is not None
-        boundaries_mm = np.array(self.collimator.boundaries_mm)
-        leaves_mm = np.full((2, len(boundaries_mm) - 1), 200.0 if has_x_jaws else x_mm / 2)
-        sides = np.array([[-0.5, 0.5]] * 2)
+        collimator, sides = self.collimator, np.array([[-0.5, 0.5]] * 2)
+        has_x_jaws, has_y_jaws = (mm is not None for mm in collimator.jaw_distances_mm)
+        jaws_x_mm, jaws_y_mm = sides * x_mm if has_x_jaws else None, sides * y_mm
+        layers = []
+        for boundaries_mm in collimator.layers_mm:
+            banks_mm = np.outer(sides[0] * (400 if has_x_jaws else x_mm), np.ones(len(boundaries_mm) - 1))
+            if not has_y_jaws:
+                # The leaves set all four sides, and the plan states the fixed collimator as its jaws.
+                jaws_x_mm = jaws_y_mm = sides * np.ptp(collimator.boundaries_mm)
+                banks_mm[:, np.minimum(boundaries_mm[1:], -boundaries_mm[:-1]) <= -y_mm / 2] = jaws_y_mm.min()
+            bank1_mm, bank2_mm = (np.tile(mm, (2, 1)) for mm in banks_mm)
+            layers.append(LeafLayer("x", boundaries_mm, bank1_mm, bank2_mm))
         return Beam(
             number=1,
             name=f"Open {x_mm:g}x{y_mm:g}",
@@ -80,9 +89,9 @@ class VirtualLinac:
             cumulative_mu=np.array([0.0, mu]),
             gantry_deg=np.zeros(2),
             collimator_deg=np.zeros(2),
-            jaws_x_mm=sides * x_mm if has_x_jaws else None,
-            jaws_y_mm=sides * y_mm,
-            layers=(LeafLayer("x", boundaries_mm, -leaves_mm, leaves_mm),),
+            jaws_x_mm=jaws_x_mm,
+            jaws_y_mm=jaws_y_mm,
+            layers=tuple(layers),
         )
 
     def dose(self, beam: Beam, depth_mm: int = 50) -> Dose:
@@ -109,7 +118,7 @@ class VirtualLinac:
         actual = replace(
             actual,
             cumulative_mu=actual.cumulative_mu * np.prod(1 + np.array(percents) / 100),
-            layers=self._imprecise(actual.layers, gap_mm, random),
+            layers=self._imprecise(lagging(actual, self.collimator.lag_s).layers, gap_mm, random),
         )
         head = _head(self, quality)
         incident = _distorted(head.emit(actual), faults)
@@ -124,7 +133,7 @@ class VirtualLinac:
             incident = _distorted(smeared, faults)
         shifts_mm = [(f.value or 0.0, f.y or 0.0) for f in faults if f.kind == "shift"]
         axis_mm = np.sum([mean_mm, *shifts_mm], axis=0)
-        signal = _imager(self, quality).read(incident, mu, axis_mm, random)
+        signal = _imager(self, quality).read(incident, mu, axis_mm, random, seed)
         uid = derived_uid("image", self, seed, beam.number, faults, float(dose.gy.sum()))
         image = PortalImage(self._header(beam, actual, mu, uid, seed), signal)
         return SimulatedDelivery(
@@ -134,12 +143,18 @@ class VirtualLinac:
     def deliver_plan(
         self, plan: Plan, faults: Sequence[Fault] = (), seed: int = 0
     ) -> Iterator[SimulatedDelivery]:
-        """Deliver each beam in turn, two minutes apart, on a day that the seed sets."""
+        """Deliver each beam in turn, two minutes apart, on a day that the seed sets.
+
+        Each image holds a ghost of the one before it.
+        """
         numbers = [beam.number for beam in plan.beams]
         if unknown := [fault.beam for fault in faults if fault.beam not in (None, *numbers)]:
             raise InputError(f"{plan.source.name}: no beam {unknown[0]} to put an error on, only {numbers}")
+        afterglow: Floats | float = 0.0
         for index, beam in enumerate(plan.beams):
             delivery = self.deliver(beam, faults, seed)
+            own = delivery.image.signal
+            signal, afterglow = replace(own, values=own.values + afterglow), self.panel.afterglow * own.values
             header = delivery.image.acquisition
             header = replace(
                 header,
@@ -149,7 +164,7 @@ class VirtualLinac:
                 plan_uid=None if self.panel.header == "iviewgt" else plan.uid,
                 taken_at=_day(seed, plan.changed_on) + timedelta(minutes=2 * index),
             )
-            yield replace(delivery, image=replace(delivery.image, acquisition=header))
+            yield replace(delivery, image=PortalImage(header, signal))
 
     def _imprecise(
         self, layers: tuple[LeafLayer, ...], gap_mm: float, random: np.random.Generator

@@ -1,7 +1,7 @@
 """From the beam to an imaging panel's calibrated pixels."""
 
 import numpy as np
-from scipy import ndimage, special
+from scipy import fft, special
 
 from epidverify.core.arrays import Floats
 from epidverify.core.grid import Grid
@@ -14,7 +14,10 @@ from epidverify.simulate.spectrum import RADII_MM, Spectrum
 _GHOST_MU = 4.0
 _FLOOD_NOISE = 0.001
 _DARK_NOISE = 1e-3  # in MU, for each root MU of the beam's duration
-_ARM_SIGMA_MM = 25.0
+# The depths behind the phosphor, scaled to the isocentre, of the arm's rails and of its motor housing.
+_RAILS_DEPTH_MM, _HOUSING_DEPTH_MM = 14.0, 40.0
+# Single columns drift by this share of what the whole panel does, as on a real aS1200.
+_COLUMN_DRIFT_SHARE, _DRIFTING_COLUMNS = 0.5, 16
 
 
 def pixel_grid(panel: Panel) -> Grid:
@@ -27,6 +30,21 @@ def axis_position_mm(panel: Panel, gantry_deg: Floats) -> Floats:
     """Where the beam's axis appears on the sagging panel: x and y for each angle."""
     angle = np.radians(gantry_deg)
     return np.asarray(panel.offset_mm + np.column_stack([np.sin(angle), np.cos(angle)]) * panel.sag_mm)
+
+
+def _from_the_arm(light: Floats) -> Floats:
+    """Backscatter from two rails and a housing. Each point of them shines evenly in all directions."""
+    x_mm, y_mm = COARSE.x_mm, COARSE.y_mm[:, None]
+    rails = special.expit((y_mm + 10) / 6) * np.exp(-(((np.abs(x_mm) - 55) / 16) ** 4))
+    housing = special.expit((y_mm - 45) / 6) * special.expit((85 - np.abs(x_mm)) / 6)
+    padded = (2 * COARSE.ny, 2 * COARSE.nx)
+    apart_mm = (COARSE.dx_mm * fft.fftfreq(padded[0], 1 / padded[0])).astype(np.float32)
+    back = np.zeros(COARSE.shape, np.float32)
+    for metal, depth_mm in ((0.5 * rails, _RAILS_DEPTH_MM), (housing, _HOUSING_DEPTH_MM)):
+        spread = (depth_mm**2 + apart_mm**2 + apart_mm[:, None] ** 2) ** -1.5
+        returned = fft.rfft2((light * metal).astype(np.float32), padded) * fft.rfft2(spread / spread.sum())
+        back += fft.irfft2(returned)[: COARSE.ny, : COARSE.nx]
+    return back
 
 
 class Imager:
@@ -50,9 +68,7 @@ class Imager:
     def _light(self, incident: Incident) -> Floats:
         light = self._phosphor.absorbed(incident)
         if self._panel.arm_backscatter:
-            x_mm, y_mm = COARSE.x_mm, COARSE.y_mm[:, None]
-            arm = special.expit((y_mm - 20) / 15) * special.expit((90 - np.abs(x_mm)) / 15)
-            back = ndimage.gaussian_filter(binned(light) * arm, _ARM_SIGMA_MM / COARSE.dx_mm, mode="constant")
+            back = _from_the_arm(binned(light))
             light += self._panel.arm_backscatter * interpolate(back, COARSE, FINE)
         return light
 
@@ -67,7 +83,16 @@ class Imager:
         )
         return random.normal(0, sd, self._panel.blocks).astype(np.float32)[rows][:, columns]
 
-    def read(self, incident: Incident, mu: float, axis_mm: Floats, random: np.random.Generator) -> Signal:
+    def _dark_drift(self, day: int) -> Floats:
+        """What each column reads with no beam, for each MU, since its dark field was taken."""
+        random, columns = np.random.default_rng([self._seed, 8, day]), self._grid.nx
+        by_group = random.normal(0, _COLUMN_DRIFT_SHARE, columns // _DRIFTING_COLUMNS + 1)
+        drift = random.normal() + by_group[np.arange(columns) // _DRIFTING_COLUMNS]
+        return np.asarray(self._panel.dark_drift_sd * drift, np.float32)
+
+    def read(
+        self, incident: Incident, mu: float, axis_mm: Floats, random: np.random.Generator, day: int
+    ) -> Signal:
         """The image of a beam whose axis falls at `axis_mm` on the panel."""
         panel, shape = self._panel, self._grid.shape
         seen = interpolate(self._light(incident), FINE, self._grid.shifted(-axis_mm[0], -axis_mm[1]))
@@ -78,7 +103,7 @@ class Imager:
 
         own = np.random.default_rng([self._seed, 2])  # what stays the same from image to image
         values *= 1 + self._by_block(own, panel.block_gain_sd) + _FLOOD_NOISE * own.standard_normal(shape)
-        values += mu * self._by_block(random, panel.block_offset_sd)
+        values += mu * (self._by_block(random, panel.block_offset_sd) + self._dark_drift(day))
         values.flat[own.integers(values.size, size=panel.dead_pixels)] = 0
         hot = random.integers(values.size, size=random.poisson(panel.hot_pixels))
         values.flat[hot] += random.uniform(0.1, 2.0, len(hot)) * values.max()

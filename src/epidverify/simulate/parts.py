@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
+from epidverify.core.arrays import Floats
 from epidverify.core.grid import Grid
 from epidverify.core.image import PanelType
 
@@ -24,7 +27,8 @@ class Head:
     horns: tuple[float, ...]  # dose without phantom scatter, at radii of 0, 25, 50 ... mm
     fff_profile: tuple[float, ...]
     spot_sigma_mm: tuple[float, float]  # at the target, along and across the leaves' travel
-    scatter_sources: tuple[tuple[float, float], ...]  # (sigma at the filter in mm, share of the primary)
+    filter_scatter: float  # on the axis of the widest field, over the primary beam
+    filter_core_mm: float  # the radius at which the filter has a third of its central brightness
     fff_scatter_ratio: float
     monitor_backscatter: float  # output lost between wide open jaws and closed ones
     gy_per_mu: float  # 100 mm field, 50 mm deep, at the isocentre
@@ -41,12 +45,24 @@ class Collimator:
     tip_offset_mm: float  # how far each tip stands back from its stated position
     overlap_mm: float  # where tongue and groove share the ray
     overlap_fill: float  # the share of that ray that is metal, with both leaves in
-    leaf_scatter: float  # share of the blocked beam that is scattered onward
     x_jaw_distance_mm: float | None
-    y_jaw_distance_mm: float
-    leakage_beside_leaves: float = 0.002  # through the jaws, where no leaf adds its shielding
-    unshielded_share: float = 0.5  # of the filter's scatter that passes beside the outermost leaves
+    y_jaw_distance_mm: float | None
+    lag_s: float  # by which a moving leaf follows its plan
+    second_boundaries_mm: tuple[float, ...] = ()  # of a second layer of leaves
+    thin_tip_offset_mm: float = 0.0  # further, for the narrow leaves in the middle of a bank
+    backlash_mm: float = 0.03  # by which a gap narrows when its leaves travel up and down
+    frame_mm: float = SAD_MM  # of shielding beyond the outermost leaves
+    jaw_transmission: float = 0.0012
     jaw_offset_mm: float = 0.0  # outward
+
+    @property
+    def jaw_distances_mm(self) -> tuple[float | None, float | None]:
+        return self.x_jaw_distance_mm, self.y_jaw_distance_mm
+
+    @property
+    def layers_mm(self) -> list[Floats]:
+        """The leaf boundaries of each layer."""
+        return [np.array(mm) for mm in (self.boundaries_mm, self.second_boundaries_mm) if mm]
 
 
 @dataclass(frozen=True)
@@ -61,11 +77,13 @@ class Panel:
     glare: tuple[tuple[float, float], ...]  # (range on the panel in mm, share of the light)
     arm_backscatter: float
     ghosting: float  # signal lost at the start of a beam
+    afterglow: float  # the share of an image that is left in the next one
     offset_mm: tuple[float, float]
     sag_mm: tuple[float, float]
     blocks: tuple[int, int]  # read-out blocks: rows, columns
     block_gain_sd: float
     block_offset_sd: float  # for each MU, as a share of the open beam's signal
+    dark_drift_sd: float  # the same, for what all pixels share in one day
     noise_at_100_mu: float
     dead_pixels: int
     hot_pixels: int

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from epidverify.core.arrays import Floats
+from epidverify.core.arrays import Floats, Mask
 from epidverify.core.complexity import plan_complexity
 from epidverify.core.errors import InputError
 from epidverify.core.plan import Beam, LeafLayer, Patient, Plan
@@ -44,6 +44,17 @@ def template_plan(linac: VirtualLinac) -> Plan:
     return plan_of([linac.open_field(100, quality=quality) for quality in linac.qualities], "template")
 
 
+def _backing(layer: LeafLayer, in_use: Mask, boundaries_mm: Floats) -> LeafLayer:
+    """A second layer, half a leaf aside. Each pair opens as far as the two pairs that it lies behind."""
+    low_mm, high_mm = (
+        np.pad(np.where(in_use, bank_mm, shut), ((0, 0), (1, 1)), constant_values=shut)
+        for bank_mm, shut in ((layer.bank1_mm, np.inf), (layer.bank2_mm, -np.inf))
+    )
+    banks_mm = np.minimum(low_mm[:, :-1], low_mm[:, 1:]), np.maximum(high_mm[:, :-1], high_mm[:, 1:])
+    parked_mm = layer.boundaries_mm[-1]
+    return LeafLayer("x", boundaries_mm, *(np.where(np.isinf(mm), parked_mm, mm) for mm in banks_mm))
+
+
 def _beam(
     linac: VirtualLinac, quality: BeamQuality, leaves: Sequenced, gantry_deg: Floats, collimator_deg: float
 ) -> Beam:
@@ -52,8 +63,8 @@ def _beam(
     points, pairs = in_use.shape
     first, stop = in_use.argmax(axis=1), pairs - in_use[:, ::-1].argmax(axis=1)
     jaws_y_mm = np.column_stack([boundaries_mm[first], boundaries_mm[stop]])
-    has_x_jaws = linac.collimator.x_jaw_distance_mm is not None
-    gap_mm = 0.5 if has_x_jaws else 3.0
+    has_x_jaws, has_y_jaws = (mm is not None for mm in linac.collimator.jaw_distances_mm)
+    gap_mm = 3.0 if has_y_jaws and not has_x_jaws else 0.5
     shortfall_mm = np.maximum(gap_mm - (leaves.bank2_mm - leaves.bank1_mm), 0)
     banks_mm = np.stack([leaves.bank1_mm - shortfall_mm / 2, leaves.bank2_mm + shortfall_mm / 2])
     if has_x_jaws:
@@ -61,13 +72,17 @@ def _beam(
         jaws_x_mm = np.tile([x1_mm, x2_mm], (points, 1))
         jaws_y_mm = np.tile([jaws_y_mm.min(), jaws_y_mm.max()], (points, 1))
         banks_mm[:, ~in_use] = x1_mm - 8
+    elif not has_y_jaws:
+        jaws_x_mm = jaws_y_mm = np.tile(boundaries_mm[[0, -1]], (points, 1))
+        banks_mm[:, ~in_use] = boundaries_mm[0]
     else:
         # The Y jaws follow each segment, and one more pair stays open behind each of them.
         jaws_x_mm = None
         banks_mm[:, ~in_use] = np.array([[-gap_mm / 2], [gap_mm / 2]])
         for guard, edge in ((np.maximum(first - 1, 0), first), (np.minimum(stop, pairs - 1), stop - 1)):
             banks_mm[:, range(points), guard] = banks_mm[:, range(points), edge]
-    bank1_mm, bank2_mm = banks_mm.round(1)
+    first_layer = LeafLayer("x", boundaries_mm, *banks_mm.round(1))
+    others = (_backing(first_layer, in_use, mm) for mm in linac.collimator.layers_mm[1:])
     return Beam(
         number=1,
         name=f"G{gantry_deg[0] % 360:03.0f}",
@@ -78,7 +93,7 @@ def _beam(
         collimator_deg=np.full(points, collimator_deg),
         jaws_x_mm=jaws_x_mm,
         jaws_y_mm=jaws_y_mm,
-        layers=(LeafLayer("x", boundaries_mm, bank1_mm, bank2_mm),),
+        layers=(first_layer, *others),
     )
 
 

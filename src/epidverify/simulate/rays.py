@@ -22,6 +22,8 @@ from epidverify.simulate.spectrum import GROUPS, Spectrum
 _GROUPS = len(GROUPS)
 _TABLE_STEPS = 256  # entries of a tip's table in one pixel
 _STEP_PIXELS = 2.0
+# Between the leaves of one MLC. A real TrueBeam's leakage differs by about a tenth from gap to gap.
+_HEIGHT_SD, _FILL_SD = 0.008, 0.04
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +71,10 @@ def cut_strips(layers_mm: list[Floats], collimator: Collimator, spectrum: Spectr
     random, first_pair = np.random.default_rng([seed, 1]), 0
     for layer, boundaries_mm in enumerate(layers_mm):
         count = len(boundaries_mm) - 1
-        body = random.normal(1, 0.004, count + 2)
-        fill = np.minimum(random.normal(collimator.overlap_fill, 0.03, count + 2), 1) / 2
+        body = random.normal(1, _HEIGHT_SD, count + 2)
+        fill = random.normal(collimator.overlap_fill, _FILL_SD, count + 2)
+        # Leaves are mounted thick edge up and thick edge down in turn, so every other gap leaks more.
+        fill = np.minimum(fill + _FILL_SD * (np.arange(count + 2) % 2 - 0.5), 1) / 2
         below, above = (np.searchsorted(boundaries_mm, middle_mm + side) - 1 for side in (-half_mm, half_mm))
         shared = below != above
         for column, pair, counts in ((2 * layer, below, True), (2 * layer + 1, above, shared)):

@@ -88,6 +88,11 @@ class Spectrum:
         scatter = _bremsstrahlung(0.75 * peak_mev, iron_mm[:1] / 2)[0]
         return cls(profile[:, None] * _bremsstrahlung(peak_mev, iron_mm), scatter)
 
+    @property
+    def dose_profile(self) -> Floats:
+        """The primary beam's dose in water, by radius."""
+        return np.asarray(self.primary @ response("water-50"))
+
     def through_tungsten(self, path_mm: Floats) -> Floats:
         """Each group's transmission along each path. The groups come last."""
         weights = self.primary[0] * response("water-50")

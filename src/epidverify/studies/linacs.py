@@ -30,7 +30,7 @@ from epidverify.verify.configuration import Configuration
 from epidverify.verify.delivery import CheckedDelivery, check_delivery
 from epidverify.verify.result import BeamResult
 
-PANELS = {"agility": "iViewGT", "clinac": "aS1000", "truebeam": "aS1200"}
+PANELS = {"agility": "iViewGT", "clinac": "aS1000", "truebeam": "aS1200", "halcyon": "Halcyon"}
 
 
 @dataclass(frozen=True)

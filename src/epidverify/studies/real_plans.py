@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from epidverify.api.commission import CommissionOptions, commission
+from epidverify.api.commission import commission
 from epidverify.api.commissioning_plan import write_commissioning_plan
 from epidverify.api.simulate import simulate
 from epidverify.commission.delivery_limits import recognise_mlc
@@ -18,14 +18,11 @@ from epidverify.core.quality import BeamQuality
 from epidverify.formats.discovery import discover
 from epidverify.formats.plans.write import write_plan
 from epidverify.machine.folder import MACHINE_FILE, load_machine
-from epidverify.simulate.beam_data import measure_beam_data
 from epidverify.simulate.catalogue import virtual_linac
 from epidverify.simulate.linac import VirtualLinac
 from epidverify.simulate.plans import plan_of
 from epidverify.storage import staged_folder
 from epidverify.studies.linacs import PANELS, CommissionedLinac, StudyBeam
-
-_HALCYON_SID_MM = 1540.0
 
 
 @dataclass(frozen=True)
@@ -43,8 +40,7 @@ class Installation:
 
     def commissioned(self, machines: Path) -> CommissionedLinac:
         """From the commissioning plan's images and the beam data. A machine in `machines` is reused."""
-        is_halcyon = len(self.template.layers) > 1
-        linac = virtual_linac(self.model, self.seed, _HALCYON_SID_MM if is_halcyon else None)
+        linac = virtual_linac(self.model, self.seed)
         boundaries_mm = tuple(self.template.layers[0].boundaries_mm.tolist())
         linac = replace(
             linac, qualities=self.qualities, collimator=replace(linac.collimator, boundaries_mm=boundaries_mm)
@@ -53,28 +49,17 @@ class Installation:
         if not (machines / name / MACHINE_FILE).exists():
             with tempfile.TemporaryDirectory() as scratch, staged_folder(machines / name) as stage:
                 for quality in self.qualities:
-                    self._commission(linac, quality, is_halcyon, Path(scratch, str(quality)), stage)
+                    self._commission(linac, quality, Path(scratch, str(quality)), stage)
         return CommissionedLinac(linac, load_machine(machines / name).machine)
 
-    def _commission(
-        self, linac: VirtualLinac, quality: BeamQuality, is_halcyon: bool, work: Path, machine: Path
-    ) -> None:
+    def _commission(self, linac: VirtualLinac, quality: BeamQuality, work: Path, machine: Path) -> None:
         work.mkdir()
         template = replace(self.template, quality=quality, machine_name=linac.machine_name)
         write_plan(work / "template.dcm", plan_of([template], "template"))
-        panel = "Halcyon" if is_halcyon else PANELS[self.model]
-        plan = write_commissioning_plan(work / "template.dcm", work, panel, linac.panel.sid_mm)
+        plan = write_commissioning_plan(work / "template.dcm", work, PANELS[self.model], linac.panel.sid_mm)
         images = simulate(linac, work / "images", plan.plan_path).delivery
-        if is_halcyon:
-            # The virtual linac's tank data are of fields that jaws shape, which a Halcyon cannot make.
-            data, options = (
-                None,
-                CommissionOptions(reference_gy=measure_beam_data(linac, quality).reference_gy),
-            )
-        else:
-            data = simulate(replace(linac, qualities=(quality,)), work / "data", beam_data=True).beam_data
-            options = CommissionOptions()
-        commission([path for path in (images, data) if path], machine, options)
+        data = simulate(replace(linac, qualities=(quality,)), work / "data", beam_data=True).beam_data
+        commission([path for path in (images, data) if path], machine)
 
 
 @dataclass(frozen=True)
@@ -125,8 +110,9 @@ def beams_in(folder: Path, seed: int, most_of_a_plan: int | None = None) -> Plan
 
 
 def _model_for(mlc: str, panels: tuple[str, ...], quality: BeamQuality) -> str:
-    if PANELS["agility"] in panels:
-        return "agility"
+    for model in ("agility", "halcyon"):
+        if PANELS[model] in panels:
+            return model
     return "clinac" if mlc.startswith("Millennium") and not quality.fff else "truebeam"
 
 
