@@ -17,13 +17,15 @@ from epidverify.formats.discovery import discover
 from epidverify.formats.plans.read import read_plan
 from epidverify.machine.folder import load_machine
 from epidverify.verify.configuration import Configuration
-from epidverify.verify.measure import fit_data_of, measure_image, predict_around, quality_of
+from epidverify.verify.measure import fit_data_of, measure_image, panel_view_around, quality_of
 
 
 def time_diagnosis(name, config, beam, measured=None) -> None:
     """Without a measured dose, the prediction stands in for a faultless one."""
     quality, machine = quality_of(beam, (), config), config.machine
-    predicted = predict_around(measured.grid if measured else Grid.centred(190, 0.5), beam, quality, machine)
+    predicted = panel_view_around(
+        measured.grid if measured else Grid.centred(190, 0.5), beam, quality, machine
+    )
     seconds = []
     for _ in range(3):
         start = time.perf_counter()

@@ -52,7 +52,9 @@ def typical_model(quality, layers, off_axis):
             falloff=0.1,
             monitor_backscatter=0.02 if head.name == "Millennium" else 0.005,
         ),
-        water=WaterModel(tpr_20_10=generic.typical_tpr(quality, head), off_axis_attenuation_per_m=0.2),
+        water=WaterModel(
+            tpr_20_10=generic.typical_tpr(quality, head), core_scale=1, off_axis_attenuation_per_m=0.2
+        ),
     )
 
 

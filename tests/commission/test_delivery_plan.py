@@ -94,7 +94,7 @@ def test_every_beam_keeps_to_the_limits(name, mu_per_min):
     [("agility", 260), ("40-pair", 260), ("millennium", 290), ("hd120", 390), ("halcyon", 270)],
 )
 def test_the_squares(name, largest):
-    assert square_sides(commissioning_beams(*SETUPS[name])) == [15, 30, 50, 80, 100, 150, 200, largest]
+    assert square_sides(commissioning_beams(*SETUPS[name])) == [10, 15, 30, 50, 80, 100, 150, 200, largest]
 
 
 @given(

@@ -66,9 +66,10 @@ def test_it_finds_the_leaf_gap_and_leaves_out_a_wrong_image(clinic, open_field, 
     result = run("commission", tmp_path / "in", "--out", tmp_path / "linac")
     (left_out,) = [line for line in result.stdout.splitlines() if "left out" in line]
     assert "weak.dcm" in left_out
+    fitted = model_in(tmp_path / "linac")
     dosimetric_mm = [
         each.gap_mm + 2 * each.tip_fraction * each.tip_length_mm + np.mean(each.extra_gap_by_pair_mm or 0)
-        for each in (model_in(tmp_path / "linac").beam.leaves, wider)
+        for each in (fitted.calibration.panel.seen(fitted.beam, 100).leaves, wider)
     ]
     assert dosimetric_mm[0] == pytest.approx(dosimetric_mm[1], abs=0.1)
 

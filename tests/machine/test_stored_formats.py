@@ -20,6 +20,7 @@ from epidverify.core.resample import interpolate
 from epidverify.machine.folder import load_machine, save_machine
 from epidverify.machine.models import load_models
 from epidverify.machine.trained import commissioning_sha256
+from epidverify.machine.water import WaterModel
 from epidverify.predict.dose import axis_dose_gy
 from epidverify.verify.result import PlanResult
 
@@ -91,9 +92,11 @@ def test_a_model_opens_whole_and_gives_the_same_dose(tmp_path, version, name, gy
     assert holds(model.record.model_dump(), unsealed(folder / "models/6x" / name / "model.toml"))
     clinic = Clinic(tmp_path)
     grid, facts = clinic.pixels, clinic.acquisition(None, make_beam())
-    converter = LearnedConverter.from_files(
-        name, model.files, AnalyticConverter(clinic.beam_model, clinic.panel_model)
-    )
+    # The kernel that the generic model had when these models were stored.
+    scales = {"primary_range_scale": 1.17916, "scatter_weight_scale": 0.97578, "scatter_range_scale": 1.07866}
+    water = WaterModel(tpr_20_10=0.67781, **scales)
+    beam = clinic.beam_model.model_copy(update={"water": water, "gy_per_fluence_mu": 0.0105285})
+    converter = LearnedConverter.from_files(name, model.files, AnalyticConverter(beam, clinic.panel_model))
     dose = converter.dose_of(hill_on(grid, facts), facts)
     assert interpolate(dose.gy, dose.grid, Grid(25, 10, 1, 1, 1, 1)).item() == pytest.approx(gy, rel=2e-3)
 

@@ -23,7 +23,7 @@ LINACS = {
     "agility": ("agility", 4),
     "clinac": ("clinac", 4),
     "hd120": ("truebeam", 4),
-    "halcyon": ("truebeam", 4, 1540),
+    "halcyon": ("halcyon", 4),
 }
 
 

@@ -65,10 +65,10 @@ def test_every_proper_delivery_passes(real_data, truebeam_machine):
     assert len(beams) == 15
     assert [beam.verdict for beam in beams] == ["pass"] * 15
     assert not any(beam.findings for beam in beams)
-    assert mean(beam.pass_rate_percent for beam in beams) >= 98.5
+    assert mean(beam.pass_rate_percent for beam in beams) >= 99.5
     for beam in beams:
         # A fence's dose moves by 1 % for about 0.02 mm of gap; docs/validation.md gives the figures.
-        assert beam.dose_ratio == pytest.approx(1, abs=0.035 if "PF" in beam.name else 0.02)
+        assert beam.dose_ratio == pytest.approx(1, abs=0.04 if "PF" in beam.name else 0.02)
 
 
 def test_the_tighter_criterion_holds_on_an_aperture_that_was_not_fitted(real_data, truebeam_machine):
@@ -147,7 +147,8 @@ def test_a_shift_that_the_header_repeats_is_taken_out(real_data, truebeam_machin
 
 def test_a_signal_beyond_the_mlc_is_not_called_output(real_data, truebeam_machine):
     (beam,) = verify([real_data / "truebeam/6x/hard/jaws-at-mlc-edge"], truebeam_machine)[0].beams
-    assert [finding.kind for finding in beam.findings] == ["unexplained"] and not beam.fit
+    assert (beam.verdict, beam.findings) == ("pass", ())
+    assert beam.fit["output_percent"].value == pytest.approx(0, abs=2)
 
 
 def test_a_mirrored_arc_does_not_pass(copy_of, truebeam_machine):

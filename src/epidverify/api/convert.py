@@ -19,7 +19,7 @@ from epidverify.storage import staged_folder
 from epidverify.verify.checks.converter import doubts_about
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.match import match_files
-from epidverify.verify.measure import measure_image, quality_of
+from epidverify.verify.measure import dose_in_water, measure_image, quality_of
 
 
 def convert(
@@ -33,7 +33,8 @@ def convert(
 ) -> list[Written]:
     """Write one RT Dose for each image, with the panel's offset taken out.
 
-    A plan among the files gives an image its beam's quality and gantry angles, and nothing else.
+    A plan among the files gives an image its beam's quality and gantry angles. It also gives the analytic
+    converter the dose that the panel misses behind the leaves.
     """
     config = Configuration(load_machine(machine).machine, options, Converters(machine, converter))
     inventory, _ = find_inputs(paths, options, progress)
@@ -65,6 +66,7 @@ def _written(
     try:
         quality = quality_of(beam, [image], config)
         measurement = measure_image(image, quality, beam, config)
+        dose = dose_in_water(measurement, quality, beam, config.machine)
     except EpidVerifyError as error:
         return Written(name, cause=str(error).removeprefix(f"{name}: "))
     conversion = measurement.conversion
@@ -72,7 +74,7 @@ def _written(
     origin = "Simulated" if facts.simulated else "Measured"
     write_dose(
         file,
-        measurement.dose,
+        dose,
         patient=facts.patient,
         study_uid=facts.study_uid,
         plan_uid=plan.uid if plan else facts.plan_uid,
@@ -85,6 +87,12 @@ def _written(
         notes.append(conversion.note)
     if facts.simulated:
         notes.append("the doses of simulated images are not measurements")
+    if dose is not measurement.dose and (percent := 100 * (dose.gy.max() / measurement.dose.gy.max() - 1)):
+        notes.append(f"the correction from the plan changed the maximum by {percent:+.1f} %")
+    if beam is None and not conversion.model:
+        notes.append(
+            "without its plan, the dose of a modulated beam reads low: the panel misses some leakage"
+        )
     if beam is None:
         notes.append(
             "an image without its plan gets the panel's offset at its header's gantry angle, or the mean "

@@ -15,6 +15,7 @@ from epidverify.core.grid import Box
 from epidverify.core.plan import Beam
 
 SQUARES_MM = (200, 150, 100, 80, 50, 30, 15)
+SMALL_WIDTHS_MM = (10, 5)
 REFERENCE_MM, REFERENCE_MU = 100, 100
 SERIES_MU = (10, 20, 50, 300)
 GANTRY_SQUARE_MM = 50
@@ -46,9 +47,11 @@ def commissioning_beams(
     beams = [
         *_closed_banks(maker, half_x_mm, tall_mm),
         *_sweeping_gaps(maker, dose_rate_mu_per_min or fastest),
+        *_gaps_of_one_layer(maker, dose_rate_mu_per_min or fastest),
         _staggered_gap(maker, dose_rate_mu_per_min or fastest),
         _fence(maker, tall_mm),
         *_open_fields(maker, panel, half_x_mm, half_y_mm),
+        *_small_fields(maker),
         _tongue_and_groove(maker),
         _diagonal_band(maker, tall_mm),
         _turned_l(maker),
@@ -115,6 +118,23 @@ def _sweeping_gaps(maker: FieldMaker, dose_rate_mu_per_min: float) -> Iterator[B
         yield maker.shaped(f"Gap {gap_mm}", openings, cumulative_mu, _centred(80, half_y_mm))
 
 
+def _gaps_of_one_layer(maker: FieldMaker, dose_rate_mu_per_min: float) -> Iterator[Beam]:
+    """Each of two layers sweeps a gap while the other is open. One tip passes more than two level ones."""
+    if len(maker.template.layers) < 2:
+        return
+    centres_mm = np.linspace(-30, 30, 7)
+    cumulative_mu = _sweep_mu(maker, centres_mm, dose_rate_mu_per_min)
+    for index, half_y_mm in enumerate((80.0, 15.0)):
+        box = _centred(40, half_y_mm)
+        swept, still = (
+            maker.shaped(f"Gap 5 MLC{index + 1}", openings, cumulative_mu, box)
+            for openings in ([_slit(mm, 5, half_y_mm) for mm in centres_mm], [[box]] * len(centres_mm))
+        )
+        layers = list(still.layers)
+        layers[index] = swept.layers[index]
+        yield replace(swept, layers=tuple(layers))
+
+
 def _staggered_gap(maker: FieldMaker, dose_rate_mu_per_min: float) -> Beam:
     """A 20 mm gap in which every other pair leads, by more in each band, as neighbours do in a treatment."""
     edges_mm = [mm for mm in maker.template.layers[0].boundaries_mm if abs(mm) < 60.5]
@@ -155,6 +175,14 @@ def _open_fields(maker: FieldMaker, panel: PlacedPanel, half_x_mm: float, half_y
             yield _square(maker, side_mm, "Repeat 1")
             yield from (_square(maker, side_mm, f"Series {mu} MU", mu) for mu in SERIES_MU)
             yield _square(maker, side_mm, "Repeat 2")
+
+
+def _small_fields(maker: FieldMaker) -> Iterator[Beam]:
+    """Openings 10 mm high that the leaves shape. They show how much of the source a narrow gap hides."""
+    for width_mm, centre_mm in zip(SMALL_WIDTHS_MM, (-10, 10), strict=True):
+        if width_mm >= maker.mlc.min_gap_mm:
+            opening = _slit(centre_mm, width_mm, 5)
+            yield maker.static(f"Small {width_mm}", opening, REFERENCE_MU, _centred(25, 5))
 
 
 def _tongue_and_groove(maker: FieldMaker) -> Beam:

@@ -64,11 +64,13 @@ def layers_of(machine: Machine) -> tuple[LeafLayer, ...]:
 
 
 def prior_beam(machine: Machine, quality: BeamQuality) -> BeamModel:
-    """A model that rests on beam data is the next prior. Of any other, only a measured dose is kept."""
+    """A model from beam data is the next prior. Of any other, only what was measured is kept."""
     layers, stored = layers_of(machine), machine.qualities.get(str(quality))
     if stored and stored.beam.from_beam_data:
         return with_typical_leaves(stored.beam, quality, layers)
-    generic = generic_model(quality, layers)
+    generic = generic_model(quality, layers).model_copy(
+        update={"beam_data": stored and stored.beam.beam_data}
+    )
     if stored and not stored.beam.dose_is_nominal:
         return with_measured_dose(generic, reference_gy_per_mu(stored.beam), Phantom())
     return generic

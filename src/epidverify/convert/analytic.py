@@ -51,9 +51,10 @@ class AnalyticConverter:
         signal = cleaned.rebinned(SPACING_MM, self.panel.rotation_deg, self.panel.enlargement)
         grid = signal.grid
         above_dark = signal.values - dark_level(cleaned, self.panel, acquisition)
+        above_dark = self.panel.without_pixel_ghosting(above_dark, acquisition)
         spread = above_dark / self.panel.response(grid, acquisition, pixels)
         if self.panel.arm_backscatter:
             measured = spread
             for _ in range(2):
                 spread = measured - self.panel.arm.scatter(spread, grid, acquisition, pixels)
-        return Fluence(grid, spread, signal.masked)
+        return Fluence(grid, spread * self.panel.fluence_scale, signal.masked)

@@ -35,8 +35,8 @@ _FEWEST_POINTS, _MOST_POINTS = 40, 14_000
 _ERROR_OF_PEAK, _ERROR_OF_DOSE, _ERROR_MM = 0.15, 0.4, 3.0
 
 
-# Enough to keep the coarse grid from aliasing, and far less than the narrowest leaf.
-BLUR_MM = 0.8
+# Enough to keep the coarse grid from aliasing, and less than half of the narrowest leaf.
+BLUR_MM = 1.1
 _MOST_KEPT = 128
 
 

@@ -22,7 +22,7 @@ from epidverify.library.reading import as_machine, read_image, read_plan
 from epidverify.machine.folder import StoredMachine
 from epidverify.verify.checks.converter import doubts_about
 from epidverify.verify.configuration import Configuration
-from epidverify.verify.measure import measure_image, quality_of
+from epidverify.verify.measure import dose_in_water, measure_image, quality_of
 
 # A finer grid is a spacing given in cm or m, and would fill the memory.
 _FINEST_MM = 0.2
@@ -147,8 +147,9 @@ def convert_image(
     machine
         The commissioned machine, or its folder.
     beam
-        The planned beam. It gives the beam quality and the gantry angles for the panel's offset, and nothing
-        else. Give it for an arc, whose header holds only the last angle.
+        The planned beam. It gives the beam quality and the gantry angles for the panel's offset. With it, the
+        analytic converter also adds the dose that the panel misses behind the leaves. Give it for any
+        modulated beam.
     converter
         `analytic` or a trained model's name, in place of the machine's default. A doubt about a trained
         model's result is given as a warning.
@@ -175,10 +176,11 @@ def convert_image(
     config = Configuration(linac.machine, options, Converters(Path(linac.source.name), converter))
     beam, doses = checked(beam, Beam, "beam"), []
     for each in map(stored, _images_of(image, options)):
-        converted = measure_image(each, quality_of(beam, [each], config), beam, config)
+        quality = quality_of(beam, [each], config)
+        converted = measure_image(each, quality, beam, config)
         for doubt in filter(None, [converted.conversion.note, *doubts_about([converted.conversion])]):
             warnings.warn(f"{each.acquisition.source.name}: {doubt}", stacklevel=2)
-        doses.append(converted.dose)
+        doses.append(dose_in_water(converted, quality, beam, config.machine))
     return doses if is_many(image) else doses[0]
 
 

@@ -44,21 +44,28 @@ class JawModel(Record):
 class LeafModel(Record):
     """The MLC; docs/prediction.md explains each value.
 
-    The lists by pair are empty or hold one value for each pair of the first layer.
+    The lists by pair are empty or hold one value for each pair of the first layer. An effect whose value is
+    None is left out.
     """
 
     source_distance_mm: float = Field(gt=150)
+    height_mm: float | None = Field(default=None, ge=0, le=200)
     # Where the edges lie.
     gap_mm: float = 0.0
+    thin_leaf_gap_mm: float | None = None
+    second_layer_gap_mm: float | None = None
+    level_tips_mm: float | None = Field(default=None, ge=0)
     gravity_gap_mm: tuple[float, float] = (0.0, 0.0)
     offset_mm: float = 0.0
     cross_offset_mm: float = 0.0
     tip_fraction: float = Field(ge=0, le=1)
     tip_length_mm: float = Field(gt=0)
+    travel_blur_mm: float | None = Field(default=None, ge=0)
     tongue_groove_mm: float = Field(ge=0, lt=1.2)
     tongue_relief_mm: float = Field(default=2.0, gt=0)
     # What passes through the leaves, between them and beside them.
     transmission: float = Field(ge=0, lt=0.2)
+    thin_leaf_transmission: float | None = Field(default=None, gt=0)
     bank_difference: float = Field(default=0.0, gt=-0.5, lt=0.5)
     transmission_falloff: float = Field(default=0.0, ge=0)
     interleaf_mm: float = Field(default=0.0, ge=0)
@@ -94,12 +101,26 @@ class HeadScatterModel(Record):
     monitor_backscatter: float = Field(default=0.0, gt=-0.1, lt=0.1)
 
 
+class ChamberLeaves(Record):
+    """The MLC as the clinic measured it with a chamber on the axis, in the 100 mm field."""
+
+    transmission_percent: float | None = None
+    dosimetric_gap_mm: float | None = None
+    depth_mm: float
+    ssd_mm: float
+
+
 class BeamDataRecord(Record):
-    """How many measurements of each kind a beam model was fitted to."""
+    """How many measurements of each kind a beam model was fitted to.
+
+    `smallest_field_mm` is the equivalent square of the smallest field with an output factor.
+    """
 
     profiles: int = 0
     depth_doses: int = 0
     outputs: int = 0
+    smallest_field_mm: float | None = None
+    chamber: ChamberLeaves | None = None
 
 
 class BeamModel(Record):

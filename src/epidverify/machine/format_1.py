@@ -45,4 +45,4 @@ def image_count(beam: BeamModel) -> int | None:
 
 def beam_data_record(beam: BeamModel) -> BeamDataRecord:
     counts = re.findall(r"(profiles|depth doses|outputs): (\d+)", beam.rests_on.partition(";")[0])
-    return BeamDataRecord(**{kind.replace(" ", "_"): int(count) for kind, count in counts})
+    return BeamDataRecord.model_validate({kind.replace(" ", "_"): int(count) for kind, count in counts})

@@ -17,11 +17,15 @@ def harmonics(gantry_deg: Floats) -> Floats:
     return np.column_stack([np.ones_like(g), np.cos(g), np.sin(g), np.cos(2 * g), np.sin(2 * g)])
 
 
+def _over_the_mu(beam: Beam) -> Floats:
+    mu = (np.arange(720) + 0.5) / 720 * beam.meterset_mu
+    return harmonics(np.interp(mu, beam.cumulative_mu, beam.gantry_deg))
+
+
 def delivery_harmonics(beam: Beam | None, acquisition: Acquisition) -> Floats:
     """The terms for one image: at the header's angle for a static beam, else the plan's, weighted by MU."""
     if beam is not None and (beam.is_arc or acquisition.gantry_deg is None):
-        mu = (np.arange(720) + 0.5) / 720 * beam.meterset_mu
-        return np.asarray(harmonics(np.interp(mu, beam.cumulative_mu, beam.gantry_deg)).mean(axis=0))
+        return np.asarray(_over_the_mu(beam).mean(axis=0))
     if acquisition.gantry_deg is None:
         return np.asarray(np.eye(len(HARMONIC_NAMES))[0])
     return np.asarray(harmonics(np.array([acquisition.gantry_deg]))[0])
@@ -36,3 +40,10 @@ class PanelOffset(Record):
     def during(self, beam: Beam | None, acquisition: Acquisition) -> tuple[float, float]:
         terms = delivery_harmonics(beam, acquisition)
         return float(terms @ self.x_mm), float(terms @ self.y_mm)
+
+    def variance_during(self, beam: Beam) -> tuple[float, float]:
+        """In mm², along x and y. It blurs the image of an arc."""
+        if not beam.is_arc:
+            return 0.0, 0.0
+        terms = _over_the_mu(beam)
+        return float(np.var(terms @ self.x_mm)), float(np.var(terms @ self.y_mm))

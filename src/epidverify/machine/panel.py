@@ -13,10 +13,21 @@ from epidverify.core.criteria import Record
 from epidverify.core.grid import Grid
 from epidverify.core.image import Acquisition
 from epidverify.machine.arm import Arm
+from epidverify.machine.beam import BeamModel
 from epidverify.machine.curves import RadialCurve
+from epidverify.machine.spectrum import SpectralResponse
 
 # Glare that is narrower than this is lost only at the panel's rim, where no field is judged.
 _WIDE_GLARE_MM = 10.0
+MOST_GHOSTING_MU = 0.6
+# The traps fill within a few MU, and the calibration holds for a beam of 100.
+_FILLING_MU, _CALIBRATED_MU = 5.0, 100.0
+
+
+def ghosting_shape(mu: Floats) -> Floats:
+    """The share of the signal that 1 MU of ghosting takes, beyond what it takes at the calibration."""
+    mu = np.maximum(mu, 0.01)
+    return np.asarray(-np.expm1(-mu / _FILLING_MU) / mu - 1 / _CALIBRATED_MU)
 
 
 @dataclass(frozen=True)
@@ -69,7 +80,9 @@ class PanelModel(Record):
     over-response 150 mm off axis at the isocentre, which stays with the beam when the panel moves.
     `arm_backscatter` is the extra signal at the panel's gantry edge from the support arm, for a beam that
     covers it. Fields appear turned counter-clockwise by `rotation_deg`, and larger by `enlargement`
-    because the sensitive layer is not quite at the distance that the header states.
+    because the sensitive layer is not quite at the distance that the header states. Without a `spectrum`,
+    the panel is taken to see the beam as water does. `ghosting_mu` is the signal that each beam loses while
+    the panel's traps fill.
     """
 
     signal_per_mu: float = Field(gt=0)
@@ -84,12 +97,40 @@ class PanelModel(Record):
     enlargement: float = Field(default=1.0, gt=0.98, lt=1.02)
     flood_distance_mm: float = Field(gt=0)
     layout: PanelLayout | None = None
+    spectrum: SpectralResponse | None = None
+    ghosting_mu: float | None = Field(default=None, ge=0, le=MOST_GHOSTING_MU)
 
     @model_validator(mode="after")
     def _kernel_is_whole(self) -> Self:
         if len(self.kernel_sigmas_mm) != len(self.kernel_weights):
             raise ValueError("kernel_sigmas_mm and kernel_weights differ in length")
         return self
+
+    @property
+    def fluence_scale(self) -> float:
+        """Takes the fluence that the panel saw to water's, in the 100 mm field."""
+        return self.spectrum.scale if self.spectrum else 1.0
+
+    def seen(self, beam: BeamModel, mu: float) -> BeamModel:
+        """The beam as this panel sees it in a delivery of so many MU."""
+        seen = self.spectrum.seen(beam) if self.spectrum else beam
+        kept = float(self.kept(np.array(mu)))
+        return seen.model_copy(update={"gy_per_fluence_mu": seen.gy_per_fluence_mu * kept})
+
+    def kept(self, mu: Floats) -> Floats:
+        """The share of the signal that is left by half of the ghosting.
+
+        One half depends on the beam's MU, and one on each pixel's. Open fields cannot tell the two apart.
+        """
+        return 1 - (self.ghosting_mu or 0.0) / 2 * ghosting_shape(mu)
+
+    def open_signal_per_mu(self, acquisition: Acquisition) -> float:
+        return self.signal_per_mu * (acquisition.sad_mm / acquisition.sid_mm) ** 2
+
+    def without_pixel_ghosting(self, signal: Floats, acquisition: Acquisition) -> Floats:
+        if not self.ghosting_mu:
+            return signal
+        return signal / self.kept(signal / self.open_signal_per_mu(acquisition))
 
     def kernel(self, acquisition: Acquisition) -> PanelKernel:
         """Scaled to the isocentre."""

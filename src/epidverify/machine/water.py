@@ -1,7 +1,8 @@
 """The pencil kernel in water, (A e^(−ar) + B e^(−br)) / r.
 
 Its depth dependence follows from TPR20,10 alone: Nyholm et al., Radiother Oncol 78:347 (2006), with
-the corrigendum of 2011.
+the corrigendum of 2011. That kernel was fitted to measured profiles, and so has the blur of a source and a
+detector in it. Its first term is therefore split into a narrow core and a wider part.
 """
 
 import math
@@ -15,6 +16,10 @@ from epidverify.core.arrays import Floats
 from epidverify.core.criteria import Record
 
 _NEUTRAL_DEPTH_MM = 50.0
+# From fits to Geant4's kernels for 6 to 15 MV, 50 mm deep: the core's share of the first term by TPR20,10,
+# the wider part's range over the published one, and the core's range over the wider part's.
+_CORE_SHARE_BY_TPR = ((0.55, 0.632, 0.67, 0.716, 0.748, 0.82), (0.7, 0.57, 0.49, 0.4, 0.31, 0.2))
+_WIDER_RANGE, CORE_RANGE = 1.3, 0.18
 # Polynomials in TPR20,10, lowest power first. Lengths are in cm.
 _COEFFICIENTS = {
     "A1": (0.0128018, -0.0577391, 0.1790839, -0.2467955, 0.1328192, -0.0194684),
@@ -44,16 +49,31 @@ def _values(tpr_20_10: float) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class WaterKernel:
-    """Each weight is the integral of its term over the plane."""
+    """Each weight is the integral of its term over the plane.
+
+    `core_share` of the primary term has CORE_RANGE times its range.
+    """
 
     primary_weight: float
     primary_per_mm: float
     scatter_weight: float
     scatter_per_mm: float
+    core_share: float = 0.0
+
+    @property
+    def terms(self) -> list[tuple[float, float]]:
+        """The weight and the decay for each mm of every term, from the narrowest to the widest."""
+        return [
+            (self.primary_weight * self.core_share, self.primary_per_mm / CORE_RANGE),
+            (self.primary_weight * (1 - self.core_share), self.primary_per_mm),
+            (self.scatter_weight, self.scatter_per_mm),
+        ]
 
     def transfer(self, k_per_mm: Floats) -> Floats:
-        primary = self.primary_weight / np.sqrt(1 + (k_per_mm / self.primary_per_mm) ** 2)
-        return np.asarray(primary + self.scatter_weight / np.sqrt(1 + (k_per_mm / self.scatter_per_mm) ** 2))
+        squared = k_per_mm**2
+        return np.asarray(
+            sum(weight / np.sqrt(1 + squared / rate**2) for weight, rate in self.terms if weight)
+        )
 
 
 class WaterModel(Record):
@@ -61,11 +81,13 @@ class WaterModel(Record):
 
     The three rates do nothing at 50 mm, and serve to compare the model with data from other depths:
     attenuation beyond the kernel's own, the same 150 mm off axis where the beam is softer, and the
-    growth of the scatter's weight.
+    growth of the scatter's weight. `core_scale` multiplies the typical share of the core. A model without it
+    has the published first term.
     """
 
     tpr_20_10: float = Field(ge=0.55, le=0.82)
     primary_range_scale: float = Field(default=1.0, gt=0)
+    core_scale: float | None = Field(default=None, ge=0, le=1.4)
     scatter_weight_scale: float = Field(default=1.0, ge=0)
     scatter_range_scale: float = Field(default=1.0, gt=0)
     attenuation_per_m: float = Field(default=0.0, ge=-3, le=3)
@@ -92,9 +114,11 @@ class WaterModel(Record):
         deeper_m = (depth_mm - _NEUTRAL_DEPTH_MM) / 1000
         size = math.exp(-self.attenuation_per_m * deeper_m) / value["A1"]
         scatter_scale = self.scatter_weight_scale * math.exp(self.scatter_growth_per_m * deeper_m)
+        range_scale = self.primary_range_scale * (1 if self.core_scale is None else _WIDER_RANGE)
         return WaterKernel(
             primary_weight=at_depth("A") * size,
-            primary_per_mm=(value["a2"] + value["a1"] * depth_cm) * per_mm / self.primary_range_scale,
+            primary_per_mm=(value["a2"] + value["a1"] * depth_cm) * per_mm / range_scale,
             scatter_weight=at_depth("B") * size * scatter_scale,
             scatter_per_mm=at_depth("b") * per_mm / self.scatter_range_scale,
+            core_share=(self.core_scale or 0) * float(np.interp(self.tpr_20_10, *_CORE_SHARE_BY_TPR)),
         )

@@ -18,3 +18,9 @@ def model_for(machine: Machine, quality: BeamQuality, beam: Beam) -> BeamModel:
             f"the plan's MLC ({mlc}) is not the commissioned one ({machine.mlc}): use that linac's machine"
         )
     return model
+
+
+def panel_view_for(machine: Machine, quality: BeamQuality, beam: Beam) -> BeamModel:
+    """The model that predicts what the analytic converter makes of the beam's image alone."""
+    model, calibration = model_for(machine, quality, beam), machine.qualities[str(quality)].calibration
+    return calibration.panel.seen(model, beam.meterset_mu) if calibration else model

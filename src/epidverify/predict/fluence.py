@@ -58,11 +58,12 @@ def field_box(beam: Beam) -> Box:
 
 
 def _primary_mu(aperture: Aperture, grid: Grid, sigma_mm: float) -> Floats:
+    along_mm = math.hypot(sigma_mm, aperture.leaves.travel_blur_mm or 0)
     # Far enough out for the blur, and for the leaves' tips, to reach the grid from there.
-    box = grid.box.grown(5 * sigma_mm + 6 * aperture.leaves.tip_length_mm)
+    box = grid.box.grown(5 * along_mm + 6 * aperture.leaves.tip_length_mm)
     strips = transmitted(aperture, box, _STRIP_PIXEL_MM)
     along_y = rebinning(strips.y_edges_mm, grid.y_edges_mm, sigma_mm)
-    along_x = rebinning(strips.x_edges_mm, grid.x_edges_mm, sigma_mm)
+    along_x = rebinning(strips.x_edges_mm, grid.x_edges_mm, along_mm)
     return np.asarray(along_y @ (along_x @ strips.mu.T).T)
 
 

@@ -89,6 +89,10 @@ def derived_model(
     if (donor_head, donor_quality) == (head, quality):
         return donor
     tpr = donor.water.tpr_20_10 + typical_tpr(quality, head) - typical_tpr(donor_quality, donor_head)
+    # The donor's own deviation from the typical value counts less at the energies far from it.
+    tpr -= (donor.water.tpr_20_10 - typical_tpr(donor_quality, donor_head)) * min(
+        abs(math.log(quality.energy_mv / donor_quality.energy_mv)) / 2, 1
+    )
     changes: dict[str, object] = {
         "water": donor.water.model_copy(update={"tpr_20_10": min(max(tpr, 0.58), 0.81)})
     }

@@ -14,7 +14,10 @@ from epidverify.machine.beam import JawModel, LeafModel
 
 @dataclass(frozen=True)
 class HeadType:
-    """`leaves_set` names the sides of an open field that leaves shape, because no jaw does."""
+    """`leaves_set` names the sides of an open field that leaves shape, because no jaw does.
+
+    `tip_radius_mm` is the physical radius of the leaves' ends.
+    """
 
     name: str
     maker: Maker
@@ -22,6 +25,7 @@ class HeadType:
     jaws_y: JawModel
     leaves: LeafModel
     leaves_set: Literal["", "x", "xy"] = ""
+    tip_radius_mm: float = 80.0
 
 
 def _jaw(source_distance_mm: float, blur_mm: float, transmission: float = 0.002) -> JawModel:
@@ -31,7 +35,13 @@ def _jaw(source_distance_mm: float, blur_mm: float, transmission: float = 0.002)
 def _leaves(
     distance_mm: float, gap_mm: float, tip_mm: float, transmission: float, **more: float
 ) -> LeafModel:
-    usual = {"tip_fraction": 0.25, "tongue_groove_mm": 0.4, "interleaf_mm": 0.004, "scatter": 0.002}
+    usual = {
+        "tip_fraction": 0.25,
+        "tongue_groove_mm": 0.4,
+        "interleaf_mm": 0.004,
+        "scatter": 0.002,
+        "height_mm": 65.0,
+    }
     own = {"source_distance_mm": distance_mm, "gap_mm": gap_mm, "tip_length_mm": tip_mm}
     return LeafModel.model_validate(usual | own | {"transmission": transmission} | more)
 
@@ -40,7 +50,13 @@ _VARIAN_JAWS = (_jaw(406, 0.6), _jaw(319, 0.8))
 MILLENNIUM = HeadType(
     "Millennium", "Varian", *_VARIAN_JAWS, _leaves(510, 0.6, 1.4, 0.013, interleaf_mm=0.008)
 )
-HD120 = HeadType("HD120", "Varian", *_VARIAN_JAWS, _leaves(510, -0.07, 1.2, 0.009, beside_transmission=1.0))
+HD120 = HeadType(
+    "HD120",
+    "Varian",
+    *_VARIAN_JAWS,
+    _leaves(510, -0.07, 1.2, 0.009, beside_transmission=1.0),
+    tip_radius_mm=160,
+)
 VARIAN_40 = replace(MILLENNIUM, name="40-pair Varian")
 UNKNOWN = HeadType("unrecognised MLC", "Varian", *_VARIAN_JAWS, _leaves(510, 0.0, 1.2, 0.013))
 NO_MLC = HeadType("no MLC", "Varian", *_VARIAN_JAWS, UNKNOWN.leaves)
@@ -51,19 +67,28 @@ AGILITY = HeadType(
     "Elekta",
     _jaw(349, 0.6, 0.004),
     _jaw(470, 0.8),
-    _leaves(349, -0.3, 1.2, 0.004, interleaf_mm=0.002, scatter=0.001),
+    _leaves(349, -0.3, 1.2, 0.004, interleaf_mm=0.002, scatter=0.001, travel_blur_mm=0.8),
     leaves_set="x",
+    tip_radius_mm=170,
 )
 HALCYON = HeadType(
     "Halcyon",
     "Varian",
     _jaw(390, 0.4),
     _jaw(390, 0.4),
-    _leaves(390, -0.4, 1.0, 0.004, scatter=0.001),
+    # Behind two level tips the beam reaches a quarter as far as behind one.
+    _leaves(390, -0.4, 0.8, 0.004, scatter=0.001, level_tips_mm=0.2),
     leaves_set="xy",
+    tip_radius_mm=234,
 )
 ELEKTA_40 = HeadType(
-    "40-pair Elekta", "Elekta", _jaw(410, 0.6, 0.11), _jaw(470, 0.8), _leaves(336, 0.0, 1.4, 0.012), "x"
+    "40-pair Elekta",
+    "Elekta",
+    _jaw(410, 0.6, 0.11),
+    _jaw(470, 0.8),
+    _leaves(336, 0.0, 1.4, 0.012, travel_blur_mm=0.8),
+    "x",
+    150,
 )
 
 

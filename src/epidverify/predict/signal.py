@@ -29,8 +29,11 @@ def predict_signal(
 ) -> Signal:
     """The image on the pixels `panel`, where the field appears `offset_mm` from its true place."""
     beam = replace(beam, collimator_deg=beam.collimator_deg + panel_model.rotation_deg)
+    seen = panel_model.seen(beam_model, beam.meterset_mu)
     fluence = predict_fluence(
-        beam, beam_model, panel.scaled(1 / panel_model.enlargement).shifted(-offset_mm[0], -offset_mm[1])
+        beam, seen, panel.scaled(1 / panel_model.enlargement).shifted(-offset_mm[0], -offset_mm[1])
     )
     spread = spread_in_panel(Fluence(panel, fluence.mu), panel_model, acquisition, panel)
-    return Signal(panel, spread * panel_model.response(panel, acquisition, panel))
+    kept = seen.gy_per_fluence_mu / beam_model.gy_per_fluence_mu / panel_model.fluence_scale
+    signal = kept * spread * panel_model.response(panel, acquisition, panel)
+    return Signal(panel, signal * panel_model.kept(signal / panel_model.open_signal_per_mu(acquisition)))

@@ -10,6 +10,7 @@ from epidverify.diagnose.diagnosis import Diagnosis, PriorKnowledge, diagnose
 from epidverify.diagnose.fit_data import Predictions
 from epidverify.match import Delivery
 from epidverify.match.header_check import check_headers, trusted_mu
+from epidverify.verify.checks.absolute_dose import absolute_dose_check, correction_checks
 from epidverify.verify.checks.commissioning import LEAVES_NOT_COMMISSIONED, commissioning_check
 from epidverify.verify.checks.converter import SecondOpinion, second_opinion
 from epidverify.verify.checks.dose import comparison_checks, uncorrected_dose_check
@@ -87,6 +88,8 @@ def check_delivery(
     checks = (
         *identity_checks(plan, [image.acquisition for image in delivery.images], machine, criteria),
         commissioning,
+        absolute_dose_check(machine.qualities[str(doses.quality)].beam, doses.predicted),
+        *correction_checks(doses),
         energy,
         *of_fit,
         *of_dose,
@@ -114,7 +117,9 @@ def _fitted(
     """
     spread = config.machine.spread(doses.quality)
     try:
-        data = fit_data_of(beam, doses.quality, doses.predicted, doses.analytic, config.machine, predictions)
+        data = fit_data_of(
+            beam, doses.quality, doses.panel_view, doses.image_alone, config.machine, predictions
+        )
         diagnosis = diagnose(data, spread, config.criteria, known, config.finds_detectable)
     except ComparisonError as error:
         return Diagnosis(), [FIT.review("not_fitted", str(error), "move the panel under the field")]

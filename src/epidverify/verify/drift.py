@@ -15,7 +15,7 @@ from epidverify.match.header_check import check_headers
 from epidverify.verify.checks.dose import rate_text
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.match import match_files
-from epidverify.verify.measure import image_file, measure_image, predict_around, quality_of
+from epidverify.verify.measure import image_file, measure_image, panel_view_around, quality_of
 from epidverify.verify.result import Drift
 
 # A linac's output is checked each day (AAPM TG-142), so an older image is of another day's state.
@@ -94,7 +94,7 @@ class DriftReferences:
             if check.is_objection:
                 raise InputError(f"{name}: not delivered as planned, so it is no reference: {check.reason}")
         measured = measure_image(reference.image, quality, reference.beam, self._config).dose
-        predicted = predict_around(measured.grid, beam, quality, self._config.machine)
+        predicted = panel_view_around(measured.grid, beam, quality, self._config.machine)
         area_mm2 = (predicted.gy > predicted.gy.max() / 2).sum() * predicted.grid.dx_mm * predicted.grid.dy_mm
         if beam.is_modulated or area_mm2 < _SMALLEST_FIELD_MM2:
             raise InputError(f"{name}: a reference must be a still, open field of at least 40 × 40 mm")

@@ -6,18 +6,21 @@ from dataclasses import dataclass, replace
 from epidverify.compare.background import background_gy
 from epidverify.convert.choice import Conversion
 from epidverify.convert.cleaning import clean
+from epidverify.core.arrays import Floats
 from epidverify.core.grid import Grid
 from epidverify.core.image import Acquisition, StoredImage
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
+from epidverify.core.threads import thread_pool
 from epidverify.diagnose.fit_data import FitData, Predictions
 from epidverify.machine.machine import Machine
 from epidverify.match import Delivery, dose_of
-from epidverify.predict.choice import model_for
+from epidverify.predict.choice import model_for, panel_view_for
 from epidverify.predict.dose import MARGIN_MM, predict_dose
 from epidverify.predict.fluence import field_box
 from epidverify.verify.configuration import Configuration
+from epidverify.verify.correction import corrected
 from epidverify.verify.result import Drift, ImageFile, JudgedImage
 
 
@@ -35,16 +38,23 @@ class ConvertedImage:
 class DeliveryDoses:
     """The points of the measured and the analytic dose are among the predicted dose's.
 
-    Both have been corrected for `drift`, and `background_gy` has been subtracted from both.
+    All have been corrected for `drift`, and for a background whose mean is `background_gy`. `image_alone` is
+    the analytic dose without its correction from the plan, and `panel_view` is the prediction of that.
     """
 
     quality: BeamQuality
     predicted: Dose
     measured: Dose
     analytic: Dose
+    panel_view: Dose
+    image_alone: Dose
     images: tuple[ConvertedImage, ...]
     drift: Drift | None
     background_gy: float
+
+    @property
+    def correction_gy(self) -> Floats:
+        return self.analytic.gy - self.image_alone.gy
 
 
 def measure_and_predict(beam: Beam, delivery: Delivery, config: Configuration) -> DeliveryDoses:
@@ -57,24 +67,53 @@ def measure_and_predict(beam: Beam, delivery: Delivery, config: Configuration) -
         dose = dose_of(delivery, lambda image: dose_in(converted[image]))
         return replace(dose, gy=dose.gy * drift.factor) if drift else dose
 
-    measured, analytic = whole(lambda image: image.dose), whole(lambda image: image.analytic)
-    predicted = predict_around(measured.grid, beam, quality, config.machine)
+    alone = whole(lambda image: image.analytic)
+    # A learned converter gives the dose in water by itself. It cannot be mixed with one that does not.
+    learned = (
+        whole(lambda image: image.dose) if all(each.conversion.model for each in converted.values()) else None
+    )
+    predicted, panel_view = _both_predictions(alone.grid, beam, quality, config.machine)
     open_field_gy = beam.meterset_mu * config.machine.qualities[str(quality)].beam.gy_per_fluence_mu
-    most_gy = open_field_gy * config.criteria.corrections.background_percent / 100
-    if level_gy := background_gy(predicted, analytic, most_gy):
-        measured, analytic = (replace(dose, gy=dose.gy - level_gy) for dose in (measured, analytic))
-    return DeliveryDoses(quality, predicted, measured, analytic, tuple(converted.values()), drift, level_gy)
+    dark_gy = background_gy(panel_view, alone, open_field_gy, config.criteria.corrections.background_percent)
+    alone = replace(alone, gy=alone.gy - dark_gy)
+    learned = learned and replace(learned, gy=learned.gy - dark_gy)
+    analytic = corrected(alone, predicted, panel_view, sag_mm2(beam, quality, config.machine))
+    images = tuple(converted.values())
+    return DeliveryDoses(
+        quality,
+        predicted,
+        learned or analytic,
+        analytic,
+        panel_view,
+        alone,
+        images,
+        drift,
+        float(dark_gy.mean()),
+    )
 
 
 def without_shift(
     doses: DeliveryDoses, shift_mm: tuple[float, float], beam: Beam, machine: Machine
 ) -> DeliveryDoses:
     """The doses of a field that appeared this far from its place on the panel."""
-    measured, analytic = (
-        dose.shifted(-shift_mm[0], -shift_mm[1]) for dose in (doses.measured, doses.analytic)
+    measured, alone = (
+        dose.shifted(-shift_mm[0], -shift_mm[1]) for dose in (doses.measured, doses.image_alone)
     )
-    predicted = predict_around(measured.grid, beam, doses.quality, machine)
-    return replace(doses, predicted=predicted, measured=measured, analytic=analytic)
+    predicted, panel_view = _both_predictions(alone.grid, beam, doses.quality, machine)
+    analytic = corrected(alone, predicted, panel_view, sag_mm2(beam, doses.quality, machine))
+    return replace(
+        doses,
+        predicted=predicted,
+        measured=analytic if doses.measured is doses.analytic else measured,
+        analytic=analytic,
+        panel_view=panel_view,
+        image_alone=alone,
+    )
+
+
+def sag_mm2(beam: Beam, quality: BeamQuality, machine: Machine) -> tuple[float, float]:
+    calibration = machine.qualities[str(quality)].calibration
+    return calibration.offset.variance_during(beam) if calibration else (0.0, 0.0)
 
 
 def quality_of(beam: Beam | None, images: Sequence[StoredImage], config: Configuration) -> BeamQuality:
@@ -108,10 +147,30 @@ def measure_image(
     return ConvertedImage(dose, analytic, record, conversion)
 
 
+def dose_in_water(image: ConvertedImage, quality: BeamQuality, beam: Beam | None, machine: Machine) -> Dose:
+    """One image's dose. With its beam, the analytic converter's gets the correction from the plan."""
+    if beam is None or image.conversion.model:
+        return image.dose
+    predicted, panel_view = _both_predictions(image.dose.grid, beam, quality, machine)
+    return corrected(image.dose, predicted, panel_view, sag_mm2(beam, quality, machine))
+
+
 def predict_around(measured: Grid, beam: Beam, quality: BeamQuality, machine: Machine) -> Dose:
     """On the measured points, and beyond them as far as the field reaches, so that coverage is honest."""
     grid, _ = measured.extended_to(field_box(beam).grown(MARGIN_MM))
     return predict_dose(beam, model_for(machine, quality, beam), grid)
+
+
+def panel_view_around(measured: Grid, beam: Beam, quality: BeamQuality, machine: Machine) -> Dose:
+    """What the analytic converter should make of the image alone, on the points of `predict_around`."""
+    grid, _ = measured.extended_to(field_box(beam).grown(MARGIN_MM))
+    return predict_dose(beam, panel_view_for(machine, quality, beam), grid)
+
+
+def _both_predictions(measured: Grid, beam: Beam, quality: BeamQuality, machine: Machine) -> list[Dose]:
+    with thread_pool() as pool:
+        views = (predict_around, panel_view_around)
+        return list(pool.map(lambda view: view(measured, beam, quality, machine), views))
 
 
 def fit_data_of(
@@ -122,10 +181,10 @@ def fit_data_of(
     machine: Machine,
     predictions: Predictions | None = None,
 ) -> FitData:
-    """The two doses as the fit takes them."""
+    """The panel's view of the prediction, and the analytic dose of the image alone, as the fit takes them."""
     calibration = machine.qualities[str(quality)].calibration
     offset = calibration.offset if calibration else None
-    return FitData.of(beam, model_for(machine, quality, beam), predicted, measured, offset, predictions)
+    return FitData.of(beam, panel_view_for(machine, quality, beam), predicted, measured, offset, predictions)
 
 
 def image_file(header: Acquisition) -> ImageFile:

@@ -87,7 +87,8 @@ def fit_beam_data(
     model, radius_mm = space.at(point)
     model = _in_gray(model, prior, data, Tank(model, quality, layers, radius_mm))
     # A reference dose alone says nothing of the head, so images may still fit that.
-    shaped = any(not isinstance(item, Outputs) or len(item.fields) > 1 for item in data.measurements)
+    shaped = bool(data.every(Profile) or data.every(DepthDose))
+    shaped |= any(len(series.fields) > 1 for series in data.every(Outputs))
     model = model.model_copy(update={"from_beam_data": shaped, "rests_on": _described(data, prior)})
     values = tuple(
         FittedBeamValue(key, value_of(prior, key), value, bool(share < _FIXED_SHARE))
@@ -119,6 +120,8 @@ def _can_act(parameter: BeamParameter, data: BeamData, layers: Sequence[LeafLaye
     if parameter.key == "head_scatter.monitor_backscatter":
         # Elekta shields the monitor chamber from the collimators, and a Halcyon has no jaws.
         return not by_leaves
+    if parameter.key == "leaves.travel_blur_mm":
+        return crossed >= {"x", "y"} and by_leaves == "x"
     if parameter.key.startswith("leaves."):
         return "x" in crossed and bool(by_leaves)
     return bool(profiles) or parameter.key != "source_sigma_mm"

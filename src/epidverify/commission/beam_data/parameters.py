@@ -29,8 +29,10 @@ class BeamParameter:
 
 
 PARAMETERS = (
-    BeamParameter("water.tpr_20_10", 0.01, 0.58, 0.81),
-    BeamParameter("water.primary_range_scale", 0.15, 0.4, 2.5),
+    BeamParameter("water.tpr_20_10", 0.006, 0.58, 0.81),
+    # The electrons' range is the same on every linac of one energy, and a wide penumbra has other causes.
+    BeamParameter("water.primary_range_scale", 0.04, 0.4, 2.5),
+    BeamParameter("water.core_scale", 0.08, 0.3, 1.4),
     BeamParameter("water.scatter_weight_scale", 0.1, 0.4, 2.0),
     BeamParameter("water.scatter_range_scale", 0.15, 0.4, 2.5),
     BeamParameter("water.attenuation_per_m", 0.2, -2, 2),
@@ -42,6 +44,7 @@ PARAMETERS = (
     BeamParameter("jaws_x.offset_mm", 0.3, -2, 2),
     BeamParameter("jaws_y.offset_mm", 0.3, -2, 2),
     BeamParameter("leaves.gap_mm", 0.2, -2, 2.5),
+    BeamParameter("leaves.travel_blur_mm", 0.3, 0.1, 3),
     BeamParameter("head_scatter.narrow_weight", 0.012, 0, 0.2),
     BeamParameter("head_scatter.narrow_sigma_mm", 2.0, 2, 16),
     BeamParameter("head_scatter.broad_weight", 0.015, 0, 0.2),

@@ -14,6 +14,8 @@ from epidverify.machine.beam import DEPTH_MM
 # No linac of the stated quality is this far from its generic model.
 _EDGE_MM, _FIELD_PERCENT, _DEPTH_DOSE_PERCENT = 3.0, 15.0, 8.0
 _OUTPUT_SHARE, _SMALL_OUTPUT_SHARE = 0.08, 0.3
+# Below this size a field hides much of the source, and its output differs more between linacs.
+_HIDES_SOURCE_MM = 10.0
 
 
 def plausible(data: BeamData, generic: Tank) -> BeamData:
@@ -43,6 +45,9 @@ def _profile_is_near(scan: Profile, generic: Tank) -> bool:
 
 def _near_outputs(series: Outputs, generic: Tank) -> Outputs:
     modelled = output_gy_per_mu(generic, series)
-    limits = [_SMALL_OUTPUT_SHARE if field.is_small else _OUTPUT_SHARE for field in series.fields]
+    limits = [
+        _SMALL_OUTPUT_SHARE * max(1, _HIDES_SOURCE_MM / field.side_mm) if field.is_small else _OUTPUT_SHARE
+        for field in series.fields
+    ]
     near = np.flatnonzero(np.abs(modelled / modelled[0] / series.factors - 1) < limits)
     return replace(series, fields=tuple(series.fields[index] for index in near), factors=series.factors[near])

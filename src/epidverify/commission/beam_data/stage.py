@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from epidverify.commission import update
 from epidverify.commission.beam_data.fit import BeamDataFit, fit_beam_data
+from epidverify.commission.water_view import with_chamber_leaves
 from epidverify.core.errors import InputError
 from epidverify.core.progress import Progress
 from epidverify.core.quality import BeamQuality
-from epidverify.formats.beam_data import BeamData, DepthDose, Outputs, Profile
-from epidverify.machine.beam import BeamDataRecord
+from epidverify.formats.beam_data import BeamData, DepthDose, LeafReadings, Outputs, Profile
+from epidverify.machine.beam import BeamDataRecord, ChamberLeaves
 from epidverify.machine.machine import Machine
 from epidverify.predict.dose import Phantom, reference_gy_per_mu, with_reference_dose
 from epidverify.predict.generic import generic_model, with_typical_leaves
@@ -50,13 +51,27 @@ def fit_for_machine(
         prior = update.with_measured_dose(prior, *reference)
     fit = fit_beam_data(data, quality, prior, layers, progress)
     own = data.of(quality)
+    fitted_sides_mm = (field.side_mm for series in fit.fitted_on.every(Outputs) for field in series.fields)
     record = BeamDataRecord(
         profiles=len(own.every(Profile)),
         depth_doses=len(own.every(DepthDose)),
         outputs=sum(len(series.fields) for series in own.every(Outputs)),
+        smallest_field_mm=min(fitted_sides_mm, default=None),
+        chamber=_chamber_leaves(own),
     )
     model = with_reference_dose(fit.model, *reference) if reference else fit.model
-    return replace(fit, model=model.model_copy(update={"beam_data": record}))
+    model = model.model_copy(update={"beam_data": record})
+    return replace(fit, model=with_chamber_leaves(model, quality, layers))
+
+
+def _chamber_leaves(data: BeamData) -> ChamberLeaves | None:
+    found = data.every(LeafReadings)
+    if len(found) > 1:
+        raise InputError(
+            f"{found[0].source.name} and {found[1].source.name} both give the leaves of {found[0].quality}: "
+            "keep one of them"
+        )
+    return ChamberLeaves.model_validate(found[0], from_attributes=True) if found else None
 
 
 def with_leaves_of_new_mlc(machine: Machine, before: Machine | None) -> Machine:
@@ -65,6 +80,7 @@ def with_leaves_of_new_mlc(machine: Machine, before: Machine | None) -> Machine:
         return machine
     layers, qualities = update.layers_of(machine), {}
     for key, stored in machine.qualities.items():
-        beam = with_typical_leaves(stored.beam, BeamQuality.parse(key), layers)
+        quality = BeamQuality.parse(key)
+        beam = with_chamber_leaves(with_typical_leaves(stored.beam, quality, layers), quality, layers)
         qualities[key] = stored.model_copy(update={"beam": beam})
     return machine.model_copy(update={"qualities": qualities})

@@ -111,7 +111,9 @@ class Tank:
             scanned = view in (axis, "diagonal")
             spacing_mm = 1.0
             if (self.quick or view == "axis") and view != axis:
-                spacing_mm = float(np.clip(size_mm / 14, 1, 3 if scanned else 10 if self.quick else 4))
+                spacing_mm = float(
+                    np.clip(size_mm / 14, 1 if scanned else 0.5, 3 if scanned else 10 if self.quick else 4)
+                )
             # Rounded up, so that scans of different lengths share a grid.
             half_mm = max(
                 size_mm / 2 + 2 * MARGIN_MM, min(_FARTHEST_MM, 60 * math.ceil(reach_mm / 60)) * scanned

@@ -1,6 +1,6 @@
 """How well a fitted machine reproduces one commissioning image, judged as `verify` would judge it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from epidverify.commission.images.forward import found_offset_mm
 from epidverify.commission.images.pairing import Pair
 from epidverify.commission.images.parameters import Models
 from epidverify.commission.panel_checks import PanelObservation
+from epidverify.compare.background import background_gy
 from epidverify.compare.statistics import GammaStatistics, compare
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.cleaning import CleanImage
@@ -48,7 +49,10 @@ def assess(pair: Pair, image: CleanImage, models: Models, own: Floats | None) ->
     on_panel = AnalyticConverter(models.beam, models.panel).dose_of(image, acquisition)
     x_mm, y_mm = models.offset.during(beam, acquisition)
     measured = on_panel.shifted(-x_mm, -y_mm)
-    predicted = predict_dose(beam, models.beam, measured.grid)
+    predicted = predict_dose(beam, models.panel.seen(models.beam, beam.meterset_mu), measured.grid)
+    open_gy = beam.meterset_mu * models.beam.gy_per_fluence_mu
+    dark_gy = background_gy(predicted, measured, open_gy, _CRITERIA.corrections.background_percent)
+    measured = replace(measured, gy=measured.gy - dark_gy)
     comparison = compare(predicted, measured, _CRITERIA.gamma)
     rate, peak_gy = comparison.statistics.pass_rate_percent, float(predicted.gy.max())
     is_faint = peak_gy < _FAINT_SHARE * beam.meterset_mu * reference_gy_per_mu(models.beam)

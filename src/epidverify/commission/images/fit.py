@@ -13,9 +13,10 @@ from epidverify.commission.images.pairing import Pair
 from epidverify.commission.images.parameters import Models, parameters
 from epidverify.commission.images.priors import has_arm_backscatter, prior_head, prior_panel, unit_correction
 from epidverify.commission.images.solver import Solution, solve
-from epidverify.commission.images.start import first_guess, panel_rotation_deg
+from epidverify.commission.images.start import first_guess, ghosting_mu, panel_rotation_deg
 from epidverify.commission.images.summary import FittedValue, summarised
 from epidverify.commission.panel_checks import PanelCheck, check_panel
+from epidverify.commission.water_view import beam_in_water, known_response
 from epidverify.convert.cleaning import CleanImage, clean
 from epidverify.core.criteria import Verdict
 from epidverify.core.errors import InputError
@@ -50,9 +51,12 @@ def fit_images(
     for done, pair in enumerate(pairs):
         progress(f"Reading the {quality} images", done, len(pairs))
         cleaned[pair] = clean(pair.image.load())
-    used = list(pairs)
+    used, layers = list(pairs), max((pair.beam.layers for pair in pairs), key=len)
+    # The images are fitted with the beam as the panel sees it. Its view in water follows afterwards.
+    response = known_response(quality, layers)
+    seen = prior_head(response.seen(beam), layers)
     for _ in range(_MOST_FITS):
-        observations, prior = _prepared({pair: cleaned[pair] for pair in used}, quality, beam, offset)
+        observations, prior = _prepared({pair: cleaned[pair] for pair in used}, quality, seen, offset)
         free = parameters(prior, observations, has_arm_backscatter(observations[0].acquisition))
         solution = solve(observations, free, prior, progress, f"Fitting {quality} to {len(used)} images")
         scaled = with_reference_dose(solution.models.beam, reference_gy_per_mu(beam))
@@ -79,9 +83,12 @@ def fit_images(
                 failed_panel_checks=tuple(check.name for check in checks if check.verdict == Verdict.FAIL),
                 apertures=len(apertures),
             )
+            in_water, response = beam_in_water(scaled, beam, quality, layers)
+            calibration = _calibration(solution.models, observations, spread, record)
+            panel = calibration.panel.model_copy(update={"spectrum": response})
             return ImageFit(
-                beam=scaled.model_copy(update={"rests_on": _rests_on(beam, len(used))}),
-                calibration=_calibration(solution.models, observations, spread, record),
+                beam=in_water.model_copy(update={"rests_on": _rests_on(beam, len(used))}),
+                calibration=calibration.model_copy(update={"panel": panel}),
                 values=summarised(free, prior, solution),
                 images=tuple(assessments.values()),
                 checks=checks,
@@ -119,14 +126,6 @@ def _prepared(
         with thread_pool() as pool:
             return list(pool.map(one, cleaned))
 
-    pairs = max((pair.beam.layers[0].pairs for pair in cleaned if pair.beam.layers), default=0)
-    by_pair = {
-        "transmission_factor_by_pair": (1.0,) * pairs,
-        "extra_offset_by_pair_mm": (0.0,) * pairs,
-        "extra_gap_by_pair_mm": (0.0,) * pairs,
-        "interleaf_extra_by_pair_mm": (0.0,) * pairs,
-    }
-    beam = prior_head(beam.model_copy(update={"leaves": beam.leaves.model_copy(update=by_pair)}))
     first = next(iter(cleaned))
     panel = prior_panel(beam, quality, first.image.acquisition, cleaned[first].signal.grid)
     observations = observed(panel)
@@ -135,7 +134,11 @@ def _prepared(
     if abs(rotation_deg) > _LARGEST_ROTATION_DEG:
         # More than a panel's mounting explains, so it is left to show as a misfit.
         rotation_deg = 0.0
-    found = {"rotation_deg": rotation_deg, "flood_correction": unit_correction(observations)}
+    found = {
+        "rotation_deg": rotation_deg,
+        "flood_correction": unit_correction(observations),
+        "ghosting_mu": ghosting_mu(observations),
+    }
     panel = prior.panel.model_copy(update=found)
     return observed(panel), prior.model_copy(update={"panel": panel})
 

@@ -17,6 +17,7 @@ from epidverify.commission.images.parameters import (
     Models,
     Parameter,
 )
+from epidverify.compare.background import DARK_DRIFT
 from epidverify.core.arrays import Floats
 from epidverify.core.filtering import convolve
 from epidverify.core.grid import Grid
@@ -27,17 +28,21 @@ from epidverify.predict.fluence import primary_fluence, scattered_fluence
 from epidverify.predict.leaf_map import COMB_PITCH, comb, jaws_along_and_across, nearest_pair, pairs_in_beam
 
 # What differs from one delivery to the next. Each image has its own of these beside the shared parameters.
-OWN = ("output", "leaf_offset_mm", "shift_x_mm", "shift_y_mm")
+OWN = ("output", "leaf_offset_mm", "shift_x_mm", "shift_y_mm", "dark")
 _SHIFT_STEP_MM = 0.05
 
 
 def own_covariance(observations: Sequence[Observation]) -> Floats:
-    """Of every image's OWN in turn. Output drifts between days, and hardly within one."""
+    """Of every image's OWN in turn. Output and dark level drift between days, and hardly within one."""
     # Ghosting lowers the signal of a few MU.
-    sigmas = [(0.0005 + 0.05 / each.beam.meterset_mu, 0.1, 0.15, 0.15) for each in observations]
+    sigmas = [
+        (0.0005 + 0.05 / each.beam.meterset_mu, 0.1, 0.15, 0.15, DARK_DRIFT / 5) for each in observations
+    ]
     covariance = np.diag(np.ravel(sigmas) ** 2)
     days = np.array([(each.acquisition.taken_at or datetime.min).toordinal() for each in observations])
-    covariance[:: len(OWN), :: len(OWN)] += 0.004**2 * np.equal.outer(days, days)
+    for name, sigma in (("output", 0.004), ("dark", DARK_DRIFT)):
+        every = slice(OWN.index(name), None, len(OWN))
+        covariance[every, every] += sigma**2 * np.equal.outer(days, days)
     return covariance
 
 
@@ -63,7 +68,14 @@ class Expected:
 
     @property
     def image(self) -> Floats:
-        return (1 + float(self.own[OWN.index("output")])) * self.response * self.spread
+        output, dark = (float(self.own[OWN.index(name)]) for name in ("output", "dark"))
+        return (1 + output) * self.response * self.spread + dark * self.open_signal
+
+    @property
+    def open_signal(self) -> float:
+        """What the beam's MU would give in an open field."""
+        observation = self.observation
+        return self.models.panel.open_signal_per_mu(observation.acquisition) * observation.beam.meterset_mu
 
     @cached_property
     def values(self) -> Floats:
@@ -153,6 +165,7 @@ def _jacobian(expected: Expected, parameters: list[Parameter]) -> Floats:
     if shows_mlc:
         _add_pair_rows(expected, rows, row_of, parameters)
     own_rows["output"][:] = observation.at_points(expected.response * expected.spread)
+    own_rows["dark"][:] = expected.open_signal
     if LEAF_OFFSET in row_of:
         own_rows["leaf_offset_mm"][:] = rows[row_of[LEAF_OFFSET]]
     return rows

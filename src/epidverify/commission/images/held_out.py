@@ -68,9 +68,10 @@ def _readings(pair: Pair, image: CleanImage, models: Models) -> dict[Cause, Fitt
     beam, acquisition = pair.beam, pair.image.acquisition
     x_mm, y_mm = models.offset.during(beam, acquisition)
     measured = AnalyticConverter(models.beam, models.panel).dose_of(image, acquisition).shifted(-x_mm, -y_mm)
-    predicted = predict_dose(beam, models.beam, field_grid(beam))
+    seen = models.panel.seen(models.beam, beam.meterset_mu)
+    predicted = predict_dose(beam, seen, field_grid(beam))
     try:
-        return plain_readings(FitData.of(beam, models.beam, predicted, measured, models.offset), Spread())
+        return plain_readings(FitData.of(beam, seen, predicted, measured, models.offset), Spread())
     except ComparisonError:
         return {}
 

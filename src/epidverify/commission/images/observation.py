@@ -82,12 +82,13 @@ def observe(
         points.append(chosen)
         share = min(1.0, readings / repeats / max(len(chosen), 1))
         weights.append(np.full(len(chosen), np.sqrt(share), np.float32))
+    image = panel.without_pixel_ghosting(signal.values - dark_level(cleaned, panel, acquisition), acquisition)
     return Observation(
         beam=beam,
         acquisition=acquisition,
         pixels=cleaned.signal.grid,
         grid=signal.grid,
-        image=signal.values - dark_level(cleaned, panel, acquisition),
+        image=image / float(panel.kept(np.array(beam.meterset_mu))),
         points=np.concatenate(points),
         weights=np.concatenate(weights),
         peak=peak,

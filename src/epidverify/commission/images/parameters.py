@@ -119,7 +119,7 @@ def _shows_leaf_sides(beam: Beam) -> bool:
 
 def _stage(path: Key) -> Acts:
     if (
-        path[-1] in ("gap_mm", "transmission", "interleaf_mm", "monitor_backscatter")
+        path[-1] in ("gap_mm", "thin_leaf_gap_mm", "transmission", "interleaf_mm", "monitor_backscatter")
         or "beside" in str(path)
         or "carriage" in str(path)
     ):
@@ -127,6 +127,7 @@ def _stage(path: Key) -> Acts:
     is_scatter = path[0] == "head_scatter" or path[-1] in (
         "source_distance_mm",
         "depth_mm",
+        "height_mm",
         "scatter",
         "scatter_sigma_mm",
         "wide_scatter",
@@ -195,6 +196,16 @@ def _leaves(beam: BeamModel) -> list[Parameter]:
             ("Leaves' distance from the source", "mm", "source_distance_mm", 12.0, 250.0, 700.0),
         )
     ]
+    for label, unit, name, sigma, low, high in (
+        ("Leaves' height", "mm", "height_mm", 10.0, 0.0, 150.0),
+        ("Further blur along the leaves' travel", "mm", "travel_blur_mm", 0.3, 0.1, 3.0),
+        ("Thin leaves, extra gap", "mm", "thin_leaf_gap_mm", 0.15, -0.6, 0.6),
+        ("Thin leaves, transmission over the others'", "", "thin_leaf_transmission", 0.15, 0.5, 2.0),
+        ("Second layer, extra gap", "mm", "second_layer_gap_mm", 0.1, -0.6, 0.6),
+        ("Level tips of two layers", "mm", "level_tips_mm", 0.06, 0.01, 0.6),
+    ):
+        if getattr(beam.leaves, name) is not None:
+            found.append(Parameter(label, unit, ("beam", "leaves", name), _stage((name,)), sigma, low, high))
     for index, name in enumerate(("one way", "both ways")):
         path = ("beam", "leaves", "gravity_gap_mm", index)
         found.append(Parameter(f"Leaf gap with gravity, {name}", "mm", path, Acts.PRIMARY, 0.04, -0.3, 0.3))
@@ -216,7 +227,17 @@ def _panel(panel: PanelModel, has_arm: bool) -> list[Parameter]:
         zip(panel.kernel_sigmas_mm, panel.kernel_weights, strict=True)
     ):
         path = ("panel", "kernel_weights", index)
-        found.append(Parameter(f"Panel kernel at {sigma_mm:g} mm", "", path, Acts.KERNEL, 0.6 * weight, 0, 5))
+        found.append(
+            Parameter(
+                f"Panel kernel at {sigma_mm:g} mm",
+                "",
+                path,
+                Acts.KERNEL,
+                (0.6 if index else 2) * weight,
+                0,
+                5,
+            )
+        )
     found.append(
         Parameter("Enlargement on the panel", "", ("panel", "enlargement"), Acts.PRIMARY, 0.002, 0.99, 1.01)
     )

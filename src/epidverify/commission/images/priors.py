@@ -6,18 +6,20 @@ import numpy as np
 
 from epidverify.commission.images.observation import Observation
 from epidverify.commission.images.parameters import FLOOD, Models, Parameter
+from epidverify.commission.water_view import output_factors
 from epidverify.core.arrays import Floats
 from epidverify.core.beams import open_field
 from epidverify.core.grid import Grid
 from epidverify.core.image import Acquisition
+from epidverify.core.plan import LeafLayer
 from epidverify.core.quality import BeamQuality
 from epidverify.machine.beam import BeamModel
 from epidverify.machine.curves import RadialCurve
 from epidverify.machine.panel import PanelLayout, PanelModel
-from epidverify.predict.dose import axis_dose_gy, reference_gy_per_mu
+from epidverify.predict.aperture import thin_pairs
 from epidverify.predict.signal import predict_signal
 
-_KERNEL = {0.8: 0.15, 2.0: 0.05, 5.0: 0.04, 12.0: 0.04, 28.0: 0.05, 60.0: 0.05, 130.0: 0.04}
+_KERNEL = {0.8: 0.5, 2.0: 0.08, 5.0: 0.06, 12.0: 0.06, 28.0: 0.06, 60.0: 0.06, 130.0: 0.05}
 _FLOOD_KNOT_MM = 12.0
 # The arm thickens toward the gantry, and is narrower than the panel.
 _ARM_ALONG, _ARM_ACROSS = (0.0, 0.0, 0.0, 0.0, 0.1, 0.4, 0.7, 0.9, 1.0), (1.0, 0.9, 0.7, 0.5, 0.4)
@@ -25,7 +27,7 @@ _JAW_DEPTH_MM = 70.0
 # The beam reaches about twice as far behind a tip of half the thickness as behind a whole one.
 _TONGUE_RELIEF_MM = 0.8
 _IVIEW_BLOCKS = ((1.0,) * 8,) * 2
-_OUTPUT_SIDES_MM, _OUTPUT_SIGMA = (25, 50, 170, 280), 0.002
+_OUTPUT_SIDES_MM, _OUTPUT_SIGMA = (30, 60, 160, 280), 0.002
 
 
 def has_arm_backscatter(acquisition: Acquisition) -> bool:
@@ -33,14 +35,25 @@ def has_arm_backscatter(acquisition: Acquisition) -> bool:
     return acquisition.panel.rows != acquisition.panel.columns
 
 
-def prior_head(beam: BeamModel) -> BeamModel:
-    """With typical values for what a tank does not show."""
+def prior_head(beam: BeamModel, layers: Sequence[LeafLayer]) -> BeamModel:
+    """With typical values for what a tank does not show, and neutral ones for each kind of leaf."""
     jaws = {
         name: getattr(beam, name).model_copy(update={"depth_mm": _JAW_DEPTH_MM})
         for name in ("jaws_x", "jaws_y")
     }
-    leaves = beam.leaves.model_copy(update={"tongue_relief_mm": _TONGUE_RELIEF_MM})
-    return beam.model_copy(update={**jaws, "leaves": leaves})
+    pairs = layers[0].pairs if layers else 0
+    leaves: dict[str, object] = {
+        "tongue_relief_mm": _TONGUE_RELIEF_MM,
+        "transmission_factor_by_pair": (1.0,) * pairs,
+        "extra_offset_by_pair_mm": (0.0,) * pairs,
+        "extra_gap_by_pair_mm": (0.0,) * pairs,
+        "interleaf_extra_by_pair_mm": (0.0,) * pairs,
+    }
+    if layers and thin_pairs(layers[0]).any():
+        leaves |= {"thin_leaf_gap_mm": 0.0, "thin_leaf_transmission": 1.0}
+    if len(layers) > 1:
+        leaves["second_layer_gap_mm"] = 0.0
+    return beam.model_copy(update={**jaws, "leaves": beam.leaves.model_copy(update=leaves)})
 
 
 def _prior_layout(acquisition: Acquisition) -> PanelLayout:
@@ -84,7 +97,7 @@ def unit_correction(observations: Sequence[Observation]) -> RadialCurve:
     return RadialCurve(radii_mm=tuple(radii_mm), values=(1.0,) * len(radii_mm))
 
 
-def prior_covariance(parameters: list[Parameter], prior: Models) -> Floats:
+def prior_covariance(parameters: list[Parameter], prior: Models, layers: Sequence[LeafLayer]) -> Floats:
     """Values are independent, except that the off-axis response is smooth, and 1 on the axis."""
     covariance = np.diag([parameter.sigma**2 for parameter in parameters])
     knots = [index for index, parameter in enumerate(parameters) if parameter.path[:-1] == FLOOD]
@@ -99,22 +112,20 @@ def prior_covariance(parameters: list[Parameter], prior: Models) -> Floats:
     if not prior.beam.from_beam_data:
         return covariance
     # A panel shows the shape of head scatter better than a tank, but the tank's output factors must stay.
-    slopes = _output_slopes(parameters, prior)
+    slopes = _output_slopes(parameters, prior, layers)
     shared = covariance @ slopes
     spread = slopes.T @ shared + _OUTPUT_SIGMA**2 * np.eye(len(_OUTPUT_SIDES_MM))
     return np.asarray(covariance - shared @ np.linalg.solve(spread, shared.T))
 
 
-def _output_slopes(parameters: list[Parameter], prior: Models) -> Floats:
+def _output_slopes(parameters: list[Parameter], prior: Models, layers: Sequence[LeafLayer]) -> Floats:
     def outputs(model: BeamModel) -> Floats:
-        squares = (
-            open_field(BeamQuality(0, None), (-mm / 2, mm / 2), (-mm / 2, mm / 2)) for mm in _OUTPUT_SIDES_MM
-        )
-        return np.log([axis_dose_gy(square, model) / reference_gy_per_mu(model) for square in squares])
+        return np.log(output_factors(model, _OUTPUT_SIDES_MM, layers))
 
     before, slopes = outputs(prior.beam), np.zeros((len(parameters), len(_OUTPUT_SIDES_MM)))
     for row, parameter in zip(slopes, parameters, strict=True):
-        if "head_scatter" in parameter.path or parameter.path[-1] == "source_distance_mm":
-            moved = prior.with_values([(parameter.path, prior.value(parameter.path) + parameter.sigma)])
-            row[:] = (outputs(moved.beam) - before) / parameter.sigma
+        if "head_scatter" in parameter.path or parameter.path[-1] in ("source_distance_mm", "depth_mm"):
+            step = 0.3 * parameter.sigma
+            moved = prior.with_values([(parameter.path, prior.value(parameter.path) + step)])
+            row[:] = (outputs(moved.beam) - before) / step
     return slopes

@@ -49,7 +49,10 @@ class _Unknowns:
     ) -> None:
         self.shared, own_count = len(parameters), len(observations) * len(OWN)
         self._prior, self._paths = prior, [parameter.path for parameter in parameters]
-        covariance = linalg.block_diag(prior_covariance(parameters, prior), own_covariance(observations))
+        layers = max((observation.beam.layers for observation in observations), key=len)
+        covariance = linalg.block_diag(
+            prior_covariance(parameters, prior, layers), own_covariance(observations)
+        )
         self.scale = np.sqrt(np.diag(covariance))
         self.precision = np.linalg.inv(covariance / np.outer(self.scale, self.scale))
         self._centre = np.concatenate([[prior.value(path) for path in self._paths], np.zeros(own_count)])

@@ -1,5 +1,6 @@
-"""A first guess of the panel's gain and offset, near enough for Gauss-Newton."""
+"""What is read from the images before Gauss-Newton: a first gain and offset, rotation and ghosting."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,8 +10,11 @@ from epidverify.commission.images.forward import OWN, Expected
 from epidverify.commission.images.observation import SPACING_MM, Observation
 from epidverify.commission.images.parameters import GAIN, Models
 from epidverify.core.arrays import Floats
+from epidverify.machine.panel import MOST_GHOSTING_MU, ghosting_shape
 
 _SEARCH_PIXELS = 4
+# About that between 25 and 100 MU.
+_LEAST_GHOSTING_RANGE = 0.03
 
 
 def first_guess(observations: Sequence[Observation], prior: Models) -> Models:
@@ -52,3 +56,21 @@ def panel_rotation_deg(observations: Sequence[Observation], models: Models) -> f
         design = np.column_stack([observation.at_points(term) for term in terms])
         turns_deg.append(np.degrees(np.linalg.lstsq(design, observation.at_points(measured))[0][0]))
     return float(np.median(turns_deg))
+
+
+def ghosting_mu(observations: Sequence[Observation]) -> float | None:
+    """From one open field that was given few and many MU on one day. None without such a series."""
+    series = defaultdict(list)
+    for each in (each for each in observations if not each.beam.is_modulated):
+        series[each.set_up, each.acquisition.taken_at and each.acquisition.taken_at.date()].append(each)
+
+    def shapes(members: list[Observation]) -> Floats:
+        return ghosting_shape(np.array([each.beam.meterset_mu for each in members]))
+
+    widest = max(series.values(), key=lambda members: np.ptp(shapes(members)), default=[])
+    if not widest or np.ptp(shapes(widest)) < _LEAST_GHOSTING_RANGE:
+        return None
+    in_field = widest[0].image > 0.8 * widest[0].peak
+    per_mu = [each.image[in_field].mean() / each.beam.meterset_mu for each in widest]
+    slope, at_calibration = np.polyfit(shapes(widest), per_mu, 1)
+    return float(np.clip(-slope / at_calibration, 0, MOST_GHOSTING_MU))

@@ -123,6 +123,15 @@ class Outputs(Measurement):
         checked(self.depth_mm, "the depth", 10, 300)
 
 
+@dataclass(frozen=True, eq=False)
+class LeafReadings(Measurement):
+    """The MLC as a chamber on the axis of the 100 mm field measures it. At least one value is given."""
+
+    depth_mm: float
+    transmission_percent: float | None
+    dosimetric_gap_mm: float | None
+
+
 Kept = TypeVar("Kept", bound=Measurement)
 
 

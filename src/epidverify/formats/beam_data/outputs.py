@@ -24,7 +24,7 @@ def read_outputs(source: SourceFile, file: InputFile) -> BeamData:
     series: dict[tuple[BeamQuality, float, float], dict[OpenField, Row]] = defaultdict(dict)
     for row in rows:
         try:
-            quality, field = _quality(row), OpenField(row.number("field_x_mm"), row.number("field_y_mm"))
+            quality, field = quality_in(row), OpenField(row.number("field_x_mm"), row.number("field_y_mm"))
             checked(row.number("output_factor"), "output_factor", 0.1, 1.6, "")
             depth_mm = checked(row.number("depth_mm"), "depth_mm", 12, 300)
             same_setup = series[quality, depth_mm, checked(row.number("ssd_mm"), "ssd_mm", 600, 1500)]
@@ -36,7 +36,7 @@ def read_outputs(source: SourceFile, file: InputFile) -> BeamData:
     return BeamData(tuple(_series(source, *setup, by_field) for setup, by_field in series.items()))
 
 
-def _quality(row: Row) -> BeamQuality:
+def quality_in(row: Row) -> BeamQuality:
     try:
         quality = BeamQuality.parse(row.text("quality")[:40])
     except InputError as error:

@@ -9,6 +9,7 @@ from epidverify.core.errors import InputError
 from epidverify.core.quality import BeamQuality
 from epidverify.core.source import SourceFile
 from epidverify.formats import limits
+from epidverify.formats.beam_data.leaves import read_leaves
 from epidverify.formats.beam_data.mcc import read_mcc
 from epidverify.formats.beam_data.measurements import BeamData
 from epidverify.formats.beam_data.open_doses import DoseSetup, read_open_doses
@@ -20,6 +21,7 @@ from epidverify.formats.files import InputFile, Opener, list_files
 MOST_BYTES = 20 * limits.MIB
 _MCC = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*BEGIN_SCAN")
 _W2CAD = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*\$(?:NUMS|STOM|STOD)\b", re.MULTILINE)
+_LEAF_COLUMN = re.compile(rb"(?:^|[,;\t|])(?:leaftransmission|dosimetricleafgap)", re.MULTILINE)
 _UNSTATED = DoseSetup()
 
 
@@ -72,13 +74,15 @@ def read_text_file(file: InputFile, head: bytes) -> BeamData | None:
     source = SourceFile(file.name, hashlib.sha256(content).hexdigest())
     if is_mcc or is_w2cad:
         return (read_mcc if is_mcc else read_w2cad)(source, content)
-    return read_outputs(source, file)
+    return (read_leaves if _LEAF_COLUMN.search(_letters(plain)) else read_outputs)(source, file)
 
 
 def _is_table(head: bytes) -> bool:
     """Some line is a header with several of the table's columns, however they are spelled."""
     columns = {b"fieldxmm", b"fieldymm", b"depthmm", b"ssdmm", b"outputfactor", b"dosegy"}
-    return any(
-        len(columns & set(re.split(rb"[,;\t|]", re.sub(rb"[^a-z,;\t|]", b"", line)))) >= 2
-        for line in head.lower().splitlines()
-    )
+    return any(len(columns & set(re.split(rb"[,;\t|]", line))) >= 2 for line in _letters(head).splitlines())
+
+
+def _letters(head: bytes) -> bytes:
+    """In lower case, with nothing but letters between the separators."""
+    return re.sub(rb"[^a-z,;\t|\n]", b"", head.lower().replace(b"\r", b"\n"))

@@ -14,7 +14,7 @@ from epidverify.diagnose.effects import rigid_effects
 from epidverify.match import Delivery, dose_of
 from epidverify.predict.dose import field_grid
 from epidverify.verify.configuration import Configuration
-from epidverify.verify.measure import DeliveryDoses, fit_data_of, measure_image, predict_around
+from epidverify.verify.measure import DeliveryDoses, fit_data_of, measure_image, panel_view_around
 
 ENERGY = CheckKind("energy")
 
@@ -32,7 +32,7 @@ def energy_check(beam: Beam, delivery: Delivery, doses: DeliveryDoses, config: C
     silent = "the image does not state its energy"
     if not others:
         return ENERGY.not_checked("not_in_header", silent)
-    own, best = _misfit_percent(beam, quality, doses.analytic, config), min(others, key=others.__getitem__)
+    own, best = _misfit_percent(beam, quality, doses.image_alone, config), min(others, key=others.__getitem__)
     values = {"misfit_percent": own, "other_misfit_percent": others[best]}
     limits = config.criteria.model
 
@@ -63,7 +63,7 @@ def _dose_as(quality: BeamQuality, beam: Beam, delivery: Delivery, config: Confi
 
 def _misfit_percent(beam: Beam, quality: BeamQuality, measured: Dose, config: Configuration) -> float:
     """Measured less predicted dose, as RMS in % of the predicted. A shift of the panel is left aside."""
-    predicted = predict_around(field_grid(beam), beam, quality, config.machine)
+    predicted = panel_view_around(field_grid(beam), beam, quality, config.machine)
     data = fit_data_of(beam, quality, predicted, measured, config.machine)
     effects = rigid_effects(data, data.planned_gy)
     shifts = np.column_stack([data.weighted(effects[cause]) for cause in (SHIFT_X, SHIFT_Y)])
