@@ -32,6 +32,7 @@ class Simulated:
     array: Path | None
     beam_data: Path | None
     template: Path | None
+    logs: Path | None = None
 
 
 def _deliverable(plan: Plan | Path) -> Plan:
@@ -52,12 +53,14 @@ def simulate(
     beam_data: bool = False,
     template: bool = False,
     array: bool = False,
+    logs: bool = False,
     progress: Progress = silent,
 ) -> Simulated:
     """Deliver a plan, measure beam data or write a template plan, each into its own folder under `out`.
 
     Those folders must be new: images left by an earlier run would be mistaken for part of this delivery.
     With `array`, each beam is also measured with a chamber array, as it always is on a linac that has one.
+    With `logs`, the linac's own logs are written, if its format can hold the plan's MLC.
     """
     if seed < 0:
         raise InputError(f"a delivery's seed is 0 or more, not {seed}")
@@ -69,6 +72,7 @@ def simulate(
         files.ARRAY: read is not None and linac.has_array,
         files.BEAM_DATA: beam_data,
         _TEMPLATE: template,
+        files.LOGS: read is not None and logs,
     }
     folders = {name: out / name for name, is_wanted in wanted.items() if is_wanted}
     with staged_folder(out) as stage:
@@ -84,10 +88,14 @@ def simulate(
             progress("Delivering beams", 0, len(read.beams))
             for done, delivery in enumerate(linac.deliver_plan(read, faults, seed), 1):
                 files.write_delivery(stage, linac, read, delivery)
+                if logs:
+                    files.write_log(stage, linac, read, delivery)
                 progress("Delivering beams", done, len(read.beams))
         if beam_data:
             progress("Measuring beam data", 0, 1)
             files.write_beam_data(stage, linac)
         if template:
             write_plan(stage / _TEMPLATE / "RP.dcm", template_plan(linac))
+    if files.LOGS in folders and not folders[files.LOGS].exists():
+        del folders[files.LOGS]
     return Simulated(read, *map(folders.get, wanted))

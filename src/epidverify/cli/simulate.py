@@ -11,8 +11,8 @@ from epidverify.core.quality import BeamQuality
 _MADE_UP = "A made-up plan, if no PLAN is given"
 _ERROR_HELP = (
     "An error to make; repeat for more. As output=3, leaf_gap=1, bank=1,side=X2, leaf=-2,pair=30,side=X1, "
-    "stuck_leaf,pair=30,side=X1, jaw=3,side=Y2, collimator=2, dropped_segment=4, incomplete=10 or "
-    "shift=2,y=1. Add ,beam=2 for one beam only."
+    "stuck_leaf,pair=30,side=X1, jaw=3,side=Y2, collimator=2, dropped_segment=4, incomplete=10, "
+    "leaf_lag=1, gantry_lag=3, replanned=2 or shift=2,y=1. Add ,beam=2 for one beam only."
 )
 
 
@@ -34,6 +34,7 @@ def simulate(
         bool,
         typer.Option("--array", help="Measure each beam with a chamber array too, as clinac always does."),
     ] = False,
+    logs: Annotated[bool, typer.Option(help="Write the linac's own logs too.")] = True,
     site: Annotated[
         str | None,
         typer.Option(
@@ -78,12 +79,14 @@ def simulate(
             beam_data=beam_data,
             template=template,
             array=array,
+            logs=logs,
             progress=progress,
         )
     for beam in written.plan.excluded if written.plan else ():
         err.print(f"beam {beam.number} was not delivered: {beam.reason}", soft_wrap=True)
     for what, path in (
         ("Plan and simulated images", written.delivery),
+        ("Simulated logs", written.logs),
         ("True doses and errors", written.truth),
         ("Simulated chamber array", written.array),
         ("Simulated beam data", written.beam_data),

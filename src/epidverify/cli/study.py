@@ -1,5 +1,6 @@
 """The `study` commands."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -79,6 +80,27 @@ def sensitivity(
         learned = learned_trials(run, beams, names)
         figure = png_of(roc_figure(made, learned), dpi=100)
         _publish(out, "sensitivity", sensitivity_tables(made, learned), run.left_out(), figure)
+
+
+@study.command()
+def logs(
+    out: Out,
+    plans: Plans = None,
+    beams: Beams = None,
+    seed: Seed = 5,
+    draw: Annotated[int, typer.Option(min=0, max=99, help="Chooses other faults on the same machines.")] = 0,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Make faults of motion, plan and calibration, and count how often image and log tell them apart."""
+    from epidverify.studies.logs import LogTrial, faultless_trials, faulty_trials, log_tables
+    from epidverify.studies.running import BeamStudy
+
+    with clear_errors(), shown_progress() as progress:
+        run = BeamStudy(out, seed, progress, plans, workers, scheduler)
+        trials = run.run(partial(faulty_trials, draw), LogTrial, beams or (2 if plans else 9), f"logs-{draw}")
+        trials += run.run(partial(faultless_trials, draw), LogTrial, 999 if plans else 34, f"sound-{draw}")
+        _publish(out, "logs", log_tables(trials), run.left_out())
 
 
 study.command()(mlp)

@@ -11,6 +11,7 @@ from epidverify.simulate.linac import SimulatedDelivery, VirtualLinac
 from epidverify.simulate.parts import SAD_MM
 
 DELIVERY, TRUTH, ARRAY, BEAM_DATA = "delivery", "truth", "array", "beam-data"
+LOGS = "logs"
 TRUTH_FORMAT = 1
 
 
@@ -47,6 +48,13 @@ def write_delivery(folder: Path, linac: VirtualLinac, plan: Plan, delivery: Simu
         measured = beam_data.measure_with_array(linac, delivery.dose, int(header.uid[-9:]))
         write_array(_file(folder / ARRAY, f"{name}.mcc"), measured, SAD_MM - depth_mm, depth_mm)
     return image
+
+
+def write_log(folder: Path, linac: VirtualLinac, plan: Plan, delivery: SimulatedDelivery) -> None:
+    from epidverify.simulate.logs import log_files
+
+    for name, content in log_files(linac, plan, delivery).items():
+        _file(folder / LOGS, name).write_bytes(content)
 
 
 def write_beam_data(folder: Path, linac: VirtualLinac) -> None:

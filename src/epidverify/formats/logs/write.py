@@ -35,10 +35,9 @@ def trajectory_log(logs: Sequence[BeamLog], version: str = "3.0") -> bytes:
         sub_beams += (SIMULATED.encode() * log.facts.simulated).ljust(32, b"\0")
         before_mu += log.facts.set_to or 0
     table, axes = np.concatenate(tables).astype("<f4"), [*range(10), 40, 41, 42, 50]
-    edges_mm = logs[0].leaf_edges_mm
-    model = next(
-        (n for n, w in trajectory.MLC_MODELS.items() if np.array_equal(samples.edges_of(w), edges_mm)), -1
-    )  # type: ignore[arg-type]
+    edges_mm = np.zeros(0) if logs[0].leaf_edges_mm is None else logs[0].leaf_edges_mm
+    models = trajectory.MLC_MODELS.items()
+    model = next((number for number, mm in models if np.array_equal(samples.edges_of(mm), edges_mm)), -1)
     numbers = [trajectory.HEADER_BYTES, 20, len(axes), *axes, *[1] * 13, table.shape[1] - 13]
     numbers += [1, len(logs), 0, len(table), model]
     header = TRAJECTORY_MARK.ljust(16, b"\0") + version.encode().ljust(16, b"\0")
