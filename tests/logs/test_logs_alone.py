@@ -72,7 +72,10 @@ def test_a_faultless_log_passes_and_says_that_no_dose_was_measured(recorder, pai
     ],
 )
 def test_each_limit(fault, code, tmp_path):
-    assert objections(judged(tmp_path, sliding(arc_deg=40), fault)) == {code} - {None}
+    result = judged(tmp_path, sliding(arc_deg=40), fault)
+    assert objections(result) == {code} - {None}
+    # The beam may have treated a patient.
+    assert not any("deliver" in check.next_step for check in result.checks)
 
 
 def test_a_finding_says_which_leaf_and_when(tmp_path):

@@ -20,7 +20,9 @@ from epidverify.verify.verdict import decide
 LOG = CheckKind("log")
 STOPPED = "stopped"
 _LOAD_THIS_PLAN = "find out which version of the plan the linac holds, and transfer this one again"
-_CALL_SERVICE = "have the linac's {} checked, and deliver the beam again"
+# A log may be of a patient's fraction, so no step says to deliver the beam again.
+_CALL_SERVICE = "have the linac's {} checked"
+_FIND_WHY = "find out why on the linac, and how much of the beam was given in all"
 _PARTS = {
     "gantry_deg": "gantry",
     "collimator_deg": "collimator",
@@ -203,23 +205,22 @@ def _meterset(logged: LoggedBeam, limits: LogLimits, planned_mu: float | None) -
     if delivered_mu is None:
         return _share_given(logged, limits, planned_mu)
     meant_mu = planned_mu or (beam.meterset_mu if beam else facts.set_to)
-    again = "find out why on the linac, and deliver the whole beam again"
     if not meant_mu:
         text = f"the beam stopped at {delivered_mu:.2f} MU"
         if facts.stopped:
-            return LOG.review(STOPPED, text, again, origin="motion", part="mu", delivered_mu=delivered_mu)
+            return LOG.review(STOPPED, text, _FIND_WHY, origin="motion", part="mu", delivered_mu=delivered_mu)
         return LOG.not_checked("mu_not_stated", "the log does not say how many MU were meant")
     values = {"planned_mu": float(meant_mu), "delivered_mu": delivered_mu}
     if abs(delivered_mu - meant_mu) < _tolerance_mu(meant_mu, limits):
         return LOG.passed("mu_as_planned", f"the log has {delivered_mu:.2f} of {meant_mu:.5g} MU", **values)
     if facts.stopped and delivered_mu < meant_mu:
         text = f"the beam stopped at {delivered_mu:.2f} of {meant_mu:.5g} MU"
-        return LOG.review(STOPPED, text, again, origin="motion", part="mu", **values)
+        return LOG.review(STOPPED, text, _FIND_WHY, origin="motion", part="mu", **values)
     whose = "the plan" if beam else "the linac was set to"
     text = f"the log has {delivered_mu:.2f} MU, and {whose} {meant_mu:.5g}"
     last = logged.parts[-1].log.outline
     if abs(last.meter[-1] - (facts.set_to or 0)) >= _tolerance_mu(meant_mu, limits):
-        return LOG.review("mu_not_as_expected", text, again, origin="motion", part="mu", **values)
+        return LOG.review("mu_not_as_expected", text, _FIND_WHY, origin="motion", part="mu", **values)
     if delivered_mu < meant_mu:
         # The remainder of an interrupted beam looks like this too, so no origin is named unless it cannot be.
         began_mu = logged.stretch_mu[0] if logged.stretch_mu else last.meter[0]
@@ -242,7 +243,7 @@ def _share_given(logged: LoggedBeam, limits: LogLimits, planned_mu: float | None
         tolerance = max(tolerance, _ARC_END_DEG / float(np.ptp(beam.gantry_deg)))
     meant = planned_mu / beam.meterset_mu if planned_mu and beam else 1.0
     if share <= meant - tolerance:
-        text, step = f"the log holds only {100 * share:.0f} % of the beam", "deliver the whole beam again"
+        text, step = f"the log holds only {100 * share:.0f} % of the beam", _FIND_WHY
         return LOG.review(
             STOPPED, text, step, origin="motion", part="mu", delivered_percent=100 * float(share)
         )
