@@ -3,6 +3,7 @@
 python benchmarks/clinic_load.py [BEAMS_IN_A_PLAN]
 """
 
+import os
 import random
 import shutil
 import statistics
@@ -20,19 +21,37 @@ from service.harness import PASSWORD, SQUARE, STRIP, Server, send
 from sqlalchemy import insert
 
 from epidverify.clinic.accounts.users import add_account
+from epidverify.clinic.store.case_files import search_text_of
 from epidverify.clinic.store.database import Store
-from epidverify.clinic.store.tables import Case, File, LogEntry, Result, Series, TrendPoint
+from epidverify.clinic.store.tables import Case, Effect, File, LogEntry, Result, Series, TrendPoint
 from epidverify.core.grid import Grid
 from epidverify.core.plan import Patient
 
 BEAMS, SENDERS, PLANS_A_SENDER, REPEATS = 50_000, 4, 2, 15
-PAGES = ("/", "/?show=all&page=100", "/?q=name+77", "/?show=all&status=fail&linac=Linac", "/trends", "/files")
+PAGES = (
+    "/",
+    "/?show=all&page=100",
+    "/?q=name+77",
+    "/?show=all&status=fail&linac=Linac&since=2021-01-01",
+    "/?show=all&sort=patient&page=100",
+    "/?show=all&sort=status",
+    "/plans/50",
+    "/trends",
+    "/files",
+    "/files?show=all",
+    "/files/149",
+    "/log",
+    "/log?q=name+77",
+    "/log?user=pat&action=received&page=100",
+    "/machines",
+    "/machines/one",
+)
 
 
 def store_history(store, beams_in_a_plan, document):
     """All in one series, which is the worst case for the trend page. One plan in fifty is undecided."""
     chance, start = random.Random(0), datetime(2020, 1, 1)
-    rows = {table: [] for table in (Case, Result, File, LogEntry, TrendPoint)}
+    rows = {table: [] for table in (Case, Result, File, LogEntry, Effect, TrendPoint)}
     for number in range(1, BEAMS // beams_in_a_plan + 1):
         when = start + timedelta(hours=number * beams_in_a_plan)
         verdict = chance.choices(["pass", "review", "fail"], [94, 5, 1])[0]
@@ -41,20 +60,28 @@ def store_history(store, beams_in_a_plan, document):
             {
                 **who,
                 "patient_name": f"Name^{number}",
-                "search_text": f"h{number} name^{number} plan 1.2.{number}",
+                "search_text": search_text_of(f"H{number}", f"Name^{number}", "Plan"),
                 "linac": "Linac",
                 "status": verdict,
                 "decision": "approved" if number % 50 else None,
                 "last_file_at": when.timestamp(),
                 "result_id": number,
+                "machine": "one",
             }
         )
-        texts = {"verdict": verdict, "pictures": "", "request": "", "document": document}
+        texts = {"verdict": verdict, "pictures": "none", "request": "", "document": document}
         rows[Result].append({"case_id": number, "version": 1, **texts})
         for beam in range(beams_in_a_plan + 1):
             names = {"sha256": f"{number}-{beam}", "name": "", "source": ""}
             rows[File].append({**who, **names, "kind": "image" if beam else "plan", "placed_case_id": number})
-            rows[LogEntry].append({"action": "received", "case_id": number})
+            entry = {
+                "user": "pat",
+                "action": "received",
+                "file_id": len(rows[File]),
+                "detail": "from an upload",
+            }
+            rows[LogEntry].append({**entry, "case_id": number})
+            rows[Effect].append({"entry_id": len(rows[LogEntry]), "case_id": number})
         rows[TrendPoint] += [
             {
                 "series_id": 1,
@@ -84,6 +111,14 @@ def seconds_for(client, page):
     return time.perf_counter() - start
 
 
+def cpu_seconds(server):
+    """The service's own, which other work on the computer hardly changes. Only Linux tells it so."""
+    if sys.platform != "linux":
+        return 0.0
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def timed_send(port, paths):
     return time.time(), send(port, paths), time.time()
 
@@ -102,8 +137,9 @@ def main(folder, beams_in_a_plan):
     print(f"{BEAMS:,} beams in {plans:,} plans")
     with Server(folder / "data") as server, server.client("pat") as client:
         for page in PAGES:
-            times = [seconds_for(client, page) for _ in range(REPEATS)]
-            print(f"{page:40} median {statistics.median(times):.3f} s, slowest {max(times):.3f} s")
+            before_s, times = cpu_seconds(server), [seconds_for(client, page) for _ in range(REPEATS)]
+            cpu = f", CPU {(cpu_seconds(server) - before_s) / REPEATS:.3f} s" * (sys.platform == "linux")
+            print(f"{page:52} median {statistics.median(times):.3f} s, slowest {max(times):.3f} s{cpu}")
         batches = [sorted(folder.glob(f"in/{sender}/*/*.dcm")) for sender in range(SENDERS)]
         with ProcessPoolExecutor(SENDERS, get_context("spawn")) as senders:
             list(senders.map(time.sleep, [5] * SENDERS))  # all have started before any sends

@@ -38,6 +38,7 @@ def no_figures(monkeypatch):
     for name in ("_residuals", "_panel", "png_of"):
         monkeypatch.setattr(f"epidverify.report.commissioning.{name}", lambda *_, **__: b"")
     monkeypatch.setattr("epidverify.api.commission.beam_data_page", lambda *_: "beam data")
+    monkeypatch.setattr("epidverify.report.commissioning_pdf.commissioning_pdf", lambda page: page.encode())
 
 
 @pytest.fixture(scope="module")
@@ -147,6 +148,7 @@ def test_a_fit_that_moves_the_dose_replaces_only_on_request_and_can_be_undone(cl
     later, report = stored(linac).qualities["6x"], (linac / "commissioning-6x.html").read_bytes()
     assert later.calibration.panel.signal_per_mu == pytest.approx(1.03 * signal_of(earlier), 1e-3)
     assert b"It replaced that one on request" in report
+    assert (linac / "commissioning-6x.pdf").read_bytes() == report
 
     commission([table(ROWS[4])], linac)
     text = (linac / MACHINE_FILE).read_text()
@@ -288,26 +290,6 @@ def test_a_plan_without_images_shows_only_the_mlc_of_beam_data(
     assert done.machine.mlc == (Mlc.of(beam) if gives_mlc else None)
     assert [Path(each.file).name for each in done.unused] == ([] if gives_mlc else ["plan.dcm"])
     assert len(done.machine.qualities["6x"].input_sha256) == 1 + len(rows)
-
-
-def test_the_service_replaces_a_fit_only_with_the_tick(clinic, first, tmp_path):
-    high = clinic.deliver(tmp_path / "high.dcm", None, SQUARE, lambda v, _: 1.03 * v, machine_name="TB1")
-    desk = Desk(tmp_path / "data", first)
-    folder = desk.store.folder.machines / "one"
-
-    def notes(**ticks):
-        form = {"data": {"machine": "one", **ticks}, "files": {"files": ("high.dcm", high.read_bytes())}}
-        job = desk.client.post("/api/commissionings", **form).raise_for_status().json()["job"]
-        desk.work()
-        return " ".join(desk.get(f"jobs/{job}")["outcome"]["notes"])
-
-    with desk.store:
-        page, renamed, held = desk.client.get("/machines").text, notes(), notes(same_linac="true")
-        assert "Same linac" in renamed and "Replace the stored fit" in held and "97.1 %" in held
-        assert "--" not in renamed + held and 'name="replace"' in page and 'name="same_linac"' in page
-        assert files_in(folder) == files_in(first)
-        assert "It replaced the stored fit of 6x" in notes(same_linac="true", replace="true")
-        assert stored(folder).other_names == ("TB1",)
 
 
 def test_the_service_sets_criteria_only_while_it_holds_the_folder(first, tmp_path, monkeypatch):

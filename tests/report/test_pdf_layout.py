@@ -5,9 +5,11 @@ from io import BytesIO
 
 import PIL.Image
 import pytest
+from clinic import Clinic
 from pypdf import PdfReader
 
-from epidverify.report.commissioning_pdf import commissioning_pdf
+from epidverify.machine.folder import save_machine
+from epidverify.report.commissioning_pdf import commissioning_pdf, write_missing_pdfs
 from epidverify.report.page import png_of
 from epidverify.report.pdf import pdf_of
 from epidverify.verify.result import PlanResult, UnusedFile
@@ -50,3 +52,12 @@ def test_a_commissioning_page_keeps_its_text_tables_and_pictures():
     whole = "".join(pages)
     assert all(words in whole for words in ("Of A&B", "8 of 9", "<b> misfit", "Signature"))
     assert whole.count("fits") == 60 and sum(len(p.images) for p in PdfReader(BytesIO(pdf)).pages) == 1
+
+
+def test_a_reports_pdf_never_outlasts_its_page(tmp_path):
+    machine = Clinic(tmp_path).machine
+    for words in ("first", "second"):
+        save_machine(machine, tmp_path, {"commissioning-6x.html": f"<body><p>{words}</p></body>".encode()})
+        assert list(tmp_path.glob("*.pdf")) == []
+        (pdf,) = write_missing_pdfs(tmp_path)
+        assert words in pages_of(pdf.read_bytes())[0] and write_missing_pdfs(tmp_path) == []

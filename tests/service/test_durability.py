@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import sys
 from contextlib import closing
+from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
@@ -49,7 +50,7 @@ def test_a_crash_just_before_the_commit_leaves_the_plan_queued(desk, linac, tmp_
 
 
 def test_a_worker_that_dies_gives_a_message_and_is_replaced():
-    with Executor(1, supervision=analyst.SUPERVISION) as executor:
+    with Executor(1, supervision=replace(analyst.SUPERVISION, prepare=os.getpid)) as executor:
         with pytest.raises(JobError, match="died twice"):
             executor.call(os._exit, 1)
         assert executor.call(os.getpid) != os.getpid()

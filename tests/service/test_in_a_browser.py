@@ -77,7 +77,7 @@ def test_decisions(desk, linac, passed, page, visit, tmp_path):
     page.locator("#decision .rejection").get_by_text("do not treat").wait_for()
     assert page.locator("#decide :invalid").count() == 2  # the reason and the notice
     page.get_by_label("Reason to approve").select_option("repeated")
-    page.get_by_label("I have read the notice").check()
+    page.get_by_label("notice above").check()
     page.get_by_label("Comment").fill(".")
     press(page, "Approve", says="in a few words")
     page.get_by_label("Comment").fill(WHY)
@@ -130,9 +130,8 @@ def test_machines(desk, failed, page, visit, tmp_path, quick_fits):
     page.locator("#commission input[type=file]").set_input_files(tmp_path / "in/1.dcm")
     desk.work()
     look(page)
-    assert page.locator("#job-1 .badge.draft").count() == 1 and desk.get("jobs/1")["options"][
-        "setup_beams"
-    ] == [5, 6]
+    page.locator("#job-1 .badge.draft").wait_for()
+    assert desk.get("jobs/1")["options"]["setup_beams"] == [5, 6]
     kept = "[...document.querySelectorAll('#commission input')].map((i) => i.files?.length ?? i.value)"
     assert page.evaluate(kept)[:2] == ["half a na", 1]
 

@@ -70,7 +70,7 @@ def test_the_log_names_person_patient_plan_and_file_and_filters(desk, passed):
     (row,) = desk.get("log", user="kim", action="set aside")["rows"]
     names = [row[key] for key in ("patient_id", "patient_name", "plan_label", "file_name", "detail")]
     assert names == ["P1", "Test^Phantom", "Plan", "1.dcm", "because: 4"]
-    assert "The setup beams are 5, 6" in desk.client.get("/log").text
+    assert "the setup beams are 5, 6" in desk.client.get("/log").text
     assert desk.actions(q="1.dcm") == [("kim", "set aside"), ("pat", "received")]
     assert ("", "verified") in desk.actions(q="phantom, test", since=str(date.today()))
     assert desk.actions(q="nobody") == desk.actions(until="2020-01-01") == []

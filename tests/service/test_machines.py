@@ -26,6 +26,11 @@ def model_of(desk, key="one"):
     return load_machine(desk.store.folder.machines / key).machine.qualities["6x"]
 
 
+def drafted_machine(desk, job):
+    with desk.store.reading() as session:
+        return load_machine(desk.store.folder.draft(session.get(Job, job).folder) / "one").machine
+
+
 def test_a_plan_is_verified_once_its_machine_is_added(desk, linac, tmp_path):
     def add(key, settings=(linac.folder / "machine.toml").read_bytes()):  # noqa: B008
         return desk.client.post("/api/machines", data={"machine": key}, files={"file": settings}).status_code
@@ -63,7 +68,7 @@ def test_a_draft_is_used_only_once_accepted_and_the_earlier_model_can_be_restore
                 status="done",
             )
         )
-    draft = load_machine(desk.store.folder.draft(first.folder) / "one").machine
+    draft = drafted_machine(desk, 1)
     other = {"6x": draft.qualities["6x"].model_copy(update={"software_version": "other"})}
     save_machine(draft.model_copy(update={"qualities": other}), desk.store.folder.draft("second") / "one")
 
@@ -113,6 +118,8 @@ def test_images_join_a_machine_that_knows_its_linac_by_another_name(
     save_machine(machine, desk.store.folder.machines / "one")
     if has_images:
         assert "“Same linac”" in desk.commission("one", tmp_path / "in")["outcome"]["notes"][0]
+        desk.commission("one", tmp_path / "in", same_linac="true")
+        assert drafted_machine(desk, 2).other_names == ("Linac",)
         desk.do("machines/one/names", names=["Linac"])
     job = desk.commission("one", tmp_path / "in")
     assert (job["status"], job["outcome"].get("draft")) == ("done", "open" if has_images else None)

@@ -65,7 +65,9 @@ def commission(
         from epidverify.commission.replacement import NotReplaced
         from epidverify.commission.update import OtherLinac
         from epidverify.formats.beam_data import DoseSetup
+        from epidverify.machine.folder import locked
         from epidverify.predict.dose import Phantom
+        from epidverify.report.commissioning_pdf import write_missing_pdfs
 
     with clear_errors():
         options = api.CommissionOptions(
@@ -97,7 +99,9 @@ def commission(
         say(f"The new {replacement.quality} fit is in use. `restore-machine` brings the stored one back.")
     for unused in done.unused:
         say(f"Not used: {unused.file}: {unused.reason}")
-    for path in (out, *done.reports):
+    with clear_errors(), locked(out):
+        pdfs = write_missing_pdfs(out)
+    for path in (out, *done.reports, *pdfs):
         say(f"Wrote {path}")
 
 

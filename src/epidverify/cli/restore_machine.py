@@ -23,6 +23,8 @@ def restore_machine(
 ) -> None:
     """Bring back a machine's earlier fit. The present one is kept in its history."""
     from epidverify.api import restore_machine as api
+    from epidverify.machine.folder import locked
+    from epidverify.report.commissioning_pdf import write_missing_pdfs
 
     with clear_errors():
         chosen = parsed_quality(quality)
@@ -34,6 +36,8 @@ def restore_machine(
                     say(f"  {line}")
             return
         done = api.restore_machine(folder, version, chosen)
+        with locked(folder):
+            write_missing_pdfs(folder)
     for key in done.qualities:
         say(f"Restored {_described(key, done.machine.qualities[key])}.")
     if done.whole:

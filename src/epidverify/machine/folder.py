@@ -59,6 +59,9 @@ def save_machine(machine: Machine, folder: Path, reports: Mapping[str, bytes | N
     files = {**(reports or {}), MACHINE_FILE: settings_text(machine).encode()}
     with staged_folder(folder) as stage:
         earlier = history_folder(stage)
+        # A page's PDF would describe a fit that is gone. It goes first, as a viewer may be holding it.
+        for name in reports or ():
+            (folder / name).with_suffix(".pdf").unlink(missing_ok=True)
         for name, content in files.items():
             if (folder / name).is_file():
                 earlier.mkdir(parents=True, exist_ok=True)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
 from io import BytesIO
+from pathlib import Path
 
 import PIL.Image
 from reportlab.platypus import Flowable, KeepTogether
@@ -19,6 +20,7 @@ from epidverify.core.criteria import Verdict
 from epidverify.report import pdf_layout as layout
 from epidverify.report.content import Column
 from epidverify.report.pdf_picture import picture
+from epidverify.storage import staged_folder
 
 _WITHOUT_END = {"img", "meta", "br"}
 _HEADING_PT = {"h2": 11.5, "h3": 9.5}
@@ -87,6 +89,16 @@ def commissioning_pdf(page: str, standing: str = "") -> bytes:
     return layout.document(
         story, title, standing, (title, "", standing), version[1] if version else __version__
     )
+
+
+def write_missing_pdfs(machine: Path) -> list[Path]:
+    """Give each report in a machine folder its PDF, and return the new ones. Hold the folder's lock."""
+    reports = [*machine.glob("commissioning-*.html"), *machine.glob("beam-data-*.html")]
+    pages = [page for page in sorted(reports) if not page.with_suffix(".pdf").exists()]
+    with staged_folder(machine) as stage:
+        for page in pages:
+            (stage / f"{page.stem}.pdf").write_bytes(commissioning_pdf(page.read_text("utf-8")))
+    return [page.with_suffix(".pdf") for page in pages]
 
 
 def _parts(element: _Element) -> Iterator[Flowable]:

@@ -145,7 +145,8 @@ class Analyst:
             else:
                 machine = machine_by_key(known, request.machine)
                 plan = [file for file in counting(case, files_of(session, case)) if file.is_plan][-1]
-                judging = tasks.Judging(machine.aliases, all_techniques(session), plan.sha256)
+                table = machine.practice.table()
+                judging = tasks.Judging(machine.aliases, all_techniques(session), plan.sha256, table)
         if isinstance(request, Request) and case.status == QUEUED:
             case = self._analyse(case, request, judging, machine, pictures)
         log.info("case %d: %s", case_id, case.status)

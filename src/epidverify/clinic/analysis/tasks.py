@@ -20,6 +20,7 @@ from epidverify.clinic.store.records import Input, Request
 from epidverify.clinic.store.remedies import for_pages, result_for_pages
 from epidverify.core.criteria import Criteria
 from epidverify.core.errors import EpidVerifyError, InputError
+from epidverify.core.structures import DEFAULT_TABLE, DensityTable
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.result import BeamResult, PlanResult
 from epidverify.verify.verdict import decide
@@ -65,6 +66,7 @@ class Judging:
     other_names: Sequence[str] = ()
     techniques: Sequence[Technique] = ()
     plan_sha256: str = ""
+    density_table: DensityTable = DEFAULT_TABLE
     criteria: Criteria | None = None
     gamma: Mapping[str, float | bool] = field(default_factory=dict)
 
@@ -94,9 +96,7 @@ def analyse(folder: DataFolder, request: Request, pictures: Path, judging: Judgi
     try:
         name, criteria = _criteria_for(folder, request, judging)
         options = replace(_options(folder, request, judging, pictures), criteria=criteria)
-        result = _verified(
-            folder, request, inputs, replace(options, on_maps=partial(_save_pictures, pictures))
-        )
+        result = _verified(folder, request, inputs, _saving(options, pictures))
         trended, unused = result.beams, {file.file for file in result.unused_files}
         usable = {path: each for path, each in inputs.items() if str(path) not in unused}
         if len(usable) < len(inputs) and any(beam.unjudged_images and not beam.images for beam in trended):
@@ -148,6 +148,7 @@ def _options(folder: DataFolder, request: Request, judging: Judging, scratch: Pa
         reference=reference,
         other_names=(*judging.other_names, *request.statements.image_linacs),
         remarks=request.remarks,
+        body=request.statements.patient.options(judging.density_table),
     )
 
 
@@ -170,6 +171,21 @@ def _verified(
     if any(check.code == CRASHED for check in result.checks):
         raise EpidVerifyError(result.reasons[0])
     return result
+
+
+def _saving(options: "VerifyOptions", pictures: Path) -> "VerifyOptions":
+    from epidverify.report.verification import patient_picture_of
+
+    def save_logs(figures: Mapping[int, bytes]) -> None:
+        for number, png in figures.items():
+            write_flushed(pictures / f"log-{number}.png", png)
+
+    return replace(
+        options,
+        on_maps=partial(_save_pictures, pictures),
+        on_log_pictures=save_logs,
+        on_patient_maps=lambda *dose: write_flushed(pictures / "patient.png", patient_picture_of(*dose)),
+    )
 
 
 def _save_pictures(pictures: Path, beam: BeamResult, maps: BeamMaps) -> None:

@@ -111,11 +111,11 @@ def constancy_check(session: Session, installed: InstalledMachine, delivered_at:
         (abs(delivered_at - when).days for when in [*(r[0] for r in readings), *commissioned]), default=0
     )
     if practice.open_field_days and days > practice.open_field_days:
-        text = f"the panel's check is overdue, as the nearest is {days} days from this delivery"
+        text = f"the panel's check is overdue, as no open field lies within {practice.open_field_days} days"
         step = "deliver the routine open field"
         return CONSTANCY.review("panel_overdue", text, step, days=days, limit_days=practice.open_field_days)
     if not readings:
-        text = f"the panel was commissioned {days} days from this delivery"
+        text = f"the panel was commissioned within {practice.open_field_days} days"
         return CONSTANCY.passed("newly_commissioned", text, days=days) if practice.open_field_days else None
     taken_at, percent, _ = max(readings, key=lambda reading: reading[0])
     text = f"the open field of {taken_at:%Y-%m-%d} read {percent:+.1f} % from commissioning"

@@ -3,9 +3,10 @@
 import re
 import shutil
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pydantic import Field
 from sqlalchemy import delete, select
@@ -19,6 +20,8 @@ from epidverify.clinic.store.remedies import for_pages
 from epidverify.clinic.store.tables import WAITING, Alias, Case, LogEntry, MachineRow
 from epidverify.core.criteria import Criteria, Record
 from epidverify.core.errors import InputError, MachineError
+from epidverify.core.structures import DEFAULT_TABLE, DensityTable
+from epidverify.formats.patients.density_table import read_density_table
 from epidverify.machine.folder import MACHINE_FILE, load_machine, locked, save_machine
 from epidverify.machine.machine import Machine
 from epidverify.match.belonging import patient_key
@@ -35,6 +38,19 @@ class Practice(Record):
     constancy_percent: float = Field(
         default=2.0, gt=0, le=20, title="It may differ from commissioning by (%)"
     )
+    density_table: str = Field(default="", max_length=2000, title="CT table, as in -1000 0; 0 1; 1500 1.8")
+
+    def table(self) -> DensityTable:
+        """The clinic's conversion of CT numbers to electron density, or the default."""
+        if not self.density_table.strip():
+            return DEFAULT_TABLE
+        rows = ["\t".join(pair.split()) for pair in self.density_table.split(";")]
+        with TemporaryDirectory() as folder:
+            (path := Path(folder, "table")).write_text("\n".join(["hu\tdensity", *rows, ""]), "utf-8")
+            try:
+                return replace(read_density_table(path), name="the clinic's table")
+            except InputError as error:
+                raise InputError(str(error).replace(str(path), "the CT table")) from None
 
 
 @dataclass(frozen=True)
@@ -236,6 +252,7 @@ def set_retired(store: Store, key: str, retired: bool, by: str) -> None:
 
 
 def save_practice(store: Store, key: str, practice: Practice, by: str, seen: str | None = None) -> None:
+    practice.table()  # refuses one that cannot be right
     with store.writing() as session:
         machine, _ = _to_change(store, session, key, "practice", seen)
         typed = practice.open_field_patient_id.strip()

@@ -85,13 +85,13 @@ class Technique(Record):
         """By their paths, as in `gamma.dose_percent`."""
         return dict(_flattened(self.criteria))
 
-    def __str__(self) -> str:
+    def described(self) -> str:
         rule = [f"{each.label} {shown(each.value)}" for each in labelled(self.rule).values() if each.value]
         labels = labelled(Criteria())
         limits = "; ".join(
             f"{labels[name].label} {shown(value)}" for name, value in self.own_limits().items()
         )
-        return f"{self.name}, for {'; '.join(rule) or 'every plan'}. {limits or 'No limits of its own'}"
+        return f"Conditions: {'; '.join(rule) or 'none'}. Its own limits: {limits or 'none'}."
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -137,7 +137,7 @@ def save_technique(store: Store, technique: Technique, by: str, seen: str | None
         technique = technique.model_copy(update={"criteria": _typed_like(technique.criteria, typed)})
         session.add(row := row or TechniqueRow(name=technique.name.casefold()))
         row.settings = technique.model_dump(mode="json")
-        _note(session, by, "set a technique's criteria", str(technique))
+        _note(session, by, "set a technique's criteria", f"{technique.name}. {technique.described()}")
 
 
 def remove_technique(store: Store, name: str, by: str, seen: str | None = None) -> None:

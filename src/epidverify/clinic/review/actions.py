@@ -16,7 +16,7 @@ from epidverify.clinic.machines.installed import installed_machines, machine_by_
 from epidverify.clinic.review.decisions import version_of
 from epidverify.clinic.store.case_files import cases_of, files_of, requeue
 from epidverify.clinic.store.database import Store, found
-from epidverify.clinic.store.records import StatedReading, StatedReference, Statements
+from epidverify.clinic.store.records import StatedBody, StatedReading, StatedReference, Statements
 from epidverify.clinic.store.tables import UNUSED_KINDS, Case, File, Job, LogEntry
 from epidverify.core.criteria import GammaCriteria
 from epidverify.core.errors import InputError
@@ -24,7 +24,12 @@ from epidverify.match.belonging import same_patient
 
 DOSE_KINDS = ("dose", "text dose")
 PAIRED_KINDS = ("image", "log", "record", *DOSE_KINDS)
-_FORMS = {"machine": ["machine"], "reading": ["reading"], "comparison": ["reference", "correct_drift"]}
+_FORMS = {
+    "machine": ["machine"],
+    "reading": ["reading"],
+    "comparison": ["reference", "correct_drift"],
+    "patient": ["patient"],
+}
 
 
 def statement_revisions(case: Case) -> dict[str, str]:
@@ -93,6 +98,13 @@ def choose_comparison(
         entry = LogEntry(user=by, action="chose the comparison", detail=detail)
         case = _case_as_seen(session, case_id, "comparison", seen)
         _state(session, case, entry, reference=reference, correct_drift=correct_drift)
+
+
+def state_body(store: Store, case_id: int, body: StatedBody, by: str, seen: str | None = None) -> None:
+    body.options()  # refuses a density that is none
+    with store.writing() as session:
+        entry = LogEntry(user=by, action="described the patient", detail=str(body))
+        _state(session, _case_as_seen(session, case_id, "patient", seen), entry, patient=body)
 
 
 def _case_as_seen(session: Session, case_id: int, form: str, seen: str | None) -> Case:

@@ -70,11 +70,19 @@ def pdf_report(session: Session, store: Store, case: Case, version: Result) -> b
         facts += _facts_of(f"Version {number} rejected", each)
     facts += [Fact("By hand", remark) for remark in Request.model_validate_json(version.request).remarks]
     facts.append(Fact("Printed", local_time(time.time())))
-    pictures = store.folder.pictures(version.pictures)
-    figures = {int(file.stem): file.read_bytes() for file in pictures.glob("*.png")}
-    result = PlanResult.model_validate_json(version.document)
+    figures = {name: file.read_bytes() for name, file in figures_of(store, version).items()}
+    result, standing = PlanResult.model_validate_json(version.document), f"Version {version.version}: {state}"
+    of_beams, of_logs = (
+        {beam.number: figures[name] for beam in result.beams if (name := f"{prefix}{beam.number}") in figures}
+        for prefix in ("", "log-")
+    )
     with _one_pdf_at_a_time:
-        return pdf_of(result, figures, f"Version {version.version}: {state}", facts, state * overrules)
+        return pdf_of(result, of_beams, standing, facts, state * overrules, of_logs, figures.get("patient"))
+
+
+def figures_of(store: Store, version: Result) -> dict[str, Path]:
+    """By name: a beam's number, `log-` with that number, or `patient`."""
+    return {file.stem: file for file in store.folder.pictures(version.pictures).glob("*.png")}
 
 
 def commissioning_report(page: Path, standing: str = "") -> bytes:

@@ -1,12 +1,13 @@
 """The lists that the pages and the API show."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field
-from sqlalchemy import ColumnElement, and_, case, false, func, or_, select
+from sqlalchemy import ColumnElement, and_, case, false, func, or_, select, union
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from epidverify.clinic.machines.techniques import EVERY_MACHINE
@@ -158,16 +159,18 @@ def log_entries(session: Session, wanted: LogFilter) -> Page[LogEntry]:
     if wanted.action:
         conditions.append(LogEntry.action == wanted.action)
     if text := wanted.q.strip():
-        cases = select(Case.id).where(_called(text))
-        named = or_(*(column.icontains(text, autoescape=True) for column in (File.name, File.patient_id)))
-        conditions.append(
-            or_(
-                LogEntry.case_id.in_(cases),
-                LogEntry.id.in_(select(Effect.entry_id).where(Effect.case_id.in_(cases))),
-                LogEntry.file_id.in_(select(File.id).where(named)),
-                LogEntry.detail.contains(text, autoescape=True),
-            )
+        # Each of these reads a whole table, so they run once and not again for the count.
+        cases = select(Case.id).where(_called(text)).cte()
+        named = or_(*(column.contains(text, autoescape=True) for column in (File.name, File.patient_id)))
+        entries = select(LogEntry.id)
+        matching = union(
+            entries.where(LogEntry.case_id.in_(select(cases))),
+            select(Effect.entry_id).where(Effect.case_id.in_(select(cases))),
+            entries.where(LogEntry.file_id.in_(select(File.id).where(named))),
+            entries.where(LogEntry.detail.contains(text, autoescape=True)),
         )
+        ids = func.json_each(json.dumps(session.scalars(matching).all())).table_valued("value")
+        conditions.append(LogEntry.id.in_(select(ids.c.value)))
     return page_of(session, LogEntry, conditions, wanted.page)
 
 

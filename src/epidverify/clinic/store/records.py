@@ -1,12 +1,16 @@
 """What the database keeps as JSON: a physicist's statements, and the request behind each version."""
 
+import re
+
 from pydantic import Field
 
 from epidverify.clinic.store.folder import safe_name
 from epidverify.clinic.store.tables import File
 from epidverify.core.checks import Check
 from epidverify.core.criteria import Record
+from epidverify.core.errors import InputError
 from epidverify.core.quality import BeamQuality
+from epidverify.core.structures import DEFAULT_TABLE, BodyOptions, DensityTable
 from epidverify.formats.options import ReadOptions
 
 
@@ -50,6 +54,25 @@ class StatedReference(Record):
         return "the planning system's doses" + "".join(lengths)
 
 
+class StatedBody(Record):
+    """What a physicist says of the patient. Each of `densities` reads as in "Lung = 0.25"."""
+
+    body: str | None = Field(default=None, max_length=64)
+    densities: tuple[str, ...] = ()
+
+    def options(self, table: DensityTable = DEFAULT_TABLE) -> BodyOptions:
+        densities = {}
+        for entry in self.densities:
+            name, _, value = (part.strip() for part in entry.rpartition("="))
+            if not name or name in densities or not re.fullmatch(r"[0-9]*[.,]?[0-9]+", value):
+                raise InputError(f"“{entry}”: give each structure once, with its density, as in Lung = 0.25")
+            densities[name] = float(value.replace(",", "."))
+        return BodyOptions(self.body and self.body.strip(), densities, table)
+
+    def __str__(self) -> str:
+        return "; ".join([*[f"the body is {self.body}"] * bool(self.body), *self.densities]) or "nothing"
+
+
 class Statements(Record):
     """A machine chosen by hand covers the `image_linacs` that were there to be seen, and no later ones."""
 
@@ -60,6 +83,7 @@ class Statements(Record):
     times_asked: int = 0
     reference: StatedReference | None = None
     correct_drift: bool = False
+    patient: StatedBody = StatedBody()
 
 
 class Input(Record):

@@ -8,6 +8,7 @@ _WORDINGS = {
     r"--inverted or --not-inverted": "“MOSAIQ pixels”",
     r"--unity-centre( COLUMN ROW)?": "“Unity's axis”",
     r"with --setup-beam -?\d+": "under “Setup beams”",
+    r"with --body": "under “Body”",
     r"--quality": "“Beam quality”",
     r"--pairings": "“Match by hand”",
     r"--(reference-)?ssd": "“SSD of the doses”",

@@ -4,7 +4,7 @@ import time
 from datetime import date, datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, ForeignKey, Index, MetaData, UniqueConstraint
+from sqlalchemy import JSON, ForeignKey, Index, MetaData, UniqueConstraint, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from epidverify.clinic.errors import revision_of
@@ -87,7 +87,12 @@ class File(Table):
     """
 
     __tablename__ = "files"
-    __table_args__ = (Index(None, "patient_key", "plan_uid"), Index(None, "placed_case_id", "aside", "kind"))
+    __table_args__ = (
+        Index(None, "patient_key", "plan_uid"),
+        Index(None, "placed_case_id", "aside", "kind"),
+        # Only of slices, or SQLite would go through it for every file that is none.
+        Index(None, "part_of", sqlite_where=text("part_of IS NOT NULL")),
+    )
 
     sha256: Mapped[str] = mapped_column(unique=True)
     name: Mapped[str]
@@ -106,7 +111,7 @@ class File(Table):
     taken_at: Mapped[datetime | None]
     facts: Mapped[dict[str, Any]] = mapped_column(default=dict)
     frame_uid: Mapped[str] = mapped_column(default="")
-    part_of: Mapped[int | None] = mapped_column(index=True)
+    part_of: Mapped[int | None]
     # What the latest analysis made of it.
     placed_case_id: Mapped[int | None] = mapped_column(ForeignKey("cases.id"))
     unplaced_reason: Mapped[str] = mapped_column(default="")
@@ -116,7 +121,7 @@ class File(Table):
     paired_beam: Mapped[int | None]
     paired_by: Mapped[str] = mapped_column(default="")
     scale_factor: Mapped[float | None]
-    open_field_of: Mapped[str] = mapped_column(default="", index=True)
+    open_field_of: Mapped[str] = mapped_column(default="")
 
     @property
     def title(self) -> str:

@@ -5,11 +5,12 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
 
+from epidverify.clinic.errors import NotFound
 from epidverify.clinic.review import actions, decisions, documents, listings
 from epidverify.clinic.review.notices import notices
 from epidverify.clinic.store.case_files import files_of
 from epidverify.clinic.store.database import found
-from epidverify.clinic.store.records import StatedReading, StatedReference
+from epidverify.clinic.store.records import StatedBody, StatedReading, StatedReference
 from epidverify.clinic.store.tables import Case, Job
 from epidverify.clinic.web.gate import Seen, TheStore, View, Who
 from epidverify.clinic.web.schemas import (
@@ -89,6 +90,11 @@ def choose_comparison(plan: int, choice: Comparison, store: TheStore, user: Who,
     actions.choose_comparison(store, plan, chosen, choice.correct_drift, user.name, seen)
 
 
+@router.post("/plans/{plan}/patient", status_code=204)
+def state_body(plan: int, body: StatedBody, store: TheStore, user: Who, seen: Seen = None) -> None:
+    actions.state_body(store, plan, body, user.name, seen)
+
+
 @router.get("/plans/{plan}/versions/{version}")
 def read_result(plan: int, version: int, session: View) -> Response:
     result = decisions.version_of(session, found(session, Case, plan), version)
@@ -107,6 +113,14 @@ def download_pdf(plan: int, version: int, session: View, store: TheStore) -> Res
 def read_maps(plan: int, version: int, beam: int, session: View, store: TheStore) -> dict[str, Any]:
     result = decisions.version_of(session, found(session, Case, plan), version)
     return documents.maps_of(store.folder.pictures(result.pictures), beam)
+
+
+@router.get("/plans/{plan}/versions/{version}/figures/{name}.png")
+def read_figure(plan: int, version: int, name: str, session: View, store: TheStore) -> Response:
+    figures = documents.figures_of(store, decisions.version_of(session, found(session, Case, plan), version))
+    if name not in figures:
+        raise NotFound(f"this version has no figure {name}")
+    return Response(figures[name].read_bytes(), media_type="image/png")
 
 
 @router.post("/plans/{plan}/versions/{version}/decision", status_code=204)

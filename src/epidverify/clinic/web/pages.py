@@ -14,7 +14,7 @@ from epidverify.clinic.intake.identify import facts_of
 from epidverify.clinic.machines import constancy, drafts
 from epidverify.clinic.machines.installed import installed_machines, machine_by_key
 from epidverify.clinic.machines.techniques import Technique, all_techniques
-from epidverify.clinic.review import actions, decisions, listings
+from epidverify.clinic.review import actions, decisions, documents, listings
 from epidverify.clinic.store.case_files import cases_of, files_of
 from epidverify.clinic.store.database import count, found
 from epidverify.clinic.store.records import Statements
@@ -86,6 +86,7 @@ def plan_page(
         shown=shown,
         stands=shown is standing,
         result=PlanResult.model_validate_json(shown.document) if shown else None,
+        figures=documents.figures_of(store, shown) if shown else {},
         versions=versions,
         decisions=decided,
         rejections=rejections,

@@ -16,7 +16,7 @@ from epidverify.clinic.store.case_files import UNPLACED
 from epidverify.clinic.store.database import count
 from epidverify.clinic.store.tables import Case, File
 from epidverify.core.checks import PLAN
-from epidverify.report import content, fit_facts, provenance
+from epidverify.report import content, fit_facts, logs, patient, provenance
 from epidverify.report.page import DISCLAIMER, isolated
 from epidverify.report.text import printable
 from epidverify.verify.checks.dose import rate_text
@@ -33,6 +33,8 @@ _environment = Environment(
 _environment.globals.update(
     content=content,
     fit_facts=fit_facts,
+    logs=logs,
+    patient=patient,
     provenance=provenance,
     software=__version__,
     disclaimer=DISCLAIMER,

@@ -38,6 +38,6 @@ drawings.constancy = {
       const own = (values) => values.filter((_, index) => qualities[index] === name);
       return { name, x: own(x), y: own(y), customdata: own(files).map((file) => [`/files/${file}`]), mode: "lines+markers", line: { width: 1 }, hovertemplate: "%{y:+.2f} %, %{x|%Y-%m-%d}" };
     });
-    chart(plot, traces, [...levels([0], "#5a6472", "dot"), ...levels([-limit, limit], ACTION, "solid")], { ticksuffix: " %" });
+    chart(plot, traces, [...levels([0], "#5a6472", "dot"), ...levels([-limit, limit], ACTION, "solid")], { ticksuffix: " %", range: [-1.2, 1.2].map((side) => side * Math.max(limit, ...y.map(Math.abs))) });
   },
 };

@@ -48,12 +48,9 @@ def _add_columns() -> None:
     for table, added in columns.items():
         for column in added:
             op.add_column(table, column)
-    for table, names in (
-        ("files", ("part_of", "open_field_of")),
-        ("log", ("user", "action", "file_id", "machine")),
-    ):
-        for name in names:
-            op.create_index(f"ix_{table}_{name}", table, [name])
+    op.create_index("ix_files_part_of", "files", ["part_of"], sqlite_where=sa.text("part_of IS NOT NULL"))
+    for name in ("user", "action", "file_id", "machine"):
+        op.create_index(f"ix_log_{name}", "log", [name])
 
 
 def _add_tables() -> None:
