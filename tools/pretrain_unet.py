@@ -1,9 +1,9 @@
-"""Pretrain the trunk of `unet` on the virtual linacs, and write the weights that the package ships.
+"""Pretrain `unet` on the true doses of virtual linacs, and write the weights that the package ships.
 
     python tools/pretrain_unet.py WORK_FOLDER
 
-Each machine, beam quality and kind of target has a head of its own, so the trunk learns what corrections
-are made of and not any one of them. The heads are thrown away. Only the linacs of seed 1 are used.
+All linacs share the trunk. Each quality of each has a last layer and a TDM of its own, which are thrown away,
+so the trunk learns what corrections are made of. Only the linacs of the seed below are used.
 """
 
 import sys
@@ -16,7 +16,6 @@ from safetensors.torch import save_file
 from epidverify.core.progress import silent
 from epidverify.learn import unet
 from epidverify.learn.examples import TrainingRun
-from epidverify.learn.scoring import screen
 from epidverify.learn.unet.model import Model
 from epidverify.learn.unet.network import PRETRAINED_FILE, Corrector, Trunk
 from epidverify.learn.unet.samples import sample_of
@@ -24,22 +23,20 @@ from epidverify.learn.unet.training import optimise
 from epidverify.studies.linacs import PANELS, commissioned
 from epidverify.studies.teaching import commissioning_images, patient_beams
 
-SEED, BEAMS, EPOCHS, RATE = 1, 24, 30, 3e-3
+SEED, BEAMS, EPOCHS, RATE = 4, 24, 24, 3e-3
 
 
 def tasks_of(name: str, trunk: Trunk, work: Path):
     linac = commissioned(name, SEED, work / "machines", silent)
     patients = list(patient_beams(linac, range(BEAMS)))
     for quality in linac.linac.qualities:
-        analytic = linac.analytic(quality)
+        model, analytic = Model(Corrector(trunk)), linac.analytic(quality)
         own = [each for each in patients if each.example.beam.quality == quality]
-        own += list(commissioning_images(linac, quality))[::2]
-        kept, _ = screen([each.example for each in own], analytic)
-        to_predicted, to_true = Model(Corrector(trunk)), Model(Corrector(trunk))
-        for seed, each in enumerate(each for each in own if each.example in kept):
-            true = replace(each.example, target=each.truth)
-            for head, example in ((to_predicted, each.example), (to_true, true)):
-                yield head, sample_of(example, analytic, seed, torch.device("cpu"))
+        for seed, each in enumerate([*own, *list(commissioning_images(linac, quality))[2::3]]):
+            yield (
+                model,
+                sample_of(replace(each.example, target=each.truth), analytic, seed, torch.device("cpu")),
+            )
 
 
 def main(work: Path) -> None:

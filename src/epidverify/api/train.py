@@ -75,7 +75,10 @@ def gather_examples(
             if read.quality and not quality.admits(read.quality):
                 raise InputError(f"it is of {quality}")
             example = example_of(config.machine, quality, pair.plan_uid, pair.beam, pair.image.load())
-            by_quality.setdefault(quality, []).append(example)
+            sources = [plan.source for plan in inventory.plans if plan.uid == pair.plan_uid]
+            fitted = config.machine.qualities[str(quality)].input_sha256
+            was_fitted = any(each.sha256 in fitted for each in (*sources, example.acquisition.source))
+            by_quality.setdefault(quality, []).append(replace(example, in_commissioning=was_fitted))
         except EpidVerifyError as error:
             unused.append(Dropped(name, str(error).removeprefix(f"{name}: ")))
     if not by_quality:
@@ -193,7 +196,7 @@ def _record(
     commissioned: QualityModel,
     options: TrainOptions,
 ) -> TrainedModel:
-    examples, held_out = validated.trained_on, validated.held_out
+    examples, held_out = validated.trained_on, validated.compared
     own, plain = (
         mean_score([each.model for each in held_out]),
         mean_score([each.analytic for each in held_out]),
@@ -209,7 +212,7 @@ def _record(
         targets="supplied" if options.targets else "predicted",
         simulated=any(each.acquisition.simulated for each in examples),
         accepted=is_accepted(validated.transfers),
-        beats_analytic=own.mean_gamma < plain.mean_gamma,
+        beats_analytic=validated.is_fair and own.mean_gamma < plain.mean_gamma,
         held_out_beams=len(held_out),
         held_out=own,
         held_out_analytic=plain,

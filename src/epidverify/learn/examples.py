@@ -19,7 +19,9 @@ class Example:
     """An image and the dose that it should convert to, both in the panel's frame.
 
     Examples of one `plan` stay on one side of every split. The field appears `offset_mm` from its true
-    place. `beam` is for making faults and finding open fields: no model may take it as input.
+    place. `beam` is for making faults and finding open fields: no model may take it as input. `sag_mm2`
+    is the variance of the panel's position. `in_commissioning` says that the machine was fitted to this image
+    or to its plan.
     """
 
     name: str
@@ -29,6 +31,8 @@ class Example:
     acquisition: Acquisition
     offset_mm: tuple[float, float]
     target: Readings
+    sag_mm2: tuple[float, float] = (0.0, 0.0)
+    in_commissioning: bool = False
 
     def in_gantry_frame(self, dose: Dose) -> Dose:
         return dose.shifted(-self.offset_mm[0], -self.offset_mm[1])

@@ -24,9 +24,19 @@ def example_of(
 ) -> Example:
     """`target` is in the gantry frame. Without one, it is the predicted dose all over the panel."""
     facts, cleaned = image.acquisition, clean(image)
-    x_mm, y_mm = machine.calibration(quality, facts).offset.during(beam, facts)
+    offset = machine.calibration(quality, facts).offset
+    x_mm, y_mm = offset.during(beam, facts)
     if target is None:
         panel = Grid.covering(cleaned.signal.grid.box.grown(2.0), _TARGET_SPACING_MM)
         predicted = predict_dose(beam, model_for(machine, quality, beam), panel.shifted(-x_mm, -y_mm))
         target = Readings(predicted, _TARGET_SPACING_MM)
-    return Example(facts.source.name, plan, beam, cleaned, facts, (x_mm, y_mm), target.shifted(x_mm, y_mm))
+    return Example(
+        facts.source.name,
+        plan,
+        beam,
+        cleaned,
+        facts,
+        (x_mm, y_mm),
+        target.shifted(x_mm, y_mm),
+        offset.variance_during(beam),
+    )

@@ -1,7 +1,7 @@
 """How well a converted dose meets its target, by the measure of Dal Bosco et al. 2023."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from epidverify.compare.detectors import as_read_by
 from epidverify.compare.gamma import gamma
 from epidverify.compare.gamma_points import sampled_gy
 from epidverify.compare.statistics import GammaStatistics, statistics_of
-from epidverify.convert.converter import Converter
+from epidverify.convert.analytic import AnalyticConverter
+from epidverify.convert.correction import corrected
 from epidverify.core.criteria import GammaCriteria
 from epidverify.core.errors import ComparisonError
 from epidverify.core.grid import Grid
@@ -17,6 +18,7 @@ from epidverify.core.planes import Dose
 from epidverify.core.readings import Readings
 from epidverify.core.resample import area_average
 from epidverify.learn.examples import Example
+from epidverify.predict.dose import predict_dose
 
 CRITERIA = GammaCriteria(dose_percent=2, distance_mm=2)
 GAMMA_CAP = 2.0
@@ -42,14 +44,23 @@ def score(dose: Dose, target: Readings) -> GammaStatistics:
     return statistics_of(values, int(found.over_threshold.sum()), ratios, 0.0)
 
 
-def screen(examples: Sequence[Example], analytic: Converter) -> tuple[list[Example], list[Dropped]]:
+def analytic_with_plan(example: Example, analytic: AnalyticConverter) -> Dose:
+    """The analytic dose as `verify` has it, with its correction from the plan."""
+    beam, alone = example.beam, analytic.dose_of(example.image, example.acquisition)
+    seen = analytic.panel.seen(analytic.beam, beam.meterset_mu)
+    if seen == analytic.beam:
+        return alone
+    moved = example.in_gantry_frame(alone)
+    predicted, panel_view = (predict_dose(beam, model, moved.grid) for model in (analytic.beam, seen))
+    return replace(alone, gy=corrected(moved, predicted, panel_view, example.sag_mm2).gy)
+
+
+def screen(examples: Sequence[Example], analytic: AnalyticConverter) -> tuple[list[Example], list[Dropped]]:
     """Leave out what the analytic converter finds to be a faulty delivery, or a wrong pair."""
     kept, dropped = [], []
     for example in examples:
         try:
-            rate = score(
-                analytic.dose_of(example.image, example.acquisition), example.target
-            ).pass_rate_percent
+            rate = score(analytic_with_plan(example, analytic), example.target).pass_rate_percent
         except ComparisonError as error:
             dropped.append(Dropped(example.name, str(error)))
             continue

@@ -13,7 +13,7 @@ from epidverify.convert.validity import disagreement
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.learn.acceptance import Passed, summarised, transfers_on
 from epidverify.learn.examples import Example, Fitted, TrainingRun, modulated_beams
-from epidverify.learn.scoring import score
+from epidverify.learn.scoring import analytic_with_plan, score
 from epidverify.learn.splits import folds_by_plan, without
 from epidverify.machine.trained import Disagreement, ModelName, Score, Transfer
 
@@ -28,9 +28,12 @@ _DISAGREEMENT_FACTOR, _LEAST_DISAGREEMENT = 1.5, Disagreement(rms_percent=0.5, p
 
 @dataclass(frozen=True)
 class HeldOut:
+    """The comparison `is_fair` if the analytic converter was not fitted to this beam either."""
+
     name: str
     model: Score
     analytic: Score
+    is_fair: bool
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,15 @@ class Validated:
     held_out: tuple[HeldOut, ...]
     transfers: tuple[Transfer, ...]
     most_disagreement: Disagreement
+
+    @property
+    def is_fair(self) -> bool:
+        return any(each.is_fair for each in self.held_out)
+
+    @property
+    def compared(self) -> list[HeldOut]:
+        """The beams that neither converter has seen or, where there are none, all."""
+        return [each for each in self.held_out if each.is_fair or not self.is_fair]
 
 
 def trainer_of(name: ModelName) -> Fit:
@@ -97,13 +109,11 @@ def validate(
         doses = [each.dose_of(example.image, example.acquisition) for each in converters]
         apart += [disagreement(dose, plain) for dose in doses]
         if example in strangers:
-            scores = (score(dose, example.target) for dose in (doses[0], plain))
-            held_out.append(
-                HeldOut(
-                    example.name,
-                    *(Score(mean_gamma=s.mean_gamma, pass_rate_percent=s.pass_rate_percent) for s in scores),
-                )
+            own, rival = (
+                Score.model_validate(score(dose, example.target), from_attributes=True)
+                for dose in (doses[0], analytic_with_plan(example, analytic))
             )
+            held_out.append(HeldOut(example.name, own, rival, not example.in_commissioning))
         if example in error_tested:
             passed += transfers_on(example, converters, analytic, (-1) ** error_tested.index(example))
     return Validated(

@@ -30,7 +30,10 @@ class Card:
         if self.record.may_be_default:
             return f"{name} is now the default converter for {self.quality}."
         lacks = [] if self.record.accepted else ["failed the acceptance test"]
-        lacks += [] if self.record.beats_analytic else ["did not beat the analytic converter"]
+        if not self.validated.is_fair:
+            lacks.append("was tried only on commissioning plans, which the analytic converter has seen")
+        elif not self.record.beats_analytic:
+            lacks.append("did not beat the analytic converter")
         older = f" The earlier {name} is no longer used: it lies in history/." if self.replaces else ""
         return (
             f"{name} is not the default, as it {' and '.join(lacks)}. `--converter {name}` selects it.{older}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from epidverify.compare.background import background_gy
 from epidverify.convert.choice import Conversion
 from epidverify.convert.cleaning import clean
+from epidverify.convert.correction import corrected
 from epidverify.core.arrays import Floats
 from epidverify.core.grid import Grid
 from epidverify.core.image import Acquisition, StoredImage
@@ -20,7 +21,6 @@ from epidverify.predict.choice import model_for, panel_view_for
 from epidverify.predict.dose import MARGIN_MM, predict_dose
 from epidverify.predict.fluence import field_box
 from epidverify.verify.configuration import Configuration
-from epidverify.verify.correction import corrected
 from epidverify.verify.result import Drift, ImageFile, JudgedImage
 
 
