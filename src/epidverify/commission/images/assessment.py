@@ -8,7 +8,7 @@ from epidverify.commission.images.forward import found_offset_mm
 from epidverify.commission.images.pairing import Pair
 from epidverify.commission.images.parameters import Models
 from epidverify.commission.panel_checks import PanelObservation
-from epidverify.compare.background import background_gy
+from epidverify.compare.background import DARK_DRIFT, background_gy
 from epidverify.compare.statistics import GammaStatistics, compare
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.cleaning import CleanImage
@@ -23,6 +23,7 @@ _CRITERIA = Criteria()
 # Below this share of the open beam's dose an image is mostly leakage, which is never modelled as closely.
 _FAINT_SHARE = 0.06
 _FAINT_FAIL_BELOW_PERCENT = 40.0
+_DARK_SIGMAS = 2
 _KEPT_SPACING_MM = 1.0
 
 
@@ -53,12 +54,16 @@ def assess(pair: Pair, image: CleanImage, models: Models, own: Floats | None) ->
     open_gy = beam.meterset_mu * models.beam.gy_per_fluence_mu
     dark_gy = background_gy(predicted, measured, open_gy, _CRITERIA.corrections.background_percent)
     measured = replace(measured, gy=measured.gy - dark_gy)
-    comparison = compare(predicted, measured, _CRITERIA.gamma)
-    rate, peak_gy = comparison.statistics.pass_rate_percent, float(predicted.gy.max())
+    peak_gy = float(predicted.gy.max())
+    # An image of leakage alone cannot agree more closely than the panel's dark signal is known.
+    percent = max(_CRITERIA.gamma.dose_percent, round(100 * _DARK_SIGMAS * DARK_DRIFT * open_gy / peak_gy))
+    criteria = _CRITERIA.gamma.model_copy(update={"dose_percent": percent})
+    comparison = compare(predicted, measured, criteria)
+    rate = comparison.statistics.pass_rate_percent
     is_faint = peak_gy < _FAINT_SHARE * beam.meterset_mu * reference_gy_per_mu(models.beam)
     misfit = "dose where none was planned" if comparison.unplanned else None
     if rate < _CRITERIA.pass_percent:
-        misfit = f"{rate:.1f} % of points pass at {_CRITERIA.gamma}"
+        misfit = f"{rate:.1f} % of points pass at {criteria}"
     too_few = rate < (_FAINT_FAIL_BELOW_PERCENT if is_faint else _CRITERIA.fail_below_percent)
     grid, seen = Grid.covering(on_panel.grid.box.grown(-2), _KEPT_SPACING_MM), None
     if own is not None:
