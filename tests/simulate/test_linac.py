@@ -9,6 +9,8 @@ from epidverify.core.quality import BeamQuality
 from epidverify.simulate.beam_data import measure_with_array
 from epidverify.simulate.catalogue import virtual_linac
 from epidverify.simulate.faults import Fault
+from epidverify.simulate.plans import plan_of
+from epidverify.simulate.timing import lagging
 
 AGILITY, CLINAC, TRUEBEAM = map(virtual_linac, ("agility", "clinac", "truebeam"))
 
@@ -140,3 +142,22 @@ def test_the_array_averages_over_its_chambers():
 def test_what_cannot_be_simulated_is_refused(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_an_image_holds_a_ghost_of_the_one_before_it():
+    plan = plan_of([AGILITY.open_field(100, mu=1000), AGILITY.open_field(20, mu=10)], "ghost")
+    _, second = AGILITY.deliver_plan(plan)
+    alone = AGILITY.deliver(plan.beams[1])
+    ghost = at(second.image.signal, 35, 0) - at(alone.image.signal, 35, 0)
+    assert ghost == pytest.approx(1000 * AGILITY.panel.signal_per_mu * AGILITY.panel.afterglow, rel=0.1)
+
+
+def test_the_upper_jaws_have_the_wider_penumbra():
+    dose = CLINAC.dose(CLINAC.open_field(60))
+    assert at(dose, 0, 32, 0.5) > 1.05 * at(dose, 32, 0, 0.5)
+
+
+def test_moving_leaves_lag_and_catch_up_while_the_beam_is_off():
+    places = np.array([[0.0], [25.0], [50.0], [50.0]])
+    late = lagging(make_beam((places, places + 10), [0, 5, 5, 10]), 0.04).layers[0]
+    assert late.bank1_mm[:, 0] == pytest.approx([0, 24, 50, 50])

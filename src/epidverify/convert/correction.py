@@ -42,7 +42,8 @@ def corrected(analytic: Dose, predicted: Dose, panel_view: Dose, sag_mm2: tuple[
 def _missed_gy(analytic: Dose, predicted: Dose, panel_view: Dose) -> Floats:
     """The predicted dose less the panel's view of it.
 
-    It follows the level of the measured leakage, so that an error of output reaches the dose whole.
+    It follows the level of the measured leakage, so that an error of output reaches the dose whole. Where the
+    leakage lies only under the field, a wider gap raises that level too, so it is then followed halfway.
     """
     place = predicted.grid.place_of(analytic.grid)
     seen_gy = panel_view.gy[place]
@@ -54,5 +55,7 @@ def _missed_gy(analytic: Dose, predicted: Dose, panel_view: Dose) -> Floats:
     if not is_large.any():
         return missed_gy
     shares, levels = missed[is_large] / seen[is_large], measured[is_large] / seen[is_large]
-    level = np.median(levels[shares >= np.quantile(shares, _LEAKAGE_QUANTILE)])
-    return missed_gy * float(np.clip(level, 0, _MOST_LEVEL))
+    is_leakage = shares >= np.quantile(shares, _LEAKAGE_QUANTILE)
+    level = np.clip(np.median(levels[is_leakage]), 0, _MOST_LEVEL)
+    followed = 1 / (1 + np.median(seen[is_large][is_leakage]) / seen.max())
+    return missed_gy * float(1 + followed * (level - 1))
