@@ -58,11 +58,14 @@ def write_log(folder: Path, linac: VirtualLinac, plan: Plan, delivery: Simulated
 
 
 def write_beam_data(folder: Path, linac: VirtualLinac) -> None:
-    """Tank scans for each quality, and one table of output factors with the reference doses."""
+    """Tank scans for each quality, a table of output factors with the reference doses, and one of leaves."""
     rows = ["quality,field_x_mm,field_y_mm,depth_mm,ssd_mm,output_factor,dose_gy,mu"]
     set_up = f"{beam_data.DEPTH_MM},{SAD_MM - beam_data.DEPTH_MM:g}"
-    for quality in linac.qualities:
-        data = beam_data.measure_beam_data(linac, quality)
+    measured = {quality: beam_data.measure_beam_data(linac, quality) for quality in linac.qualities}
+    _file(folder / BEAM_DATA, "leaves.csv").write_text(
+        beam_data.leaves_table(measured.values()), encoding="utf-8"
+    )
+    for quality, data in measured.items():
         write_profiles(_file(folder / BEAM_DATA, f"profiles-{quality}.mcc"), data.profiles)
         for field_mm, factor in data.output_factors.items():
             is_reference = field_mm == beam_data.REFERENCE_MM

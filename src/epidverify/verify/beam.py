@@ -33,6 +33,7 @@ from epidverify.verify.verdict import decide
 
 # Is given the latest delivery of a beam, if that gave a dose.
 KeepDelivery = Callable[[Beam, Delivery, CheckedDelivery], None]
+_NOTED_PERCENT = 0.1
 _HEADER_NAMES = {MU.name: "MU", JAWS.name: "jaws", COLLIMATOR.name: "collimator", GANTRY.name: "gantry"}
 
 
@@ -197,8 +198,8 @@ def _angles(planned_deg: Floats, delivered_deg: float | None) -> Angles:
 
 
 def _notes(doses: DeliveryDoses, config: Configuration) -> Iterator[str]:
-    if percent := 100 * doses.background_gy / float(doses.predicted.gy.max()):
-        yield f"an even background of {percent:+.2f} % of the maximum was taken out"
+    if abs(percent := 100 * doses.background_gy / float(doses.predicted.gy.max())) >= _NOTED_PERCENT:
+        yield f"a background of {percent:+.2f} % of the maximum was taken out"
     fitted = {sha256 for model in config.machine.qualities.values() for sha256 in model.input_sha256}
     if any(each.image.sha256 in fitted for each in doses.images):
         yield "the machine was commissioned with this image, so agreement with it is no independent check"
