@@ -139,7 +139,7 @@ class TreatmentHead:
     def _rays(self, moves: Moves, strips: RayStrips, grid: Grid) -> Floats:
         """The traced beam with its penumbras. The nearer an edge is to the source, the wider its penumbra.
 
-        A jaw that moves smears its own edge, and is traced with the leaves.
+        A jaw that moves, or that lies below the leaves, is given the leaves' penumbra.
         """
         collimator, spot_mm = self._collimator, np.array(self._head.spot_sigma_mm)
         sigmas_mm = spot_mm * (SAD_MM / collimator.leaf_distance_mm - 1)
@@ -148,15 +148,16 @@ class TreatmentHead:
         axes = (grid.x_mm, collimator.x_jaw_distance_mm), (grid.y_mm[:, None], collimator.y_jaw_distance_mm)
         for axis, (place_mm, distance_mm) in enumerate(axes):
             pair_mm = jaws_mm[:, :, 2 * axis : 2 * axis + 2]
-            if distance_mm is None or np.ptp(pair_mm, axis=(0, 1)).any():
+            sigma_mm = spot_mm[axis] * (SAD_MM / (distance_mm or SAD_MM) - 1)
+            if sigma_mm <= sigmas_mm[axis] or np.ptp(pair_mm, axis=(0, 1)).any():
                 continue
-            sigma_mm = spot_mm[axis] * (SAD_MM / distance_mm - 1)
-            sigma_mm = math.sqrt(sigma_mm**2 + grid.dx_mm**2 / 12 + moves.shift_mm[:, axis].var())
+            # Only what it has beyond the leaves' penumbra: one source casts both shadows.
+            further_mm2 = sigma_mm**2 - sigmas_mm[axis] ** 2 + moves.shift_mm[:, axis].var()
+            sigma_mm = math.sqrt(further_mm2 + grid.dx_mm**2 / 12)
             low, high = (special.ndtr((place_mm - mm) / sigma_mm) for mm in pair_mm[0, 0] + shifts_mm[axis])
             windows.append((low - high).astype(np.float32))
             pair_mm += (-_MARGIN_MM, _MARGIN_MM)
         rays = trace(replace(moves, jaws_mm=jaws_mm), strips, grid)
-        rays = ndimage.gaussian_filter(rays, (0, *sigmas_mm[::-1] / grid.dx_mm), mode="constant")
         for window in windows:
             rays *= window
-        return np.asarray(rays)
+        return np.asarray(ndimage.gaussian_filter(rays, (0, *sigmas_mm[::-1] / grid.dx_mm), mode="constant"))

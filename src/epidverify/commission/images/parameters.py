@@ -103,6 +103,8 @@ def parameters(prior: Models, observations: Sequence[Observation], has_arm: bool
     if any(head_of(beam.layers).leaves_set for beam in beams):
         # With no jaw to compare them with, the leaves' offset is the panel's.
         unseen.append(LEAF_OFFSET)
+    if any(head_of(beam.layers).leaves_set == "xy" for beam in beams):
+        unseen.append(("beam", "leaves", "cross_offset_mm"))
     return [parameter for parameter in found if parameter.path not in unseen]
 
 
