@@ -61,10 +61,12 @@ class _Carrier(NamedTuple):
 
 # From a fit to Geant4's dose in slabs of lung and of bone (tools/slabs). A beam model's own kernel cannot
 # serve: water alone does not tell an electron's range from the blur of the source and the detector.
-_ELECTRONS = (_Carrier(0.42, 0.34, 0.5, 0.6), _Carrier(0.43, 1.0, 2.1, 0.6))
-_PHOTONS = (_Carrier(0.33, 8.2, 20, 0.5), _Carrier(0.5, 65, 40, 0.5))
+_ELECTRONS = (_Carrier(0.39, 0.42, 0.58, 0.4), _Carrier(0.32, 1.0, 2.26, 0.4))
+_PHOTONS = (_Carrier(0.35, 7.7, 3, 0.3), _Carrier(0.6, 28, 55, 0.3))
+# How far electrons carry the effect of bone, in the same units.
+_BONE_RANGE = 1.3
 # By TPR20,10.
-_ELECTRON_MM = ((0.55, 0.665, 0.725, 0.775, 0.82), (1.0, 1.9, 3.0, 4.5, 6.0))
+_ELECTRON_MM = ((0.55, 0.665, 0.725, 0.775, 0.82), (1.0, 2.05, 3.25, 4.8, 6.5))
 
 
 class _KernelTables(NamedTuple):
@@ -206,6 +208,7 @@ def fan_dose(
         tables.across_mm,
         tables.along_layers,
         tables.drift,
+        _BONE_RANGE * float(np.interp(model.water.tpr_20_10, *_ELECTRON_MM)) / _LAYER_MM,
         softening_per_mm(model, np.hypot(x_mm, y_mm[:, None])) * np.float32(DEPTH_STEP_MM),
         DEPTH_MM / DEPTH_STEP_MM,
     )

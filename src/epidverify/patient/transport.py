@@ -11,10 +11,11 @@ from epidverify.core.arrays import Floats
 from epidverify.core.compiled import compiled, inlined
 
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
-# Bone has fewer electrons in each gram than water, and absorbs 5 % less from a megavoltage beam (NIST's
-# mass energy-absorption coefficients). The loss grows from the density of soft tissue to that of ICRU 44's
-# cortical bone.
-_BONE_LOSS, _SOFT_TISSUE, _CORTICAL_BONE = np.float32(0.05), np.float32(1.1), np.float32(1.78)
+# Bone has fewer electrons in each gram than water, and absorbs less from a megavoltage beam. It makes more
+# pairs, and so attenuates more for each electron. Both effects are from the fit to Geant4's slabs, and grow
+# from the density of soft tissue to that of ICRU 44's cortical bone.
+_BONE_LOSS, _PAIRS = np.float32(0.045), np.float32(0.04)
+_SOFT_TISSUE, _CORTICAL_BONE = np.float32(1.1), np.float32(1.78)
 
 
 @compiled
@@ -59,6 +60,11 @@ def trace(
 @inlined
 def _between(first: np.float32, second: np.float32, share: np.float32) -> np.float32:
     return first + share * (second - first)
+
+
+@inlined
+def _bone_share(density: np.float32) -> np.float32:
+    return min(max((density - _SOFT_TISSUE) / (_CORTICAL_BONE - _SOFT_TISSUE), _ZERO), _ONE)
 
 
 @inlined
@@ -113,6 +119,7 @@ def superpose(
     across_mm: Floats,
     along_layers: Floats,
     drift: Floats,
+    bone_layers: float,
     softening: Floats,
     neutral_row: float,
 ) -> Floats:
@@ -121,8 +128,8 @@ def superpose(
     `in_water[n]` is the fluence `mu` as the kernel's Gaussian n spreads it, and `weights[row, n]` is its
     weight at a depth. The last column is the detail's. Density acts through other terms: `term_weights[term]`
     by row, with ranges in water of `across_mm` and `along_layers`. The share `drift` of the loss along the
-    beam goes by distance and not by mass. Off axis, the dose falls by `softening` for each row past
-    `neutral_row`.
+    beam goes by distance and not by mass. Electrons carry the effect of bone on for `bone_layers`. Off axis,
+    the dose falls by `softening` for each row past `neutral_row`.
     """
     ny, nx, with_water = density.shape
     layers, gaussians = with_water - 1, len(in_water)
@@ -134,8 +141,9 @@ def superpose(
             fluence[iy, ix] = mu[iy, ix]
             ray, depth, first, stop = density[iy, ix], 0.5, layers, 0
             for k in range(layers):
-                rows[iy, ix, k] = min(int(depth + 0.5 * ray[k] * rows_per_layer), len(weights) - 1)
-                depth += ray[k] * rows_per_layer
+                step = ray[k] * (_ONE + _PAIRS * _bone_share(ray[k])) * rows_per_layer
+                rows[iy, ix, k] = min(int(depth + 0.5 * step), len(weights) - 1)
+                depth += step
                 if ray[k] > 0:
                     first, stop = min(first, k), k + 1
             firsts[iy, ix], stops[iy, ix] = first, stop
@@ -163,6 +171,7 @@ def superpose(
         for ix in range(nx):
             water[:] = in_water[:, iy, ix]
             ray, last_row, level, softer = density[iy, ix], -1, _ZERO, _ONE
+            carried, paths = _ZERO, np.float32(0.5 / bone_layers)
             for k in range(layers):
                 at = int(rows[iy, ix, k])
                 if at != last_row:
@@ -170,7 +179,10 @@ def superpose(
                     for n in range(gaussians):
                         level += weights[at, n] * water[n]
                     softer = _decay(softening[iy, ix] * np.float32(at - neutral_row))
-                bone = min(max((ray[k] - _SOFT_TISSUE) / (_CORTICAL_BONE - _SOFT_TISSUE), _ZERO), _ONE)
+                bone = _bone_share(ray[k])
+                if bone > 0 or carried > 1e-3:
+                    share = _decay(ray[k] * paths)
+                    bone, carried = _between(bone, carried, share), _between(bone, carried, share * share)
                 factor = softer * inverse_square[k] * (_ONE - _BONE_LOSS * bone)
                 # Air behind the body keeps the last change, since points at the skin are read from both.
                 dose[iy, ix, k, 0] = factor * (level + changes[iy, ix, min(k, max(stops[iy, ix] - 1, 0))])
