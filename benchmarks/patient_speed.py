@@ -9,6 +9,7 @@ Each side of a comparison runs once to compile, and is then timed. Times are giv
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -37,7 +38,12 @@ def seconds(times: np.ndarray) -> str:
 
 
 def peer(python: str, what: str, file: Path) -> Any:
-    subprocess.run([python, __file__, what, file], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        [python, __file__, what, file],
+        check=True,
+        stdout=subprocess.DEVNULL,
+        env=os.environ | {"TQDM_DISABLE": "1"},
+    )
     return np.load(file)
 
 
