@@ -32,6 +32,7 @@ def table(phantom, megavolts):
     return values[:, 0], values[:, 1], np.array(header.split(",")[2:], float), values[:, 2:]
 
 
+@cache
 def monte_carlo(phantom, megavolts, side_mm, off_axis_mm=0.0):
     """The dose in each layer of a square field: each ring counts by the share of it that is in the field."""
     _, _, outer_mm, rings = table(phantom, megavolts)
@@ -48,12 +49,16 @@ def square(side_mm):
 @cache
 def commissioned(megavolts):
     """A model fitted to Geant4's water alone, as a clinic's is to its tank: depth doses and outputs."""
-    depths_mm, sides_mm, layers = table("water", megavolts)[0], (20, 30, 50, 100, 150), np.arange(8, 40, 3)
+    depths_mm, sides_mm, layers = (
+        table("water", megavolts)[0],
+        (10, 20, 30, 50, 100, 150),
+        np.arange(8, 40, 3),
+    )
     measured = np.array([monte_carlo("water", megavolts, side) for side in sides_mm])
     measured = (measured[:, layers - 1] + measured[:, layers] + measured[:, np.minimum(layers + 1, 39)]) / 3
     # The share of each spatial frequency in the dose at a field's centre.
     edges = np.r_[0, np.geomspace(1e-3, 6, 150)]
-    k = np.linspace(0, 1, 400) ** 2 * 1.5
+    k = np.linspace(0, 1, 500) ** 2 * 3
     along = [
         np.gradient(k) * side * np.sinc(k * side / 2 / np.pi) / np.pi * np.exp(-(k**2) / 24)
         for side in sides_mm
@@ -66,24 +71,25 @@ def commissioned(megavolts):
         "scatter_weight_scale",
         "scatter_range_scale",
         "attenuation_per_m",
+        "core_scale",
     )
 
     generic = generic_model(BeamQuality(megavolts, False))
-    on_the_axis = {"off_axis_attenuation_per_m": 0.0}
+    on_the_axis = {"off_axis_attenuation_per_m": 0.0, "scatter_growth_per_m": 0.0}
 
     def water_of(values):
         return generic.water.model_copy(
             update=dict(zip(names, values[1:].tolist(), strict=True)) | on_the_axis
         )
 
-    start = np.array([measured.max(), {6: 0.67, 10: 0.73, 18: 0.78}[megavolts], 1, 1, 1, 0])
+    start = np.array([measured.max(), {6: 0.67, 10: 0.73, 18: 0.78}[megavolts], 1, 1, 1, 0, 1])
 
     def misfit(values):
         kernels = [water_of(values).kernel(mm).transfer(frequencies) for mm in depths_mm[layers]]
         errors = (values[0] * np.array(shares) @ np.array(kernels).T / measured - 1) / 0.01
-        return np.r_[errors.ravel(), ((values - start)[1:] / [0.02, 0.3, 0.2, 0.3, 0.3])]
+        return np.r_[errors.ravel(), ((values - start)[1:] / [0.02, 0.3, 0.2, 0.3, 0.3, 0.2])]
 
-    found = optimize.least_squares(misfit, start, x_scale=[start[0], 0.1, 1, 1, 1, 1]).x
+    found = optimize.least_squares(misfit, start, x_scale=[start[0], 0.1, 1, 1, 1, 1, 1]).x
     return generic.model_copy(update={"water": water_of(found), "gy_per_fluence_mu": found[0]})
 
 

@@ -59,14 +59,14 @@ class _Carrier(NamedTuple):
     drift: float
 
 
-# From a fit to Geant4's dose in slabs of lung and of bone (tools/slabs). A beam model's own kernel cannot
+# From Geant4's dose in slabs of lung and of bone, by tools/slabs/fit.py. A beam model's own kernel cannot
 # serve: water alone does not tell an electron's range from the blur of the source and the detector.
-_ELECTRONS = (_Carrier(0.39, 0.42, 0.58, 0.4), _Carrier(0.32, 1.0, 2.26, 0.4))
-_PHOTONS = (_Carrier(0.35, 7.7, 3, 0.3), _Carrier(0.6, 28, 55, 0.3))
+_ELECTRONS = (_Carrier(0.42, 0.33, 0.6, 0.4), _Carrier(0.41, 1.0, 2.12, 0.4))
+_PHOTONS = (_Carrier(0.35, 8.7, 3, 0.3), _Carrier(0.6, 31, 55, 0.3))
 # How far electrons carry the effect of bone, in the same units.
 _BONE_RANGE = 1.3
 # By TPR20,10.
-_ELECTRON_MM = ((0.55, 0.665, 0.725, 0.775, 0.82), (1.0, 2.05, 3.25, 4.8, 6.5))
+_ELECTRON_MM = ((0.55, 0.665, 0.725, 0.775, 0.82), (1.0, 1.9, 2.6, 5.0, 6.5))
 
 
 class _KernelTables(NamedTuple):

@@ -15,6 +15,8 @@ _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 # pairs, and so attenuates more for each electron. Both effects are from the fit to Geant4's slabs, and grow
 # from the density of soft tissue to that of ICRU 44's cortical bone.
 _BONE_LOSS, _PAIRS = np.float32(0.045), np.float32(0.04)
+# Bone scatters electrons back into the layer before it. Its own last layer lacks as much.
+_BACKSCATTER = np.float32(0.04)
 _SOFT_TISSUE, _CORTICAL_BONE = np.float32(1.1), np.float32(1.78)
 
 
@@ -180,10 +182,11 @@ def superpose(
                         level += weights[at, n] * water[n]
                     softer = _decay(softening[iy, ix] * np.float32(at - neutral_row))
                 bone = _bone_share(ray[k])
+                back = _BACKSCATTER * (_bone_share(ray[k + 1]) - bone)
                 if bone > 0 or carried > 1e-3:
                     share = _decay(ray[k] * paths)
                     bone, carried = _between(bone, carried, share), _between(bone, carried, share * share)
-                factor = softer * inverse_square[k] * (_ONE - _BONE_LOSS * bone)
+                factor = softer * inverse_square[k] * (_ONE - _BONE_LOSS * bone + back)
                 # Air behind the body keeps the last change, since points at the skin are read from both.
                 dose[iy, ix, k, 0] = factor * (level + changes[iy, ix, min(k, max(stops[iy, ix] - 1, 0))])
                 dose[iy, ix, k, 1] = factor * weights[at, gaussians] * min(ray[k] * scales[k], _ONE)

@@ -1,18 +1,20 @@
 """What a beam's image, fit and log say that the patient would have been given."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from epidverify.core.errors import EpidVerifyError
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Fluence
 from epidverify.diagnose.causes import delivered
+from epidverify.machine.machine import Machine
 from epidverify.match import Delivery
 from epidverify.patient.beam_model import unexplained_fluence
-from epidverify.predict.choice import model_for
+from epidverify.predict.choice import model_for, panel_view_for
 from epidverify.verify.checks.gantry import GANTRY, as_delivered
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.delivery import CheckedDelivery
+from epidverify.verify.measure import DeliveryDoses
 from epidverify.verify.patient.records import Spread
 
 # An image in water cannot show what these do in a patient.
@@ -44,7 +46,6 @@ def delivered_beam(
             logged = delivery.as_logged()
     beam = logged or delivered(planned, named.values, named.stuck_mm)
     imaged = beam if imaged is planned else delivered(imaged, named.values, named.stuck_mm)
-    model = model_for(config.machine, checked.doses.quality, planned)
     is_explained = bool(named.stuck_mm) or any(cause.kind != "shift" for cause in named.freed)
     spread: Spread = "log" if logged else "findings" if is_explained else "planned_fluence"
     objected = {check.name for check in checked.checks if check.is_objection} - {
@@ -53,5 +54,14 @@ def delivered_beam(
     lacks = next((text for name, text in _UNSEEN.items() if name in objected), "")
     if checked.comparison.statistics.coverage_percent < config.criteria.coverage_percent:
         lacks = "did not fit on the panel"
-    extra = unexplained_fluence(checked.doses.measured, imaged, model)
+    extra = _beyond(imaged, checked.doses, config.machine)
     return DeliveredBeam(beam, extra, spread if planned.is_arc else "one_angle", lacks)
+
+
+def _beyond(beam: Beam, doses: DeliveryDoses, machine: Machine) -> Fluence:
+    """The analytic dose was corrected for the planned beam's leakage, which a faulty beam does not have."""
+    if doses.measured is not doses.analytic:
+        return unexplained_fluence(doses.measured, beam, model_for(machine, doses.quality, beam))
+    window = doses.predicted.grid.place_of(doses.analytic.grid)
+    seen = replace(doses.analytic, gy=doses.analytic.gy - (doses.predicted.gy - doses.panel_view.gy)[window])
+    return unexplained_fluence(seen, beam, panel_view_for(machine, doses.quality, beam))
