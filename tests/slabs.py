@@ -72,24 +72,25 @@ def commissioned(megavolts):
         "scatter_range_scale",
         "attenuation_per_m",
         "core_scale",
+        "scatter_growth_per_m",
     )
 
     generic = generic_model(BeamQuality(megavolts, False))
-    on_the_axis = {"off_axis_attenuation_per_m": 0.0, "scatter_growth_per_m": 0.0}
+    on_the_axis = {"off_axis_attenuation_per_m": 0.0}
 
     def water_of(values):
         return generic.water.model_copy(
             update=dict(zip(names, values[1:].tolist(), strict=True)) | on_the_axis
         )
 
-    start = np.array([measured.max(), {6: 0.67, 10: 0.73, 18: 0.78}[megavolts], 1, 1, 1, 0, 1])
+    start = np.array([measured.max(), {6: 0.67, 10: 0.73, 18: 0.78}[megavolts], 1, 1, 1, 0, 1, 0])
 
     def misfit(values):
         kernels = [water_of(values).kernel(mm).transfer(frequencies) for mm in depths_mm[layers]]
         errors = (values[0] * np.array(shares) @ np.array(kernels).T / measured - 1) / 0.01
-        return np.r_[errors.ravel(), ((values - start)[1:] / [0.02, 0.3, 0.2, 0.3, 0.3, 0.2])]
+        return np.r_[errors.ravel(), ((values - start)[1:] / [0.02, 0.3, 0.2, 0.3, 0.3, 0.2, 1])]
 
-    found = optimize.least_squares(misfit, start, x_scale=[start[0], 0.1, 1, 1, 1, 1, 1]).x
+    found = optimize.least_squares(misfit, start, x_scale=[start[0], 0.1, 1, 1, 1, 1, 1, 1]).x
     return generic.model_copy(update={"water": water_of(found), "gy_per_fluence_mu": found[0]})
 
 
