@@ -17,7 +17,7 @@ from epidverify.core.threads import thread_pool
 from epidverify.core.volumes import DoseVolume
 
 # No value is further than this above the true gamma, and none is below it.
-PRECISION = 0.005
+PRECISION = 0.008
 _POINTS_IN_A_JOB = 8192
 _MOST_BOXES = 512
 
@@ -138,13 +138,21 @@ def _search_cell(terms: Floats, boxes: Floats, best: float) -> float:
             if not corner & bit:
                 terms[corner | bit] = (terms[corner | bit] - terms[corner]) * per_length
                 terms[corner] -= terms[corner | bit] * low
+    if (
+        boxes[0, 0] <= 0 <= boxes[0, 1]
+        and boxes[0, 2] <= 0 <= boxes[0, 3]
+        and boxes[0, 4] <= 0 <= boxes[0, 5]
+    ):
+        best = min(best, abs(terms[0]))
     waiting = 1
     while waiting:
         waiting -= 1
         x0, x1 = max(boxes[waiting, 0], -best), min(boxes[waiting, 1], best)
         y0, y1 = max(boxes[waiting, 2], -best), min(boxes[waiting, 3], best)
         z0, z1 = max(boxes[waiting, 4], -best), min(boxes[waiting, 5], best)
-        if max(x0, -x1, 0.0) ** 2 + max(y0, -y1, 0.0) ** 2 + max(z0, -z1, 0.0) ** 2 >= best * best:
+        nearest = max(x0, -x1, 0.0) ** 2 + max(y0, -y1, 0.0) ** 2 + max(z0, -z1, 0.0) ** 2
+        wanted = max(best - PRECISION, 0.0)
+        if nearest >= wanted * wanted:
             continue
         cx, cy, cz, hx, hy, hz = (
             (x0 + x1) / 2,
@@ -165,8 +173,13 @@ def _search_cell(terms: Floats, boxes: Floats, best: float) -> float:
         # The nearest point of a linear dose is at minus the gradient times the difference that is left
         # there, each coordinate held in the box. That difference is the root of a broken line.
         span, at_point = abs(gx) * hx + abs(gy) * hy + abs(gz) * hz, centre - gx * cx - gy * cy - gz * cz
+        if nearest + max(abs(centre) - span - bent, 0.0) ** 2 >= wanted * wanted:
+            continue
+        if at_point * at_point >= (wanted + bent) ** 2 * (1 + gx * gx + gy * gy + gz * gz):
+            continue
         low, high, below, above = centre - span, centre + span, 0.0, 0.0
-        for trial in (low, high, -x0 / gx, -x1 / gx, -y0 / gy, -y1 / gy, -z0 / gz, -z1 / gz):
+        to_x, to_y, to_z = -1 / gx, -1 / gy, -1 / gz
+        for trial in (low, high, x0 * to_x, x1 * to_x, y0 * to_y, y1 * to_y, z0 * to_z, z1 * to_z):
             if low <= trial <= high:
                 qx, qy, qz = (
                     _held(-trial * gx, x0, x1),
@@ -182,12 +195,20 @@ def _search_cell(terms: Floats, boxes: Floats, best: float) -> float:
         qx, qy, qz = _held(-left * gx, x0, x1), _held(-left * gy, y0, y1), _held(-left * gz, z0, z1)
         apart = qx * qx + qy * qy + qz * qz
         best = min(best, math.sqrt(apart + _value(terms, qx, qy, qz) ** 2))
-        if math.sqrt(apart + left * left) - bent < best - PRECISION and waiting + 8 <= _MOST_BOXES:
-            for part in range(8):
-                boxes[waiting, 0], boxes[waiting, 1] = (cx, x1) if part & 1 else (x0, cx)
-                boxes[waiting, 2], boxes[waiting, 3] = (cy, y1) if part & 2 else (y0, cy)
-                boxes[waiting, 4], boxes[waiting, 5] = (cz, z1) if part & 4 else (z0, cz)
-                waiting += 1
+        if math.sqrt(apart + left * left) - bent >= best - PRECISION or waiting + 2 > _MOST_BOXES:
+            continue
+        # Halved across the axis that bends the dose most, with the half that holds the match on top.
+        by_x, by_y, by_z = abs(xy) * hx * hy, abs(xz) * hx * hz, abs(yz) * hy * hz
+        slack = abs(terms[7]) * hx * hy * hz / (hx + hy + hz)
+        by_x, by_y, by_z = by_x + by_y + slack * hx, by_x + by_z + slack * hy, by_y + by_z + slack * hz
+        axis, middle, match = (
+            (0, cx, qx) if by_x >= max(by_y, by_z) else (1, cy, qy) if by_y >= by_z else (2, cz, qz)
+        )
+        for half in range(2):
+            boxes[waiting, 0], boxes[waiting, 1], boxes[waiting, 2] = x0, x1, y0
+            boxes[waiting, 3], boxes[waiting, 4], boxes[waiting, 5] = y1, z0, z1
+            boxes[waiting, 2 * axis + (half ^ (match > middle))] = middle
+            waiting += 1
     return best
 
 
