@@ -279,7 +279,7 @@ def test_the_plans_own_dose_is_checked_where_it_has_a_point_and_a_depth(
         assert (checks["planning_dose"], checks.get("beam_dose")) == ("no_planning_dose", code)
 
 
-def test_the_demos_phantom_shows_a_right_plan_and_a_fault_that_matters(demo_folder):
+def test_the_demos_phantom_shows_a_right_plan_and_what_a_fault_does(demo_folder):
     results = [
         PlanResult.model_validate_json(f.read_bytes()) for f in (demo_folder / "reports").glob("*.json")
     ]

@@ -58,7 +58,8 @@ def primary_and_scatter(model: BeamModel) -> Floats:
 
 def _by_depth(fitted: Floats, model: BeamModel) -> Floats:
     if model.build_up:
-        fitted = fitted * np.interp(_DEPTHS_MM, model.build_up.depths_mm, model.build_up.factors)[:, None]
+        factors = np.interp(_DEPTHS_MM, model.build_up.depths_mm, model.build_up.factors)
+        fitted = fitted * np.reshape(factors, (-1, 1))
     depths_mm = np.arange(0, _DEEPEST_MM, DEPTH_STEP_MM)
     weights = np.column_stack([np.interp(depths_mm, _DEPTHS_MM, column) for column in fitted.T])
     per_mm = min(np.log(fitted[-1].sum() / fitted[-2].sum()) / (_DEPTHS_MM[-1] - _DEPTHS_MM[-2]), 0)

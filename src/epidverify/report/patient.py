@@ -65,7 +65,7 @@ def shown(dose: PatientDose) -> list[StructureDoses]:
     # A structure that is nearly as hot as the targets throughout is an aid to planning, and no organ.
     aids_gy = 0.7 * max((each.recalculated.mean_gy for each in targets if each.recalculated), default=0)
     organs = [(each.recalculated, each) for each in dosed if each.recalculated and not each.is_target]
-    organs.sort(key=lambda pair: (pair[0].mean_gy > aids_gy, -pair[0].mean_gy))
+    organs.sort(key=lambda pair: (not pair[1].is_usual_organ, pair[0].mean_gy > aids_gy, -pair[0].mean_gy))
     return [*targets[:_MOST_TARGETS], *(each for _, each in organs)][:_MOST_SHOWN]
 
 

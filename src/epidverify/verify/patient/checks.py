@@ -156,7 +156,12 @@ def delivered_check(structures: Sequence[StructureDoses], is_nominal: bool, limi
             organs_gy[each.name] = each.delivered.max_gy - each.recalculated.max_gy
     target, measure = max(changes, key=lambda key: abs(changes[key]))
     unit = "nominal Gy" if is_nominal else "Gy"
-    organs = sorted(organs_gy, key=lambda name: -organs_gy[name])[:_MOST_ORGANS]
+    # The largest rise of all comes first, and then the largest among the usual organs.
+    rising, usual = (
+        sorted(organs_gy, key=lambda name: -organs_gy[name]),
+        {s.name for s in structures if s.is_usual_organ},
+    )
+    organs = [*rising[:1], *sorted(rising[1:], key=lambda name: name not in usual)][:_MOST_ORGANS]
     parts = [
         f"{target} {measure} is {_higher(changes[target, measure])} than planned",
         *(f"{name} maximum {format(organs_gy[name], '+z.1f').replace('-', '−')} {unit}" for name in organs),

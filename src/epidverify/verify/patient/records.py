@@ -1,5 +1,6 @@
 """What a result says of the dose in the patient. docs/result.md describes the fields."""
 
+import re
 from typing import Literal
 
 from pydantic import Field
@@ -8,6 +9,10 @@ from epidverify.compare.dvh import DoseStatistics
 from epidverify.core.criteria import Record
 
 Spread = Literal["one_angle", "log", "findings", "planned_fluence"]
+# Planning systems type their rings and other aids as organs too, so only the name tells them apart.
+_USUAL_ORGAN = re.compile(
+    r"(?i)cord|spinal|stem|chiasm|optic|parotid|heart|lung|o?esophag|rect|bladder|bowel|kidney|liver|brain"
+)
 
 
 class PatientFile(Record):
@@ -37,6 +42,11 @@ class StructureDoses(Record):
     planning: DoseStatistics | None = None
     recalculated: DoseStatistics | None = None
     delivered: DoseStatistics | None = None
+
+    @property
+    def is_usual_organ(self) -> bool:
+        """Whether its name makes it one of those that are shown first. No verdict depends on this."""
+        return bool(_USUAL_ORGAN.search(self.name))
 
 
 class PatientDose(Record):
