@@ -187,7 +187,7 @@ def log_tables(trials: Sequence[LogTrial]) -> str:
     rows = [row(name, [trial for trial in trials if trial.condition == name]) for name in CONDITIONS]
     rows.append(row("All faults", [trial for trial in trials if trial.fault]))
     rows.append(row(FAULTLESS, [trial for trial in trials if not trial.fault]))
-    heads = ("Fault", "Cases", "Stopped", "Stopped by the log alone", "Right origin", "Wrong origin")
+    heads = ("Fault", "Cases", "Stopped", "The log objects", "Right origin", "Wrong origin")
     formats = Counter(trial.log_format for trial in trials)
     misses = (
         f"- {trial.beam}, {trial.fault.model_dump(exclude_none=True) if trial.fault else 'no fault'}: "
