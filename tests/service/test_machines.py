@@ -214,7 +214,6 @@ def test_an_overdue_or_drifted_panel_shows_in_results(desk, linac, passed, tmp_p
     assert latest() == ("review", "open_field_unusable")
     desk.do(f"files/{broken}/aside", reason="the couch was in the beam")
     assert latest() == ("pass", "constant")
-    assert desk.post("files/1/open-field", machine="one").status_code == 400
 
 
 def test_drift_is_corrected_on_request_by_the_days_open_field(desk, linac, tmp_path):
@@ -252,3 +251,10 @@ def test_gamma_is_taken_against_the_planning_systems_dose_on_request(desk, linac
         (beam,) = desk.result(version).beams
         assert (beam.reference.file, beam.reference.paired_by) == ("file 3 (RD.dcm)", paired_by)
         assert beam.dose_ratio == pytest.approx(1 / 1.01, abs=0.002)
+
+
+def test_a_plans_delivery_cannot_be_hidden_as_an_open_field(desk, linac, approved, tmp_path):
+    assert desk.post("files/1/open-field", machine="one").status_code == 400
+    assert desk.post("machines/one/practice", desk.boss, open_field_patient_id="p1").status_code == 400
+    desk.upload(linac.deliver(tmp_path / "again.dcm", approved, SQUARE), open_field_of="one")
+    assert desk.state() == ("queued", None, 1) and desk.get("machines/one/open-fields") == []

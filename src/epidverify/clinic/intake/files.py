@@ -16,11 +16,11 @@ from epidverify.clinic.logs import log
 from epidverify.clinic.machines.constancy import machine_for_routine, take_as_open_field
 from epidverify.clinic.machines.installed import installed_machines
 from epidverify.clinic.store.case_files import cases_of, describe, requeue, retry_logs
-from epidverify.clinic.store.database import Store
+from epidverify.clinic.store.database import Store, count
 from epidverify.clinic.store.folder import move_flushed, write_flushed
 from epidverify.clinic.store.refusals import name_of
 from epidverify.clinic.store.remedies import for_pages
-from epidverify.clinic.store.tables import ESSENTIAL_KINDS, WAITING, Case, File, LogEntry
+from epidverify.clinic.store.tables import ESSENTIAL_KINDS, WAITING, WITHDRAWN, Case, File, LogEntry
 from epidverify.core.errors import InputError
 from epidverify.formats import limits
 from epidverify.formats.archives import SUFFIXES
@@ -186,7 +186,9 @@ def _is_other_bank(earlier: File, copy: File) -> bool:
 
 
 def _record_arrival(store: Store, session: Session, file: File, origin: Origin) -> None:
-    if file.kind in ("plan", "image"):
+    # A repeat of a plan that has been judged is a delivery, whatever its sender calls it.
+    judged = (Case.plan_uid == file.plan_uid, Case.result_id.is_not(None), Case.status != WITHDRAWN)
+    if file.kind in ("plan", "image") and not count(session, Case, *judged):
         if key := origin.open_field_of or machine_for_routine(file, installed_machines(store, session)):
             take_as_open_field(session, file, key)
     elif file.kind == "ct":

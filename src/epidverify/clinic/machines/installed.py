@@ -17,7 +17,7 @@ from epidverify.clinic.machines.labels import changes_between, in_labels
 from epidverify.clinic.store.case_files import requeue
 from epidverify.clinic.store.database import Store, count
 from epidverify.clinic.store.remedies import for_pages
-from epidverify.clinic.store.tables import WAITING, Alias, Case, LogEntry, MachineRow
+from epidverify.clinic.store.tables import WAITING, WITHDRAWN, Alias, Case, LogEntry, MachineRow
 from epidverify.core.criteria import Criteria, Record
 from epidverify.core.errors import InputError, MachineError
 from epidverify.core.structures import DEFAULT_TABLE, DensityTable
@@ -257,10 +257,14 @@ def save_practice(store: Store, key: str, practice: Practice, by: str, seen: str
         machine, _ = _to_change(store, session, key, "practice", seen)
         typed = practice.open_field_patient_id.strip()
         practice = practice.model_copy(update={"open_field_patient_id": typed})
-        was_approved = (Case.patient_key == patient_key(typed), Case.ever_approved.is_(True))
-        if typed and typed != machine.practice.open_field_patient_id and count(session, Case, *was_approved):
+        judged = (
+            Case.patient_key == patient_key(typed),
+            Case.result_id.is_not(None),
+            Case.status != WITHDRAWN,
+        )
+        if typed and typed != machine.practice.open_field_patient_id and count(session, Case, *judged):
             raise InputError(
-                f"{typed} has approved plans, and no file of this ID would be verified: use another"
+                f"{typed} has plans with a verdict, whose repeats would go unseen: use another ID"
             )
         _row(session, key).practice = practice.model_dump()
         detail = f"{machine.title}: {changes_between(machine.practice, practice)}"
