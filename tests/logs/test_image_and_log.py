@@ -146,6 +146,13 @@ def test_a_dynalog_cannot_tell_other_mu_from_a_wrong_output(clinic, tmp_path):
     assert (check_of(beam, "log_and_image").code, beam.origins) == ("not_in_log", ())
 
 
+def test_another_energy_in_the_log_is_not_put_down_to_a_calibration(clinic, tmp_path):
+    imaged(clinic, tmp_path, "meterset=4.5", **SILENT)
+    saved_log(tmp_path, ARC, "energy=10", version="4.0")
+    (beam,) = clinic.verify(tmp_path).beams
+    assert (check_of(beam, "log_and_image").code, beam.origins) == ("shown_by_log", ("plan",))
+
+
 def test_a_damaged_or_stray_log_stays_in_sight(clinic, tmp_path):
     imaged(clinic, tmp_path)
     (file,) = saved_log(tmp_path, replace(sliding(travel_mm=-20), name="Other"))

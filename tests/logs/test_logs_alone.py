@@ -159,8 +159,7 @@ def test_a_trf_is_split_into_its_beams_and_joined_from_its_segments(tmp_path):
 def test_content_outweighs_a_name(tmp_path):
     saved_plan(tmp_path, [sliding(), sliding(number=2, travel_mm=20)])
     saved_log(tmp_path, replace(sliding(travel_mm=20), name="Field_1"))
-    (result,) = check_logs([tmp_path])
-    assert (result.number, result.verdict, answers(result)["log", "no_log"]) == (2, "pass", {"beams": (1,)})
+    assert [(r.number, r.verdict) for r in check_logs([tmp_path])] == [(2, "pass"), (1, "not_evaluated")]
 
 
 def test_equal_beams_take_their_logs_in_turn(tmp_path):
@@ -205,7 +204,7 @@ def test_the_command_and_the_library(tmp_path):
     assert run("logs", folder, "--out", out).exit_code == 0
     page = (out / "logs.html").read_text("utf-8")
     assert "No dose was measured" in page and "data:image/png" in page and "<b>" not in page
-    assert epidverify.verify_logs(folder).passed
+    assert (out / "logs.pdf").read_bytes().startswith(b"%PDF") and epidverify.verify_logs(folder).passed
 
     (folder / "A20250304130000_P1.dlg").write_bytes(b"")
     shown = run("logs", folder, "--json")

@@ -40,7 +40,7 @@ def test_renamed_logs_find_their_plan_beam_and_image(real_data, tmp_path):
 
 def test_the_stopped_log_is_not_of_another_days_stop(real_data):
     paths = [real_data / "logs" / "truebeam-stopped", real_data / "truebeam/6x/faults/interrupted"]
-    (result,) = check_logs(paths)
+    result, _other_beam = check_logs(paths)
     assert (result.verdict, round(result.delivered_mu, 2), result.planned_mu) == ("review", 111.83, 120)
     found = discover(paths)
     beam = with_logs(match_images(found.plans, found.images), found.logs, (), 2).plans[0].beams[0]

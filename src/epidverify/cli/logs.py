@@ -21,7 +21,7 @@ def logs(
         Path | None,
         typer.Option("--machine", help="A machine whose limits to use, in place of the defaults."),
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="A folder for the HTML and JSON reports.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for the HTML, PDF and JSON reports.")] = None,
     as_json: shared.AsJson = False,
 ) -> None:
     """Judge beams by the linac's logs alone. Exit code: 0 pass, 1 review, 3 not evaluated."""

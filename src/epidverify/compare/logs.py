@@ -19,6 +19,8 @@ _SLIVER_MM = 0.5
 _NO_DIFFERENCE = 0.1
 # With this many control points, a delivered arc has one for each 0.6° or less.
 _MOST_POINTS = 600
+# Of a plan's control points that lie within a record's rounding of the MU, this many are tried.
+_MOST_AT_ONE_MU = 20
 
 
 @dataclass(frozen=True)
@@ -155,7 +157,10 @@ def against_plan(log: BeamLog, beam: Beam, placement: Placement, with_slack: boo
         )
         for sign in (-1, 1)
     )
-    moments = (first, last, np.ceil(first).clip(max=last), np.floor(last).clip(min=first))
+    moments = [first, last, np.ceil(first).clip(max=last), np.floor(last).clip(min=first)]
+    if not log.facts.is_sampled:
+        more = range(1, min(int((last - first).max()) + 1, _MOST_AT_ONE_MU))
+        moments += [(np.ceil(first) + count).clip(max=last) for count in more]
     aperture = Aperture.of(log.expected, leaf_edges_mm(log, beam), beam)
     plain, sure, exposed = {}, {}, None
     for name in (name for name in planned if name in expected):
@@ -172,9 +177,14 @@ def against_plan(log: BeamLog, beam: Beam, placement: Placement, with_slack: boo
         sure[name] = plain[name].copy()
         rows = np.abs(plain[name]).reshape(len(points), -1).max(axis=1) > _NO_DIFFERENCE
         if with_slack and rows.any():
-            # The least difference at any moment within the slack, which is 0 where the sign changes.
             tried = np.stack([plain[name][rows], *(less_plan(rows, at)[0] for at in moments)])
-            sure[name][rows] = tried.min(axis=0).clip(min=0) + tried.max(axis=0).clip(max=0)
+            if log.facts.is_sampled:
+                # The least difference at any moment within the slack, which is 0 where the sign changes.
+                sure[name][rows] = tried.min(axis=0).clip(min=0) + tried.max(axis=0).clip(max=0)
+            else:
+                # A record has a segment only at its ends, where any place between two segments would do.
+                nearest = np.square(tried).reshape(*tried.shape[:2], -1).sum(axis=2).argmin(axis=0)
+                sure[name][rows] = plain[name][rows] = tried[nearest, np.arange(len(nearest))]
     return Differences(Positions(**plain), Positions(**sure), exposed)
 
 

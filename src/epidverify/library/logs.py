@@ -52,12 +52,13 @@ def verify_logs(
     machine
         A machine or its folder, whose limits then take the place of the defaults.
     out
-        A folder for the HTML and JSON reports.
+        A folder for the HTML, PDF and JSON reports.
 
     Returns
     -------
     LogVerification
         A file that cannot be read raises nothing: it has a result of its own, which is `not_evaluated`.
+        So has a beam that has no log, where others of its fraction have one.
 
     Raises
     ------

@@ -76,10 +76,13 @@ def with_logs(
     )
 
 
-def of_images(givings: Sequence[Giving], inventory: Inventory) -> dict[Giving, Candidate]:
-    """For each giving that is known to be of an image, the beam that the image's header names."""
-    matching = match_images(inventory.plans, inventory.images)
-    return {link.giving: link.candidate for link in _linked(givings, matching)}
+def of_images(
+    givings: Sequence[Giving], inventory: Inventory
+) -> tuple[dict[Giving, Candidate], dict[Candidate, datetime | None]]:
+    """For each giving that is known to be of an image, that image's beam, and when it was taken."""
+    links = _linked(givings, match_images(inventory.plans, inventory.images))
+    times = {link.candidate: link.images[-1].acquisition.taken_at for link in links}
+    return {link.giving: link.candidate for link in links}, times
 
 
 def equal_candidates(giving: Giving) -> list[Candidate]:

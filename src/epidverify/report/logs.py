@@ -12,10 +12,10 @@ from epidverify.match.logged import LoggedBeam
 from epidverify.report.content import Fact, Listing, verdict_name
 from epidverify.storage import staged_folder
 from epidverify.verify.checks.dose import rate_text
-from epidverify.verify.result import BeamResult, LogResult
+from epidverify.verify.result import BeamResult, HashedFile, LogResult
 from epidverify.verify.verdict import verdict_of
 
-REPORT, RESULTS = "logs.html", "logs.json"
+REPORT, PDF, RESULTS = "logs.html", "logs.pdf", "logs.json"
 NO_DOSE = "No dose was measured. A log cannot show a wrong output or a wrong calibration."
 FIGURE_CAPTION = (
     "From the linac's log. An error is the distance from the plan or, without one, from where the linac "
@@ -24,7 +24,7 @@ FIGURE_CAPTION = (
 
 
 def title(result: LogResult) -> str:
-    if not result.log_format:
+    if not (result.log_format or result.plan):
         return "A file that could not be read"
     beam = " ".join(filter(None, [f"Beam {result.number}" if result.plan else "A beam", result.name]))
     if not (plan := result.plan):
@@ -46,7 +46,7 @@ def summary(result: LogResult) -> str:
         parts.append(f"gantry within {result.gantry_max_deg:.2f}°")
     if result.holds is not None:
         parts.append(f"{result.holds} hold{'' if result.holds == 1 else 's'}")
-    return "; ".join(filter(None, parts))
+    return "; ".join(filter(None, parts)) or "no log"
 
 
 def lists(result: LogResult) -> list[Listing]:
@@ -62,9 +62,9 @@ def lists(result: LogResult) -> list[Listing]:
 
 
 def provenance(result: LogResult) -> list[Fact]:
-    return [
-        fact for each in result.files for fact in (Fact("Log", each.file), Fact("Log SHA-256", each.sha256))
-    ]
+    files = [("Log", each) for each in result.files]
+    files += [("Plan", HashedFile(file=plan.file, sha256=plan.sha256))] if (plan := result.plan) else []
+    return [fact for kind, f in files for fact in (Fact(kind, f.file), Fact(f"{kind} SHA-256", f.sha256))]
 
 
 def of_beam(beam: BeamResult) -> list[Fact]:
@@ -95,7 +95,7 @@ def log_picture(result: LogResult, logged: LoggedBeam | None) -> bytes | None:
 def remove_report(out: Path) -> None:
     """So that a run which stops leaves no earlier report to be taken for its own."""
     try:
-        for name in (REPORT, RESULTS):
+        for name in (REPORT, PDF, RESULTS):
             (out / name).unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{out}: cannot write there: {error.strerror}") from error
@@ -104,15 +104,18 @@ def remove_report(out: Path) -> None:
 def write_report(out: Path, judged: Sequence[tuple[LogResult, LoggedBeam | None]]) -> None:
     from epidverify.report import logs
     from epidverify.report.page import render
+    from epidverify.report.pdf import pdf_of_logs
 
+    pictured = [(result, log_picture(result, logged)) for result, logged in judged]
     page = render(
         "logs.html",
         logs=logs,
         verdict_name=verdict_name,
         worst=Verdict.worst(result.verdict for result, _ in judged),
-        results=[(result, log_picture(result, logged)) for result, logged in judged],
+        results=pictured,
     )
     with staged_folder(out) as stage:
         (stage / REPORT).write_text(page, encoding="utf-8")
+        (stage / PDF).write_bytes(pdf_of_logs(pictured))
         results = [result.model_dump(mode="json") for result, _ in judged]
         (stage / RESULTS).write_text(json.dumps(results, indent=1), encoding="utf-8")

@@ -32,7 +32,7 @@ from epidverify.report.pdf_layout import (
 from epidverify.report.pdf_picture import picture
 from epidverify.report.typesetting import shortened
 from epidverify.verify.patient.records import PatientDose
-from epidverify.verify.result import BeamResult, PlanResult
+from epidverify.verify.result import BeamResult, LogResult, PlanResult
 
 _FIGURE_WIDTH = 172 * mm * 0.85
 _PATIENT_WIDTH = 165 * mm
@@ -173,10 +173,34 @@ def _beam_page(beam: BeamResult, figure: bytes | None, colours: Colours) -> list
 
 
 def _log_page(beam: BeamResult, figure: bytes | None) -> list[Flowable]:
-    page = [text(f"{content.beam_title(beam)} · the linac's log", 12, bold=True, spaceAfter=6)]
-    if figure:
-        page += [
-            picture(figure, _FIGURE_WIDTH, _FIGURE_WIDTH * LOG_HEIGHT_IN / WIDTH_IN),
-            text(logs.FIGURE_CAPTION, 7, textColor=SOFT),
-        ]
-    return [*page, *facts(logs.of_beam(beam))]
+    title = text(f"{content.beam_title(beam)} · the linac's log", 12, bold=True, spaceAfter=6)
+    return [title, *_log_figure(figure), *facts(logs.of_beam(beam))]
+
+
+def _log_figure(figure: bytes | None) -> list[Flowable]:
+    if not figure:
+        return []
+    return [
+        picture(figure, _FIGURE_WIDTH, _FIGURE_WIDTH * LOG_HEIGHT_IN / WIDTH_IN),
+        text(logs.FIGURE_CAPTION, 7, textColor=SOFT),
+    ]
+
+
+def pdf_of_logs(pictured: Sequence[tuple[LogResult, bytes | None]]) -> bytes:
+    """The report of the `logs` command, from each result and its figure."""
+    results, title = [result for result, _ in pictured], "The linac's logs"
+    worst = Verdict.worst(result.verdict for result in results)
+    verdict = content.verdict_name(worst)
+    reasons = [f"{logs.title(result)}: {reason}" for result in results for reason in result.reasons]
+    lines = [text(verdict, 20, bold=True, textColor=COLOURS[worst][0]), text(logs.NO_DOSE), *bullets(reasons)]
+    rows = [Fact(content.verdict_name(r.verdict), f"{logs.title(r)}: {logs.summary(r)}") for r in results]
+    body = [text(title, 14, bold=True, spaceAfter=8), banner(COLOURS[worst], lines), *facts(rows, 8.5)]
+    story = sheet(body, [place_to_sign()])
+    for result, figure in (pair for pair in pictured if pair[0].log_format):
+        colours, name = COLOURS[result.verdict], content.verdict_name(result.verdict)
+        lines = [text(f"{logs.title(result)} · {name}", 12, bold=True, textColor=colours[0])]
+        lines += [text(logs.summary(result), 8), *bullets(result.reasons, 8.5)]
+        body = [banner(colours, lines), *lists(logs.lists(result)), *_log_figure(figure)]
+        story += [PageBreak(), *sheet(body, [heading("Provenance"), *facts(logs.provenance(result))])]
+    state = f" · {verdict}" + " · simulated logs" * any(result.simulated for result in results)
+    return document(story, title, logs.NO_DOSE, (title, state, ""), results[0].software_version)

@@ -69,8 +69,13 @@ class BeamOnSamples:
                 rows = np.abs(sure) >= np.abs(sure).max() / 2
                 value_mm = _typical(plain_mm[rows, side, pair])
                 name, where = self._leaf(side, pair)
-                text = f"the linac expected {name} to be {_too_far(value_mm, side, 2)} than planned"
-                yield self._finding("leaf", "plan", value_mm, "mm", text, is_past, rows, **where)
+                origin = self._off_plan_origin("leaves_mm")
+                text = f"{_had(name, origin)} {_too_far(value_mm, side, 2)} than planned"
+                yield self._finding("leaf", origin, value_mm, "mm", text, is_past, rows, **where)
+
+    def _off_plan_origin(self, name: str) -> Origin | None:
+        """A log with only one position of a part does not tell whether the linac meant it to be there."""
+        return None if getattr(self.log.expected, name) is getattr(self.log.actual, name) else "plan"
 
     def against_expected(self, found: Differences) -> tuple[list[LogFinding], LeafStatistics | None]:
         findings = list(self._of_single_parts(found, "motion"))
@@ -153,18 +158,21 @@ class BeamOnSamples:
                 values = plain[name].reshape(len(sure), -1)[rows, column]
                 value = _typical(values) if origin == "plan" else _peak(values)
                 unit, side = name.rpartition("_")[2], sides[column] or None
-                text = self._single_text(part, origin, value, unit, side)
-                yield self._finding(part, origin, value, unit, text, bool(size >= limit), rows, side=side)
+                cause = self._off_plan_origin(name) if origin == "plan" else origin
+                text = self._single_text(part, cause, value, unit, side)
+                yield self._finding(part, cause, value, unit, text, bool(size >= limit), rows, side=side)
 
-    def _single_text(self, part: str, origin: Origin, value: float, unit: str, side: str | None) -> str:
+    def _single_text(
+        self, part: str, origin: Origin | None, value: float, unit: str, side: str | None
+    ) -> str:
         size = f"{abs(value):.1f}{'°' if unit == 'deg' else ' mm'}"
         if side:
             how = _too_far(value, int(side[1]) - 1)
-            if origin == "plan":
-                return f"the linac expected the {side} jaw to be {how} than planned"
+            if origin != "motion":
+                return f"{_had(f'the {side} jaw', origin)} {how} than planned"
             return f"the {side} jaw was up to {how} than expected"
-        if origin == "plan":
-            return f"the linac expected the {part} to be {size} from its planned angle"
+        if origin != "motion":
+            return f"{_had(f'the {part}', origin)} {size} from its planned angle"
         if part == "gantry" and self._is_arc:
             return f"the gantry was up to {size} out of step with the MU"
         return f"the couch moved by up to {size}" if unit == "mm" else f"the {part} was up to {size} off"
@@ -187,7 +195,7 @@ class BeamOnSamples:
     def _finding(
         self,
         part: Any,
-        origin: Origin,
+        origin: Origin | None,
         value: float,
         unit: str,
         text: str,
@@ -216,6 +224,10 @@ class BeamOnSamples:
             to_percent=round(100 * float(shares[1]), 1),
             **more,
         )
+
+
+def _had(part: str, origin: Origin | None) -> str:
+    return f"the linac expected {part} to be" if origin else f"the log has {part}"
 
 
 def _peak(values: Floats) -> float:

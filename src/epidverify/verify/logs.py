@@ -40,6 +40,9 @@ _CALIBRATIONS = {
     "jaw": "that jaw's calibration",
     "collimator": "the collimator's calibration",
 }
+# What a log may have other than planned, and the dose that is predicted from it does not.
+_NOT_PREDICTED = ("energy", "wedge", "mlc")
+_CORRECT_THAT = "correct that, and deliver the beam again"
 # A finding is still there in the fit against the log if this share of it is left, even within tolerance.
 _LEFT_SHARE = 0.75
 # A panel's signal for each MU differs by more than this between two energies.
@@ -128,6 +131,10 @@ def _together(
     if not _objects(checked):
         text = f"{rate_percent:.1f} % of the image's points agree with the dose that the log predicts"
         return [*checks, TOGETHER.passed("image_passed", text, pass_rate_percent=rate_percent)]
+    for check in (c for c in checks if c.name == LOG.name and c.values.get("part") in _NOT_PREDICTED):
+        # What such a part leaves in the image would be put down to a calibration.
+        text, origin = f"the log shows a cause: {check.text}", check.values.get("origin")
+        return [*checks, TOGETHER.review("shown_by_log", text, _CORRECT_THAT, origin=origin)]
     if any(check.code in ("model_in_doubt", "not_fitted") for check in checks):
         return [
             *checks,
@@ -180,8 +187,7 @@ def _shown(log: LogResult, gone: Sequence[Finding], in_part: bool) -> Check:
         what, origin = in_words(listed), listed[0].origin
     else:
         what, origin = "each part is within its limit, but their small differences add up", None
-    step = "correct that, and deliver the beam again"
-    return TOGETHER.review("shown_by_log", f"{start}: {what}", step, origin=origin)
+    return TOGETHER.review("shown_by_log", f"{start}: {what}", _CORRECT_THAT, origin=origin)
 
 
 def _not_shown(left: Sequence[Finding], checks: Sequence[Check], in_part: bool) -> Check:

@@ -142,10 +142,11 @@ class LogFinding(Record):
 
     `value` has the sign of the difference, with leaves and jaws along +x or +y. `from_percent` and
     `to_percent` say between which shares of the log's dose it was seen. `side` is a bank or a jaw.
+    `origin` is None where the log has only one position of the part, and that differs from the plan.
     """
 
     part: Literal["leaf", "jaw", "gantry", "collimator", "couch", "mu"]
-    origin: Origin
+    origin: Origin | None
     value: float
     unit: str
     text: str

@@ -31,6 +31,7 @@ from epidverify.formats.plans.control_points import JAWS
 
 # Metersets are often written to a tenth of an MU.
 _ROUNDING_MU = 0.1
+_ENDED_EARLY = ("OPERATOR", "MACHINE")
 
 
 def read_record(source: SourceFile, dataset: Dataset) -> list[BeamLog]:
@@ -60,7 +61,12 @@ def _beam_log(source: SourceFile, dataset: Dataset, beam: Dataset, index: int) -
     apart_mu = min(abs(total_mu - mu[-1]), abs(total_mu - mu[-1] + mu[0])) if total_mu is not None else 0
     if apart_mu > max(2 * _ROUNDING_MU, 0.002 * mu[-1]) and not is_imaging:
         raise Unusable(f"a beam has {total_mu:g} MU, and its control points {mu[-1]:g}: {EXPORT_AGAIN}")
-    set_to = 0.0 if is_imaging else max(number(beam, "SpecifiedPrimaryMeterset") or 0, float(expected_mu[-1]))
+    specified_mu = number(beam, "SpecifiedPrimaryMeterset")
+    set_to = 0.0 if is_imaging else max(specified_mu or 0, float(expected_mu[-1]))
+    is_short = bool(mu[-1] < set_to - 2 * _ROUNDING_MU)
+    was_ended = text(beam, "TreatmentTerminationStatus").upper() in _ENDED_EARLY and not is_imaging
+    # Some records list only what was given. The setting must not be taken from that.
+    has_setting = is_imaging or is_short or not (was_ended or (specified_mu is None and None in specified))
     times = [_time(point, "TreatmentControlPointDate", "TreatmentControlPointTime") for point in points]
     machines, energy_mv = items(dataset, "TreatmentMachineSequence"), number(points[0], "NominalBeamEnergy")
     facts = LogFacts(
@@ -68,8 +74,8 @@ def _beam_log(source: SourceFile, dataset: Dataset, beam: Dataset, index: int) -
         "treatment record",
         untried=True,
         index=index,
-        set_to=set_to,
-        stopped=bool(mu[-1] < set_to - 2 * _ROUNDING_MU),
+        set_to=set_to if has_setting else None,
+        stopped=is_short or was_ended,
         patient_id=text(dataset, "PatientID"),
         plan_uid=referenced_plan_uid(dataset),
         beam_number=integer(beam, "ReferencedBeamNumber"),

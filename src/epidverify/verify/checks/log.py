@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from epidverify.compare.logs import Differences, against_expected, against_plan, turn_deg
+from epidverify.compare.logs import Differences, against_expected, against_plan, leaf_edges_mm, turn_deg
 from epidverify.core.checks import Check, CheckKind, Outcome
 from epidverify.core.criteria import Criteria, LogLimits
 from epidverify.core.errors import InputError
@@ -19,7 +19,8 @@ from epidverify.verify.verdict import decide
 
 LOG = CheckKind("log")
 STOPPED = "stopped"
-_LOAD_THIS_PLAN = "find out which version of the plan the linac holds, and transfer this one again"
+_WHICH_VERSION = "find out which version of the plan the linac holds"
+_LOAD_THIS_PLAN = f"{_WHICH_VERSION}, and transfer this one again"
 # A log may be of a patient's fraction, so no step says to deliver the beam again.
 _CALL_SERVICE = "have the linac's {} checked"
 _FIND_WHY = "find out why on the linac, and how much of the beam was given in all"
@@ -38,6 +39,8 @@ _LEAST_TOLERANCE_MU = 0.2
 _ARC_END_DEG = 0.5
 # While the beam is off for a move that the plan asks for, some part goes further than this.
 _PLANNED_MOVE = 2.0
+# Half the narrowest leaf.
+_SAME_EDGES_MM = 1.25
 _MOST_FINDINGS, _MOST_IN_A_CHECK = 12, 3
 
 
@@ -176,13 +179,11 @@ def _of_findings(findings: Sequence[LogFinding]) -> Iterator[Check]:
         groups[finding.origin, finding.part].append(finding)
     for (origin, part), group in groups.items():
         part_name = _PART_OF_FINDING.get(part, part)
-        step = (
-            _LOAD_THIS_PLAN
-            if origin == "plan"
-            else _CALL_SERVICE.format(part_name.replace("mu", "dose rate"))
-        )
+        step = _CALL_SERVICE.format(part_name.replace("mu", "dose rate"))
+        if origin != "motion":
+            step = _LOAD_THIS_PLAN if origin else f"{_WHICH_VERSION}; if it is this one, {step}"
         values = group[0].model_dump(include={"value", "unit", "side", "leaf_pair"}, exclude_none=True)
-        code = f"{part}_not_as_{'planned' if origin == 'plan' else 'expected'}"
+        code = f"{part}_not_as_{'expected' if origin == 'motion' else 'planned'}"
         yield LOG.review(
             code, in_words(group), step, origin=origin, part=part_name, count=len(group), **values
         )
@@ -219,7 +220,9 @@ def _meterset(logged: LoggedBeam, limits: LogLimits, planned_mu: float | None) -
     whose = "the plan" if beam else "the linac was set to"
     text = f"the log has {delivered_mu:.2f} MU, and {whose} {meant_mu:.5g}"
     last = logged.parts[-1].log.outline
-    if abs(last.meter[-1] - (facts.set_to or 0)) >= _tolerance_mu(meant_mu, limits):
+    if not facts.set_to:
+        return LOG.review("mu_not_as_planned", text, _FIND_WHY, origin=None, part="mu", **values)
+    if abs(last.meter[-1] - facts.set_to) >= _tolerance_mu(meant_mu, limits):
         return LOG.review("mu_not_as_expected", text, _FIND_WHY, origin="motion", part="mu", **values)
     if delivered_mu < meant_mu:
         # The remainder of an interrupted beam looks like this too, so no origin is named unless it cannot be.
@@ -260,10 +263,23 @@ def _of_set_up(logged: LoggedBeam) -> Iterator[Check]:
     if any(each.wedged for each in facts):
         text = "the log has a wedge in the beam, and the plan has none"
         yield LOG.review("wedge_not_as_planned", text, _LOAD_THIS_PLAN, origin="plan", part="wedge")
+    if _has_other_leaves(logged.parts[-1].log.outline, beam):
+        text = "the log is of an MLC with other leaf widths than the plan's"
+        step = "find out on which linac the beam was given"
+        yield LOG.review("mlc_not_as_planned", text, step, origin="plan", part="mlc")
     stated = [each.quality for each in facts if each.quality]
     if other := next((quality for quality in stated if not quality.admits(beam.quality)), None):
         text = f"the log has {other}, and the plan {beam.quality}"
         yield LOG.review("energy_not_as_planned", text, _LOAD_THIS_PLAN, origin="plan", part="energy")
+
+
+def _has_other_leaves(log: BeamLog, beam: Beam) -> bool:
+    """A Millennium and an HD120 both have 60 pairs. Only a trajectory log names its MLC."""
+    logged_mm, planned_mm = log.leaf_edges_mm, leaf_edges_mm(log, beam)
+    if log.facts.format != "trajectory log" or logged_mm is None or planned_mm is None:
+        return False
+    # Planning systems differ in how wide they make the outermost leaves.
+    return bool(np.median(np.abs(logged_mm - planned_mm)) > _SAME_EDGES_MM)
 
 
 def _of_holds(evidence: _Evidence, logged: LoggedBeam, limits: LogLimits) -> Iterator[Check]:
@@ -283,7 +299,7 @@ def _of_the_rest(evidence: _Evidence, logged: LoggedBeam, findings: Sequence[Log
     beam, facts = logged.beam, logged.facts
     origins = {finding.origin for finding in findings if finding.past_tolerance}
     compared, followed = sorted(evidence.compared), sorted(evidence.followed)
-    if compared and "plan" not in origins:
+    if compared and origins <= {"motion"}:
         text = f"the linac expected the {_listed(compared)} as planned"
         yield LOG.passed("as_planned", text, parts=tuple(compared))
     if followed and "motion" not in origins:
@@ -315,6 +331,8 @@ def _as_planned(evidence: _Evidence, logged: LoggedBeam, checks: Sequence[Check]
     wrong = {check.values.get("part") for check in checks if check.outcome != Outcome.PASSED}
     if wrong & {"gantry", "mu"}:
         wrong.add("gantry_motion")
+    if "mlc" in wrong:
+        wrong.add("leaves")
     return tuple(sorted(part for part in parts if part not in wrong))
 
 
