@@ -7,12 +7,12 @@ from io import BytesIO
 import numpy as np
 import pydicom
 import pytest
-from clinic import answers, objections, run
-from log_samples import DYNALOG, NOON, plan_of, record_of, saved_log, saved_plan, sliding
+from clinic import answers, objections
+from log_samples import DYNALOG, NOON, log_of, plan_of, record_of, saved_log, saved_plan, sliding
 
 from epidverify.api.logs import check_logs
 from epidverify.core.plan import LeafLayer
-from epidverify.formats.logs import samples
+from epidverify.formats.logs import samples, write
 
 BEAMS = [sliding(mu=10), sliding(mu=10, number=2, gantry_deg=90)]
 
@@ -35,7 +35,7 @@ def test_a_fraction_with_a_beam_left_out_does_not_pass(hours_of_beams, missing, 
             saved_log(tmp_path, beam, seed=seed, started_at=NOON + timedelta(hours=hour))
     against = [result for result in check_logs([tmp_path]) if result.verdict != "pass"]
     assert [result.number for result in against if ("plan", "no_log") in answers(result)] == missing
-    assert run("logs", tmp_path).exit_code == (3 if missing else 0)
+    assert len(against) == len(missing) and all(result.verdict == "not_evaluated" for result in against)
 
 
 def test_a_renamed_log_and_a_beam_that_two_plans_share_complete_their_fraction(tmp_path):
@@ -75,6 +75,33 @@ def test_the_same_numbers_on_another_mlc_are_another_field(tmp_path):
     for widths_mm, codes in ((samples.HD_120, set()), (samples.MILLENNIUM_120, {"mlc_not_as_planned"})):
         saved_log(tmp_path, on(widths_mm))
         assert objections(check_logs([tmp_path])[0]) == codes
+
+
+@pytest.mark.parametrize(
+    ("fault", "code"),
+    [
+        ("leaf_gap=1.6,origin=plan", "leaf_gap_not_as_planned"),
+        ("leaf_gap=-1.6,start=1,end=99", "leaf_gap_not_as_expected"),
+        ("leaf_gap=0.4,origin=plan", None),
+    ],
+)
+def test_leaves_within_their_limit_add_up_to_a_wrong_gap(fault, code, tmp_path):
+    saved_plan(tmp_path, [sliding()])
+    saved_log(tmp_path, sliding(), fault)
+    assert objections(check_logs([tmp_path])[0]) == {code} - {None}
+
+
+@pytest.mark.parametrize(
+    ("rows", "off_mm", "verdict"),
+    [(slice(None), 1.4, "pass"), (slice(None), 30, "review"), (slice(9, 10), np.nan, "not_evaluated")],
+)
+def test_the_couchs_place(rows, off_mm, verdict, tmp_path):
+    log = log_of(BEAMS[0])
+    couch_mm = np.zeros((len(log.meter), 3))
+    moved = replace(log, actual=replace(log.actual, couch_mm=couch_mm))
+    couch_mm[rows, 1] = off_mm
+    (tmp_path / "log").write_bytes(write.trajectory_log([moved]))
+    assert check_logs([tmp_path])[0].verdict == verdict
 
 
 def test_a_dynalog_does_not_blame_the_plan_for_a_jaw(tmp_path):

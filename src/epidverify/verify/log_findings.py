@@ -29,6 +29,12 @@ _LISTED_SHARE = {"plan": 0.3, "motion": 0.7}
 # A leaf lags if its error is this well correlated with the opposite of its speed.
 _LAG_CORRELATION = 0.7
 _THROUGHOUT_SHARE = 0.9
+# A real couch stood 1.4 mm from its expected height, so its place may be off by this many times its drift.
+_COUCH_PLACE = 5.0
+# The dose changes by about the same share as the gap. A wide field's edges are judged leaf by leaf.
+_LEAST_GAP_SHARE = 0.01
+# That is 0.5 mm by default, as for an image. Real logs have their mean gap right within 0.04 mm.
+_GAP_OF_LEAF_LIMIT = 0.5
 
 
 @dataclass(frozen=True)
@@ -94,6 +100,33 @@ class BeamOnSamples:
             if finding := self._moving_leaf(side, pair, errors_mm[:, side, pair], statistics):
                 findings.append(finding)
         return findings, LeafStatistics(float(rms_mm.max()), float(p95_mm.max()), float(max_mm.max()))
+
+    def gap(self, found: Differences, origin: Origin) -> Iterator[LogFinding]:
+        """Leaves that are each within their limit can together change a narrow window's dose by 10 %."""
+        errors_mm, exposed, leaves_mm = found.plain.leaves_mm, found.exposed, self.log.expected.leaves_mm
+        if errors_mm is None or leaves_mm is None or exposed is None or not exposed.any():
+            return
+        # Larger differences are single leaves' findings, or belong to the sample at which a segment ends.
+        most_mm = 2 * self.limits.leaf_mm
+        wider_mm = float((errors_mm[:, 1] - errors_mm[:, 0])[exposed].clip(-most_mm, most_mm).mean())
+        gap_mm = float((leaves_mm[:, 1] - leaves_mm[:, 0])[exposed].mean())
+        if abs(wider_mm) >= max(_GAP_OF_LEAF_LIMIT * self.limits.leaf_mm, _LEAST_GAP_SHARE * gap_mm):
+            cause = self._off_plan_origin("leaves_mm") if origin == "plan" else origin
+            how = f"{abs(wider_mm):.2f} mm {'wider' if wider_mm > 0 else 'narrower'} on average"
+            name = "the gaps between the leaves"
+            text = f"{_had(name, cause)} {how} than planned"
+            text = f"{name} were {how} than expected" if origin == "motion" else text
+            yield self._finding("leaf_gap", cause, wider_mm, "mm", text, True, exposed.any(axis=1))
+
+    def couch_place(self) -> Iterator[LogFinding]:
+        """A couch that stood far from its expected place from the start."""
+        actual_mm, expected_mm = self.log.actual.couch_mm, self.log.expected.couch_mm
+        if actual_mm is None or expected_mm is None:
+            return
+        apart_mm = _peak(actual_mm[0] - expected_mm[0])
+        if abs(apart_mm) >= _COUCH_PLACE * self.limits.couch_mm:
+            text = f"the couch stood {abs(apart_mm):.1f} mm from where the linac expected it"
+            yield self._finding("couch", "motion", apart_mm, "mm", text, True, self.log.beam_on)
 
     def meter_against_expected(self, tolerance: float) -> Iterator[LogFinding]:
         """MU that ran ahead of the motion, or behind it."""

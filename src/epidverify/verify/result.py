@@ -145,7 +145,7 @@ class LogFinding(Record):
     `origin` is None where the log has only one position of the part, and that differs from the plan.
     """
 
-    part: Literal["leaf", "jaw", "gantry", "collimator", "couch", "mu"]
+    part: Literal["leaf", "leaf_gap", "jaw", "gantry", "collimator", "couch", "mu"]
     origin: Origin | None
     value: float
     unit: str

@@ -235,7 +235,7 @@ def _positions(axes: dict[int, Any], side: int, scale: int) -> Positions:
 
     # A couch without some axis has a huge number in its place.
     couch = (*COUCH_TRANSLATIONS, COUCH)
-    has_couch = all(axis in axes and (np.abs(axes[axis]) < 1e4).all() for axis in couch)
+    has_couch = all(axis in axes and (np.abs(axes[axis]) < 1e4).any() for axis in couch)
     couch_cm = columns(*COUCH_TRANSLATIONS) if has_couch else None
     # Bank A comes first, and is X2.
     leaves_cm = axes[MLC][:, CARRIAGES:, side]

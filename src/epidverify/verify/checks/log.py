@@ -32,7 +32,7 @@ _PARTS = {
     "jaws_y_mm": "jaws",
     "leaves_mm": "leaves",
 }
-_PART_OF_FINDING = {"leaf": "leaves", "jaw": "jaws"}
+_PART_OF_FINDING = {"leaf": "leaves", "leaf_gap": "leaves", "jaw": "jaws"}
 # Linacs round a beam's MU to a tenth, and end it up to as much late.
 _LEAST_TOLERANCE_MU = 0.2
 # A real Dynalog's last sample lies 0.3° before the end of its arc.
@@ -124,11 +124,13 @@ def _gather(evidence: _Evidence, part: LogPart, beam: Beam | None, criteria: Cri
         found = against_plan(samples.log, beam, part.placement)
         found = _without_overrides(found, samples.log, criteria, is_qa, evidence.checks)
         evidence.compared |= {_PARTS[name] for name in found.plain.tracks()}
-        evidence.findings += samples.against_plan(found)
+        evidence.findings += _with_gap(list(samples.against_plan(found)), samples.gap(found, "plan"))
     found = against_expected(samples.log, beam)
     evidence.followed |= {_PARTS[name] for name in found.plain.tracks() if name in _PARTS}
     findings, leaves = samples.against_expected(found)
-    evidence.findings += findings
+    evidence.findings += _with_gap(findings, samples.gap(found, "motion"))
+    if not is_qa:
+        evidence.findings += samples.couch_place()
     evidence.findings += samples.meter_against_expected(
         max(_tolerance_mu(whole.meter[-1], criteria.log), 0.5)
     )
@@ -139,6 +141,11 @@ def _gather(evidence: _Evidence, part: LogPart, beam: Beam | None, criteria: Cri
     if whole.facts.meter == "mu":
         is_held = whole.held & whole.beam_on
         evidence.held_mu += float(np.diff(whole.meter)[is_held[1:] & is_held[:-1]].sum())
+
+
+def _with_gap(findings: list[LogFinding], gap: Iterator[LogFinding]) -> list[LogFinding]:
+    """Where a leaf is past its own limit, the gap would only say the same again."""
+    return findings if any(f.part == "leaf" and f.past_tolerance for f in findings) else [*findings, *gap]
 
 
 def _without_overrides(
