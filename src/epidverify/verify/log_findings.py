@@ -116,7 +116,7 @@ class BeamOnSamples:
             name = "the gaps between the leaves"
             text = f"{_had(name, cause)} {how} than planned"
             text = f"{name} were {how} than expected" if origin == "motion" else text
-            yield self._finding("leaf_gap", cause, wider_mm, "mm", text, True, exposed.any(axis=1))
+            yield self._finding("leaf_gap", cause, wider_mm, "mm", text, True, np.any(exposed, 1))
 
     def couch_place(self) -> Iterator[LogFinding]:
         """A couch that stood far from its expected place from the start."""
