@@ -105,7 +105,11 @@ def deliveries(name: str, work: Path) -> None:
             write_image(folder / f"RI.{delivery.beam.number}.dcm", delivery.image)
         return ev.verify_plan(folder, machine).result
 
-    print("| Plan | Error | Reported | From the faulty plan | Spread by |\n|---|---|---|---|---|")
+    print(
+        "| Plan | Error | Reported | From the faulty plan | Largest rise elsewhere | Spread by |\n"
+        + "|---" * 6
+        + "|"
+    )
     for technique, beams in (("sliding-window", 3), ("arc", 1)):
         plan = on_thorax(make_plan(linac, SITE, technique, seed=1, beams=beams))
         with tempfile.TemporaryDirectory() as scratch:
@@ -124,8 +128,10 @@ def deliveries(name: str, work: Path) -> None:
                     100 * (gy / planned_gy - 1) for gy in (target_gy(result, "delivered"), true_gy)
                 )
                 spread = ", ".join(sorted(set(result.patient.spread.values())))
+                rise = next(c for c in result.checks if c.name == "delivered_dose").values["organ_percent"]
                 print(
-                    f"| {technique} | {text or 'none'} | {reported:+.2f} % | {true:+.2f} % | {spread} |",
+                    f"| {technique} | {text or 'none'} | {reported:+.2f} % | {true:+.2f} % "
+                    f"| {rise:+.1f} % | {spread} |",
                     flush=True,
                 )
             if technique != "arc":
@@ -136,7 +142,7 @@ def deliveries(name: str, work: Path) -> None:
                     )
                     result = verified(folder, replace(plan, beams=scaled), [])
                     check = next(check for check in result.checks if check.name == "planning_dose")
-                    print(f"| {technique} | {factor} × MU in the plan | {result.verdict}: {check.text} | | |")
+                    print(f"| {technique} | {factor} × MU in the plan | {result.verdict}: {check.text} |")
 
 
 if __name__ == "__main__":

@@ -5,17 +5,25 @@ The planning system's dose here is the engine's own. tests/real/test_patients.py
 
 import shutil
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 import pytest
 from builders import SIX_MV, make_beam, times
 from clinic import SMALL_PANEL, Clinic, answers, check_of, edit_dicom, run
 from dicom_builders import dataset
+from log_samples import NOON, saved_log, sliding
 from patients import (
+    BODY,
     DOSE_VOXELS,
+    SLICES_MM,
+    STRUCTURES,
+    circle,
     cylinder_ct,
+    numbered,
     placed,
     plan_in_patient,
+    prism,
     two_beams,
     write_patient,
     write_planning_dose,
@@ -24,9 +32,11 @@ from patients import (
 import epidverify
 from epidverify.core.plan import Patient
 from epidverify.formats.discovery import discover
+from epidverify.formats.patients.write import write_structures
 from epidverify.formats.plans.write import write_plan
 from epidverify.predict.dose import Phantom, axis_dose_gy
 from epidverify.predict.generic import generic_model
+from epidverify.report import patient as wording
 from epidverify.verify.patient.files import PatientSearch
 from epidverify.verify.result import PlanResult
 
@@ -228,6 +238,72 @@ def test_verify_adds_both_checks_and_says_what_a_fault_does_to_the_target(folder
         check_of(result, "delivered_dose").code == "beam_not_measured"
         and result.patient.pass_rate_percent == 100
     )
+
+
+@pytest.mark.parametrize("kind", ["ORGAN", "CONTROL"])
+def test_a_rise_in_an_organ_needs_a_review_though_the_target_is_as_planned(folder, clinic, kind):
+    organ = prism("Nerve", kind, [circle(3, (23, -28))])
+    write_structures(folder / "RS.dcm", numbered(*STRUCTURES, organ), PLAN)
+    wider = placed(make_beam((-20, 24), jaws_x=(-25, 25), jaws_y=(-20, 20)))
+    check = check_of(delivered(clinic, folder, [wider, PLAN.beams[1]]), "delivered_dose")
+    assert (check.code, check.values["organ"]) == ("organ_rose", "Nerve") and "Nerve" in check.text
+    assert abs(check.values["mean_percent"]) < 1 and check.values["organ_percent"] > 20
+
+
+def test_a_log_puts_an_arcs_dose_at_its_true_angles_unless_the_image_contradicts_it(tmp_path):
+    arc = placed(sliding(arc_deg=16, travel_mm=10, gantry_deg=0))
+    model, turned = generic_model(SIX_MV, arc.layers), replace(arc, gantry_deg=arc.gantry_deg + 90)
+    linac, plan = Clinic(tmp_path / "linac", beam_model=model, pixels=SMALL_PANEL), plan_in_patient([arc])
+    folder = write_patient(tmp_path / "export", replace(plan, beams=(turned,)))
+    true = {s.name: s.recalculated for s in epidverify.recalculate_plan(folder).result.patient.structures}
+    write_plan(folder / "RP.dcm", plan)
+    linac.deliver(folder / "RI.dcm", plan, turned, taken_at=NOON + timedelta(seconds=30))
+    saved_log(folder, arc, "gantry=90", plan_uid=plan.uid)
+    found = linac.verify(folder).patient
+    cord = next(each for each in found.structures if each.name == "Cord")
+    assert found.spread == {1: "log"} and cord.recalculated.mean_gy > 3 * true["Cord"].mean_gy
+    for each in found.structures:
+        assert each.delivered.mean_gy == pytest.approx(true[each.name].mean_gy, rel=0.02)
+    saved_log(folder, arc, plan_uid=plan.uid)
+    assert check_of(linac.verify(folder), "delivered_dose").code == "not_in_image"
+
+
+def test_a_target_is_never_left_out_unseen(folder):
+    ptv = STRUCTURES[1]
+    others = (
+        replace(ptv, kind="ORGAN"),
+        replace(ptv, name="PTV ring", kind="ORGAN"),
+        prism("GTV", "GTV", [circle(3)], SLICES_MM[4:7]),
+        prism("Nodes", "CTV", [circle(8, (0, -50))], SLICES_MM[4:7]),
+    )
+    write_structures(folder / "RS.dcm", numbered(BODY, *others), PLAN)
+    result = epidverify.recalculate_plan(folder).result
+    assert {each.name for each in result.patient.structures if each.is_target} == {"PTV", "GTV", "Nodes"}
+    assert answers(result)["structures", "target_not_covered"]["covered_percent"] == pytest.approx(50, abs=12)
+
+
+@pytest.mark.parametrize(
+    ("body", "options"),
+    [
+        (prism("Skin", "ORGAN", [circle(50), circle(44)]), {}),
+        (BODY, {"body": "Cord"}),
+        (BODY, {"densities": {"Body": 0}}),
+    ],
+)
+def test_a_body_that_cannot_be_the_patients_is_refused(tmp_path, body, options):
+    structures = (body, *STRUCTURES[1:]) if options else (body,)
+    write_planning_dose(
+        write_patient(tmp_path, PLAN, structures) / "RD.dcm", np.ones(DOSE_VOXELS.shape), PLAN
+    )
+    result = epidverify.recalculate_plan(tmp_path, body=epidverify.BodyOptions(**options)).result
+    assert (result.verdict, check_of(result, "planning_dose").code) == ("not_evaluated", "no_body")
+
+
+def test_the_dose_of_one_fraction_is_never_called_that_of_the_course(folder):
+    edit_dicom(folder / "RP.dcm", lambda d: d.FractionGroupSequence[0].pop("NumberOfFractionsPlanned"))
+    result = epidverify.recalculate_plan(folder).result
+    assert result.patient.fractions == () and "one fraction" in wording.table_caption(result.patient)
+    assert not any("in 1 fraction" in fact.text for fact in wording.headline(result))
 
 
 def test_doubled_mu_that_are_delivered_perfectly_do_not_pass(folder, clinic):

@@ -141,7 +141,9 @@ def _recalculated(
 
 def _written(done: RecalculatedPlan, plan: Plan, frame: str, out: Path, stem: str) -> RecalculatedPlan:
     """The files of an earlier run of the plan are replaced, and its dose does not outlive its report."""
-    suffixes = _SUFFIXES if done.dose else _SUFFIXES[:-1]
+    # The file's tags would call the dose of one fraction that of the course.
+    course = done.dose if done.result.patient and done.result.patient.fractions else None
+    suffixes = _SUFFIXES if course else _SUFFIXES[:-1]
     result = done.result.model_copy(update={"reports": tuple(str(out / f"{stem}{end}") for end in suffixes)})
     picture = patient_picture_of(result.patient, done.maps) if result.patient and done.maps else None
     pages = pages_of(result, {}, patient_picture=picture)
@@ -150,10 +152,10 @@ def _written(done: RecalculatedPlan, plan: Plan, frame: str, out: Path, stem: st
         html.write_bytes(pages.html)
         pdf.write_bytes(pages.pdf)
         record.write_bytes((json.dumps(result.model_dump(mode="json"), indent=1) + "\n").encode())
-        if done.dose:
+        if course:
             unit = "nominal Gy" if result.dose_is_nominal else "Gy"
             comment = f"Recalculated, {unit}, {'commissioned' if result.machine else 'generic'} model"
-            write_dose_volume(dose, done.dose, plan, frame, comment)
+            write_dose_volume(dose, course, plan, frame, comment)
         else:
             (out / dose.name).unlink(missing_ok=True)
     return replace(done, result=result)

@@ -127,7 +127,8 @@ class PatientLimits(Record):
     """When the dose in the patient needs a review.
 
     Against the planning system: a pass rate under `pass_percent`, or a target's mean dose that differs by
-    `target_mean_percent`. For a delivery: a target's mean or D95 that moves by `delivery_percent`. The plan's
+    `target_mean_percent`. For a delivery: a target's mean or D95 that moves by `delivery_percent`, or another
+    structure's mean or maximum that rises by `organ_percent` of the highest mean dose of a target. The plan's
     own point doses may differ by `point_dose_percent`, and by twice that if their depths ignore density.
     """
 
@@ -137,6 +138,7 @@ class PatientLimits(Record):
     pass_percent: float = Field(default=90.0, gt=0, le=100, title="Review under (% of points)")
     target_mean_percent: float = Field(default=5.0, gt=0, le=100, title="Target's mean from the TPS's (%)")
     delivery_percent: float = Field(default=3.0, gt=0, le=100, title="Target's mean or D95, as delivered (%)")
+    organ_percent: float = Field(default=5.0, gt=0, le=100, title="Rise in an organ (% of the target's dose)")
     point_dose_percent: float = Field(default=10.0, gt=0, le=100, title="Beam's dose at its point (%)")
 
     @property

@@ -33,6 +33,8 @@ _BODY_NAMES = (
 BOLUS, SUPPORTS = "BOLUS", ("SUPPORT", "FIXATION")
 # Without contours, the body is the largest piece of the CT that is denser than this, with its holes.
 _TISSUE = 0.5
+# A structure named Skin may be the body, or a rind that fills less than this share of its outline.
+_SOLID_SHARE = 0.4
 # A phantom that is cut off by the dose grid goes on for at least as far as scatter matters.
 _BEYOND_GRID_MM = 60.0
 # A round body may touch the sides of a grid that just holds it. One that fills more of a side is cut off.
@@ -120,11 +122,16 @@ def body_of(drawn: StructureSet, ct: CtVolume | None, options: BodyOptions) -> B
         raise InputError(
             f"{drawn.source.name}: the body, {outline.name}, has no volume: name another structure"
         )
+    is_guess = options.body is None and outline.kind != "EXTERNAL"
+    if is_guess and inside.sum() < _SOLID_SHARE * _filled(inside > 0).sum():
+        raise InputError(f"{drawn.source.name}: {outline.name} is hollow: name the body with --body")
     if ct is None:
         values, notes = inside.copy(), [f"there is no CT, so {outline.name} was filled with water"]
     else:
         values, notes = _within(outline, inside, ct, voxels, options.table)
     _override(values, inside.copy(), overrides, voxels)
+    if not values.any():
+        raise InputError(f"the densities leave nothing but air in {outline.name}: water has the density 1")
     sources = {each.number: "user" if each in stated else "file" for each in drawn.structures}
     notes += [
         f"{each.name} has the density {each.density:.3g}, from the {sources[each.number]}"
@@ -147,7 +154,7 @@ def body_in_ct(ct: CtVolume, options: BodyOptions) -> Body:
     if not count:
         raise InputError("the CT shows no body: export the planning CT")
     largest = pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
-    inside = np.array([ndimage.binary_fill_holes(plane) for plane in largest], np.float32)
+    inside = _filled(largest).astype(np.float32)
     notes = (
         "there are no structures, so the body was found in the CT",
         f"CT numbers follow {options.table.name}",
@@ -157,7 +164,7 @@ def body_in_ct(ct: CtVolume, options: BodyOptions) -> Body:
 
 def body_in_dose(dose: DoseVolume) -> Body | None:
     """The outline in a dose that is 0 outside the body, as some planning systems write it, or else None."""
-    filled = np.array([ndimage.binary_fill_holes(plane) for plane in dose.gy > 0])
+    filled = _filled(dose.gy > 0)
     sides = filled[:, 0], filled[:, -1], filled[:, :, 0], filled[:, :, -1]
     if not filled.any() or max(side.mean() for side in sides) > _TOUCHING_SHARE:
         return None
@@ -199,6 +206,10 @@ def _candidates(structures: Sequence[Structure]) -> Iterator[list[Structure]]:
     yield [each for each in structures if each.kind == "EXTERNAL"]
     for name in _BODY_NAMES:
         yield [each for each in structures if re.sub(r"[\W_]", "", each.name.casefold()) == name]
+
+
+def _filled(mask: Mask) -> Mask:
+    return np.array([ndimage.binary_fill_holes(plane) for plane in mask])
 
 
 def _voxels_around(low_mm: Floats, high_mm: Floats) -> Voxels:

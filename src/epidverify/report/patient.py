@@ -37,13 +37,15 @@ def headline(result: PlanResult) -> list[Fact]:
     if (dose := result.patient) is None:
         return []
     fractions = " + ".join(map(str, dose.fractions))
-    course = f"{fractions} fraction{'s' * (fractions != '1')}"
+    course = f"{fractions or 'an unknown number of'} fraction{'s' * (fractions != '1')}"
     targets = "; ".join(
         f"{each.gy:g} Gy" + f" to {each.target}" * bool(each.target) for each in dose.prescriptions
     )
     facts = [
         Fact("Prescription", f"{targets}, in {course}" if targets else f"not stated in the plan; {course}")
     ]
+    if not dose.fractions:
+        facts.append(Fact("One fraction", "The doses here are of one fraction, and not of the course."))
     if not dose.has_ct:
         facts.append(Fact("No CT", "The body is water, except where a structure has a density."))
     passed = (check for check in result.checks if check.name in _ANSWERS and check.outcome == Outcome.PASSED)
@@ -94,8 +96,9 @@ def rows(dose: PatientDose) -> list[tuple[str, ...]]:
 
 
 def table_caption(dose: PatientDose) -> str:
+    span = "the whole course" if dose.fractions else "one fraction"
     return (
-        f"In {unit(dose)} for the whole course: {' / '.join(DOSE_NAMES[key] for key in dose_keys(dose))}. "
+        f"In {unit(dose)} for {span}: {' / '.join(DOSE_NAMES[key] for key in dose_keys(dose))}. "
         "The maximum is that of 0.03 cm³. Only the part of a structure in the body and the dose grid counts."
     )
 

@@ -16,6 +16,7 @@ from epidverify.match.belonging import same_patient
 from epidverify.patient.body import Body, body_in_ct, body_in_dose, body_of
 from epidverify.patient.geometry import BeamView
 from epidverify.verify.patient.files import NO_BODY, PatientFiles, Refusal, names_of
+from epidverify.verify.patient.histograms import check_targets_inside
 from epidverify.verify.patient.records import PatientFile
 
 # The skin is this well known from a dose's voxels. A planning system's own may differ by a mask or a couch.
@@ -96,6 +97,7 @@ def _body(plan: Plan, files: PatientFiles, case: PatientCase, options: BodyOptio
     if case.drawn:
         # What is wrong with the structures or the options must not be blamed on the CT.
         in_water = body_of(case.drawn, None, options)
+        check_targets_inside(case.drawn.structures, in_water)
     elif options.body or options.densities:
         return Refusal("no_body", "a structure was named, but there is no structure set: export it too")
     case.doubt = files.ct if isinstance(files.ct, Refusal) else None

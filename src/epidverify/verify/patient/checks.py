@@ -15,6 +15,7 @@ from epidverify.core.volumes import DoseVolume
 from epidverify.predict.generic import PLAUSIBLE_OVER_NOMINAL
 from epidverify.verify.checks.dose import rate_text
 from epidverify.verify.patient.files import DELIVERED_DOSE, PLANNING_DOSE
+from epidverify.verify.patient.histograms import target_names
 from epidverify.verify.patient.records import StructureDoses
 
 DOSE_LEVEL, STRUCTURES = CheckKind("planning_dose_level"), CheckKind("structures")
@@ -23,7 +24,8 @@ SKIN_MM = 5.0
 # The two doses' levels are compared above this share of the maximum.
 _LEVEL_SHARE = 0.5
 _ORGAN_KINDS = ("ORGAN", "OAR", "AVOIDANCE", "")
-_MOST_ORGANS = 2
+# A target at the skin may reach a little way into the air.
+_COVERED_PERCENT = 80.0
 _FIND_OUT = "find the cause before treatment"
 
 
@@ -147,35 +149,58 @@ def planning_checks(
 def delivered_check(structures: Sequence[StructureDoses], is_nominal: bool, limits: PatientLimits) -> Check:
     """Both doses are ours, so the engine's own errors cancel. `is_nominal` is of the Gy that are shown."""
     changes: dict[tuple[str, Literal["mean", "D95"]], float] = {}
-    organs_gy = {}
+    rises_gy: dict[tuple[str, Literal["maximum", "mean"]], float] = {}
+    target_gy = 1e-9
     for each in structures:
         if each.delivered and each.recalculated and each.is_target:
             changes[each.name, "mean"] = _percent(each.delivered.mean_gy, each.recalculated.mean_gy)
             changes[each.name, "D95"] = _percent(each.delivered.d95_gy, each.recalculated.d95_gy)
-        elif each.delivered and each.recalculated and each.kind in _ORGAN_KINDS:
-            organs_gy[each.name] = each.delivered.max_gy - each.recalculated.max_gy
+            target_gy = max(target_gy, each.recalculated.mean_gy)
+        elif each.delivered and each.recalculated:
+            # Every other structure counts, the body too: planning systems type organs in many ways.
+            rises_gy[each.name, "maximum"] = each.delivered.max_gy - each.recalculated.max_gy
+            rises_gy[each.name, "mean"] = each.delivered.mean_gy - each.recalculated.mean_gy
     target, measure = max(changes, key=lambda key: abs(changes[key]))
-    unit = "nominal Gy" if is_nominal else "Gy"
+    rising = sorted(rises_gy, key=lambda key: -rises_gy[key])
+    too_high = [key for key in rising if 100 * rises_gy[key] / target_gy >= limits.organ_percent]
+    organs = {each.name for each in structures if each.kind in _ORGAN_KINDS}
+    notable = too_high + [key for key in rising if key[0] in organs and key[1] == "maximum"]
     # The largest rise of all comes first, and then the largest among the usual organs.
-    rising, usual = (
-        sorted(organs_gy, key=lambda name: -organs_gy[name]),
-        {s.name for s in structures if s.is_usual_organ},
-    )
-    organs = [*rising[:1], *sorted(rising[1:], key=lambda name: name not in usual)][:_MOST_ORGANS]
+    usual = {each.name for each in structures if each.is_usual_organ}
+    others = (key for key in notable if key[0] != notable[0][0])
+    shown = notable[:1] + sorted(others, key=lambda key: (key not in too_high, key[0] not in usual))[:1]
+    unit = "nominal Gy" if is_nominal else "Gy"
     parts = [
         f"{target} {measure} is {_higher(changes[target, measure])} than planned",
-        *(f"{name} maximum {format(organs_gy[name], '+z.1f').replace('-', '−')} {unit}" for name in organs),
+        *(f"{' '.join(key)} {format(rises_gy[key], '+z.1f').replace('-', '−')} {unit}" for key in shown),
     ]
     values: dict[str, Value] = {
         "target": target,
         "mean_percent": changes[target, "mean"],
         "d95_percent": changes[target, "D95"],
     }
+    if rising:
+        values |= {"organ": rising[0][0], "organ_percent": 100 * rises_gy[rising[0]] / target_gy}
     text = "as delivered, " + "; ".join(parts)
-    if abs(changes[target, measure]) >= limits.delivery_percent:
+    has_moved = abs(changes[target, measure]) >= limits.delivery_percent
+    if has_moved or too_high:
         step = "decide with the oncologist whether the patient can be treated so"
-        return DELIVERED_DOSE.review("target_moved", text, step, **values)
+        return DELIVERED_DOSE.review("target_moved" if has_moved else "organ_rose", text, step, **values)
     return DELIVERED_DOSE.passed("as_planned", text, **values)
+
+
+def coverage_checks(structures: Sequence[StructureDoses]) -> Iterator[Check]:
+    """The other checks speak of a target by its name, though they saw only what the dose grid holds of it."""
+    targets = target_names(structures)
+    for each in structures:
+        if each.name in targets and each.covered_percent < _COVERED_PERCENT:
+            text = (
+                f"{100 - each.covered_percent:.0f} % of {each.name} lies outside the body or the dose grid, "
+                "and was not checked"
+            )
+            yield STRUCTURES.not_checked(
+                "target_not_covered", text, target=each.name, covered_percent=each.covered_percent
+            )
 
 
 def _percent(gy: float, planned_gy: float) -> float:

@@ -11,7 +11,7 @@ from epidverify.machine.machine import Machine
 from epidverify.match import Delivery
 from epidverify.patient.beam_model import unexplained_fluence
 from epidverify.predict.choice import model_for, panel_view_for
-from epidverify.verify.checks.gantry import GANTRY, as_delivered
+from epidverify.verify.checks.gantry import GANTRY, as_delivered, gantry_checks
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.delivery import CheckedDelivery
 from epidverify.verify.measure import DeliveryDoses
@@ -48,9 +48,10 @@ def delivered_beam(
     imaged = beam if imaged is planned else delivered(imaged, named.values, named.stuck_mm)
     is_explained = bool(named.stuck_mm) or any(cause.kind != "shift" for cause in named.freed)
     spread: Spread = "log" if logged else "findings" if is_explained else "planned_fluence"
-    objected = {check.name for check in checked.checks if check.is_objection} - {
-        GANTRY.name if logged else ""
-    }
+    objected = {check.name for check in checked.checks if check.is_objection}
+    # A log accounts for a wrong angle only if it has the angle that the image states.
+    if logged and not any(check.is_objection for check in gantry_checks(logged, delivery, config.criteria)):
+        objected.discard(GANTRY.name)
     lacks = next((text for name, text in _UNSEEN.items() if name in objected), "")
     if checked.comparison.statistics.coverage_percent < config.criteria.coverage_percent:
         lacks = "did not fit on the panel"

@@ -7,19 +7,41 @@ import numpy as np
 
 from epidverify.compare.dvh import DoseStatistics, StructureSamples
 from epidverify.core.arrays import Mask
+from epidverify.core.errors import InputError
 from epidverify.core.structures import Structure
 from epidverify.core.threads import thread_pool
 from epidverify.core.volumes import DoseVolume, edges_of, values_at
-from epidverify.patient.body import BOLUS, SUPPORTS
+from epidverify.patient.body import BOLUS, SUPPORTS, Body
 from epidverify.verify.patient.records import StructureDoses
 
 TARGET_KINDS = ("PTV", "CTV", "GTV")
-_TARGET_NAME = re.compile(r"(?i)[pcgi]tv")
+# Rings and shells around a target are often named after it, and their dose is all gradient.
+_TARGET_NAME = re.compile(r"(?i)[pcgi]tv(?!.*(ring|shell|wall))")
 # A target whose mean dose is under this share of the maximum is another plan's.
 _TREATED_SHARE = 0.3
 # Where no target is contoured, the dose above this share of its maximum stands for one.
 _HIGH_DOSE_SHARE = 0.8
+# Even a target of the skin, with its margin in the air, has this share in the body.
+_INSIDE_SHARE = 0.25
 HIGH_DOSE = "the high-dose region"
+
+
+def target_names(structures: Sequence[Structure | StructureDoses]) -> set[str]:
+    """Of any plan's targets. Names count unless a PTV is typed: a set may type only its GTV."""
+    by_name = all(each.kind != "PTV" for each in structures)
+    return {s.name for s in structures if s.kind in TARGET_KINDS or (by_name and _TARGET_NAME.match(s.name))}
+
+
+def check_targets_inside(structures: Sequence[Structure], body: Body) -> None:
+    """Refuse a body that holds none of the targets, since the checks would not see them."""
+    names = target_names(structures)
+    targets = [each for each in structures if each.name in names]
+    for samples in map(StructureSamples.of, targets):
+        inside = np.nan_to_num(values_at(body.inside, body.density.voxels, samples.points_mm))
+        if inside @ samples.cc > _INSIDE_SHARE * samples.cc.sum():
+            return
+    if targets:
+        raise InputError(f"{targets[0].name} lies outside {body.name}: name the body with --body")
 
 
 def structure_doses(
@@ -34,7 +56,7 @@ def structure_doses(
     masked = {name: dose.gy * held for name, dose in doses.items()}
     top_gy = {name: float(gy.max()) for name, gy in masked.items()}
     structures = [each for each in structures if each.kind not in (BOLUS, *SUPPORTS)]
-    is_typed = any(each.kind in TARGET_KINDS for each in structures)
+    targets = target_names(structures)
 
     def measured(name: str, kind: str, samples: StructureSamples, may_be_target: bool) -> StructureDoses:
         share = values_at(held, voxels, samples.points_mm)
@@ -53,8 +75,7 @@ def structure_doses(
         )
 
     def of_structure(each: Structure) -> StructureDoses:
-        may_be_target = each.kind in TARGET_KINDS if is_typed else bool(_TARGET_NAME.match(each.name))
-        return measured(each.name, each.kind, StructureSamples.of(each), may_be_target)
+        return measured(each.name, each.kind, StructureSamples.of(each), each.name in targets)
 
     with thread_pool() as pool:
         found = list(pool.map(of_structure, structures))

@@ -54,6 +54,7 @@ class PatientDose(Record):
 
     `dose_ratio` is ours over the planning system's. With nominal Gy, both of ours were multiplied by `scale`
     to take its level. `spread` says, by beam, how the measured differences were shared among an arc's angles.
+    Where the plan states no `fractions`, the doses are of one fraction.
     """
 
     format_version: Literal[1] = 1

@@ -150,6 +150,7 @@ def _calculated(
         elif doubts:
             check = not_checked(DELIVERED_DOSE, Refusal("not_in_image", doubts[0]))
         results.append(check)
+    results += checks.coverage_checks(structures)
     for name, cause in case.drawn.unread if case.drawn else ():
         results.append(
             STRUCTURES.not_checked("unusable_structure", f"the structure {name} was left out: {cause}")
@@ -162,7 +163,7 @@ def _calculated(
         files=tuple(case.used),
         body=body.name,
         has_ct=body.has_densities,
-        fractions=tuple({beam.fraction_group: beam.fractions or 1 for beam in plan.beams}.values()),
+        fractions=tuple({b.fraction_group: b.fractions for b in plan.beams if b.fractions}.values()),
         prescriptions=tuple(Prescription(target=name, gy=gy) for name, gy in plan.planning.prescriptions),
         dose_is_nominal=is_nominal,
         scale=found.scale if found else 1.0,
