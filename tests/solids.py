@@ -44,13 +44,17 @@ def measured(shape, axis, gradient, slices_mm=SLICES_MM):
     return np.array([samples.cc.sum(), found.mean_gy, found.d95_gy, found.d5_gy])
 
 
-def analytic(shape, axis, gradient):
-    """From the smooth solid's sections. A flat end in a slice is half a slice longer."""
+def analytic(shape, axis, gradient, within_mm=13):
+    """From the smooth solid's sections. A flat end in a slice is half a slice longer.
+
+    The solid is cut off `within_mm` of its middle, along the gradient.
+    """
     along_mm = np.arange(-12.99, 13, 0.02)
     radii_mm = SHAPES[shape](np.clip(along_mm, -12, 12)) * ((np.abs(along_mm) < 12) | (axis == "z"))
     areas_mm2 = np.pi * radii_mm**2
     if gradient != axis:
         areas_mm2 = 0.02 * 2 * np.sqrt(np.maximum(radii_mm**2 - along_mm[:, None] ** 2, 0)).sum(axis=1)
+    areas_mm2 = areas_mm2 * (np.abs(along_mm) < within_mm)
     gy, colder = _CENTRE_GY + _GY_PER_MM * along_mm, (np.cumsum(areas_mm2) - areas_mm2 / 2) / areas_mm2.sum()
     return np.array(
         [

@@ -29,10 +29,10 @@ def test_small_solids_have_their_analytic_histograms(case):
     assert found == pytest.approx(solids.analytic(*case), rel=0.02)
 
 
-def test_slices_that_only_touch_a_lying_cylinder_lose_a_little_of_it():
-    found, true = (of("cylinder", "y", "z") for of in (solids.measured, solids.analytic))
-    assert found[0] / true[0] == pytest.approx(0.975, abs=0.002)
-    assert found[1:] == pytest.approx(true[1:], abs=0.35)
+def test_a_lying_cylinder_lacks_only_the_slabs_whose_slices_touch_it():
+    """Those contours have no area, so the same ones describe a cylinder that is cut flat at ±11 mm."""
+    cut = solids.analytic("cylinder", "y", "z", within_mm=11)
+    assert solids.measured("cylinder", "y", "z") == pytest.approx(cut, rel=0.02)
 
 
 SQUARE = box((0, 10), (0, 10))

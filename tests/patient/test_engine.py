@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from builders import SIX_MV, l_shaped_beam, make_beam
 from patients import BODY, SLICES_MM, box, circle, cylinder_ct, placed, prism, structure_set
+from scipy.spatial.transform import Rotation
 
 from epidverify.core.beams import between_mu
 from epidverify.core.errors import InputError
@@ -70,6 +71,19 @@ def test_a_beam_comes_from_where_iec_61217_says(position, gantry, couch, source,
     assert view.source_mm == pytest.approx(1000 * np.array(source) + (1, 2, 3))
     assert view.axes[1] == pytest.approx(toward_gantry)
     assert np.cross(view.axes[0], view.axes[1]) == pytest.approx(source)
+
+
+@pytest.mark.parametrize(
+    ("position", "up", "to_gantry"), [("FFP", (0, 1, 0), (0, 0, -1)), ("HFDL", (-1, 0, 0), (0, 0, 1))]
+)
+def test_an_off_centre_field_lands_where_the_turns_of_iec_61217_put_it(position, up, to_gantry):
+    field = make_beam((10, 22), jaws_x=(10, 22), jaws_y=(5, 15), collimator=25, gantry=50)
+    beam = placed(field, patient_position=position, couch_deg=330.0, isocentre_mm=(3.0, -4.0, 2.0))
+    # From the collimator to the gantry, the room and the couch, and then to the patient.
+    to_couch = Rotation.from_euler("zyz", [25, 50, -330], degrees=True)
+    places_mm = to_couch.apply([(16, 10, 0), (10, 10, 0), (22, 10, 0), (16, 5, 0), (16, 15, 0)])
+    gy = gy_of(beam, points_mm=places_mm @ np.array([np.cross(to_gantry, up), to_gantry, up]) + (3, -4, 2))
+    assert gy[0] > 0.6 and gy[1:] / gy[0] == pytest.approx(0.55, abs=0.1)
 
 
 def test_a_turned_couch_is_a_turned_collimator_at_gantry_0():

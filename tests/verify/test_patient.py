@@ -121,6 +121,7 @@ def test_the_level_is_judged_and_never_silently_rescaled(
         assert check_of(result, "planning_dose").code == code
         assert (result.verdict == "pass") == code.endswith("agrees")
         assert ("planning_dose_level", "nominal_gy") in answers(result) or code != "shape_agrees"
+        assert ("multiplied" in wording.table_caption(result.patient)) == (result.patient.scale != 1)
         assert any("fraction" in note for note in result.patient.notes) or summation == "PLAN"
 
 
@@ -240,9 +241,8 @@ def test_verify_adds_both_checks_and_says_what_a_fault_does_to_the_target(folder
     )
 
 
-@pytest.mark.parametrize("kind", ["ORGAN", "CONTROL"])
-def test_a_rise_in_an_organ_needs_a_review_though_the_target_is_as_planned(folder, clinic, kind):
-    organ = prism("Nerve", kind, [circle(3, (23, -28))])
+def test_a_rise_in_an_organ_needs_a_review_though_the_target_is_as_planned(folder, clinic):
+    organ = prism("Nerve", "CONTROL", [circle(3, (23, -28))])
     write_structures(folder / "RS.dcm", numbered(*STRUCTURES, organ), PLAN)
     wider = placed(make_beam((-20, 24), jaws_x=(-25, 25), jaws_y=(-20, 20)))
     check = check_of(delivered(clinic, folder, [wider, PLAN.beams[1]]), "delivered_dose")

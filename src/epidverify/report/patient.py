@@ -97,15 +97,16 @@ def rows(dose: PatientDose) -> list[tuple[str, ...]]:
 
 def table_caption(dose: PatientDose) -> str:
     span = "the whole course" if dose.fractions else "one fraction"
+    scaled = f"Ours were multiplied by {dose.scale:.3f} to take the TPS's level. " * (dose.scale != 1)
     return (
-        f"In {unit(dose)} for {span}: {' / '.join(DOSE_NAMES[key] for key in dose_keys(dose))}. "
+        f"In {unit(dose)} for {span}: {' / '.join(DOSE_NAMES[key] for key in dose_keys(dose))}. {scaled}"
         "The maximum is that of 0.03 cm³. Only the part of a structure in the body and the dose grid counts."
     )
 
 
 FIGURE_CAPTION = (
-    "Planes through the high dose, in DICOM patient coordinates. Differences are in % of the maximum dose. "
-    "The table names the numbered structures."
+    "Planes through the high dose. L, P and H mark the patient's left, posterior and head. Differences are "
+    "in % of the maximum dose. The table names the numbered structures."
 )
 
 

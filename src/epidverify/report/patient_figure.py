@@ -4,7 +4,7 @@ Structures are numbered and not named, since the figure's font lacks the letters
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib import colormaps
@@ -25,6 +25,9 @@ _ROW_IN, _DVH_IN = 1.75, 2.5
 _COLOURS = ("#d62728", "#ff7f0e", "#e377c2", "#8c564b", "#2ca02c", "#17becf", "#1f77b4", "#9467bd", "#bcbd22")
 _LINES: dict[str, Literal["-", "--", ":"]] = {"planning": "--", "recalculated": "-", "delivered": ":"}
 _DIFFERENCE_PERCENT = 10
+# Where each of DICOM's patient axes points.
+_SIDES = {"x": "L", "y": "P", "z": "H"}
+_SIDE_STYLE: dict[str, Any] = {"color": "white", "fontsize": 7, "ha": "center", "va": "center"}
 # Dose under this share of the maximum is not coloured.
 _FAINT = 0.1
 
@@ -68,6 +71,9 @@ def patient_figure(dose: PatientDose, maps: PatientMaps) -> Figure:
                 image = _draw_plane(axes, plane, names, gy, "viridis", (0, top_gy), 0.7)
                 cut = ({*"xyz"} - {*plane.axes}).pop()
                 axes.set_title(f"{plane.view.title()}, {cut} = {plane.position_mm:z.0f} mm", fontsize=8.5)
+                across, up = (_SIDES[axis] for axis in plane.axes)
+                for side, x, y in ((across, 0.95, 0.5), (up, 0.5, 0.06 if up == "P" else 0.94)):
+                    axes.text(x, y, side, transform=axes.transAxes, **_SIDE_STYLE)
         label = (
             " − ".join(map(patient.DOSE_NAMES.__getitem__, pair)) + " (%)"
             if pair
