@@ -84,8 +84,10 @@ def commissioning_pdf(page: str, standing: str = "") -> bytes:
     # The page may be from an earlier release.
     version = re.search(r"epidverify (\S+)\. ", " ".join(each.text for each in root.find("footer")))
     story = [part for body in root.find("body") for part in _parts(body)]
-    ending = KeepTogether([*story[-_KEPT_WITH_SIGNATURE:], layout.place_to_sign()])
-    story = [*story[:-_KEPT_WITH_SIGNATURE], ending]
+    start = max(0, len(story) - _KEPT_WITH_SIGNATURE)
+    while start and story[start - 1].getKeepWithNext():
+        start -= 1
+    story[start:] = [KeepTogether([*story[start:], layout.place_to_sign()])]
     return layout.document(
         story, title, standing, (title, "", standing), version[1] if version else __version__
     )

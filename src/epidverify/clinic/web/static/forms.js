@@ -109,6 +109,9 @@ document.addEventListener("submit", async (event) => {
   delete form.dataset.busy;
 });
 
+// "Saved" is no longer true of a form that is typed in again.
+document.addEventListener("input", ({ target }) => target.form?.dataset.busy || target.form?.querySelector("output:not(.bad)")?.remove());
+
 document.addEventListener("change", ({ target }) => {
   if (target.matches("form[data-filter] select")) target.form.submit();
 });
