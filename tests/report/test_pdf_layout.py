@@ -10,8 +10,10 @@ from pypdf import PdfReader
 
 from epidverify.machine.folder import save_machine
 from epidverify.report.commissioning_pdf import commissioning_pdf, write_missing_pdfs
+from epidverify.report.content import Fact
 from epidverify.report.page import png_of
 from epidverify.report.pdf import pdf_of
+from epidverify.report.pdf_layout import document, facts
 from epidverify.verify.result import PlanResult, UnusedFile
 
 FRAME_LINES = 4
@@ -61,3 +63,12 @@ def test_a_reports_pdf_never_outlasts_its_page(tmp_path):
         assert list(tmp_path.glob("*.pdf")) == []
         (pdf,) = write_missing_pdfs(tmp_path)
         assert words in pages_of(pdf.read_bytes())[0] and write_missing_pdfs(tmp_path) == []
+
+
+def test_a_table_of_facts_leaves_no_single_row_for_the_next_page():
+    def rows_by_page(count):
+        story = facts([Fact("Name", "a value")] * count)
+        return [page.count("a value") for page in pages_of(document(story, "", "", ("", "", ""), "0"))]
+
+    full = rows_by_page(100)[0]
+    assert rows_by_page(full + 1) == [full - 2, 3]

@@ -39,6 +39,7 @@ _MOST_HEADER_HEIGHT = 25 * mm
 _CELL_PADDING = 3
 # A table is not split so that fewer rows stand alone on a page.
 _FEWEST_ROWS = 3
+_SHORT_FACT_BYTES = 400
 # A sheet that is longer than a page by up to this factor is set smaller. The text stays above 6 points.
 _MOST_SHRINKING = 1.2
 
@@ -146,7 +147,15 @@ def _padding(points: float) -> list[tuple[object, ...]]:
 def facts(rows: Sequence[Fact], size: float = 7.5, bold: bool = False) -> list[Flowable]:
     cells = [[text(fact.name, size, bold, textColor=SOFT), text(fact.text, size)] for fact in rows]
     style = [("LINEBELOW", (0, 0), (-1, -1), 0.4, RULE), ("LEFTPADDING", (0, 0), (0, -1), 0), *_padding(1.5)]
-    return [Table(cells, [0.22 * WIDTH, 0.78 * WIDTH], style=style, splitInRow=1)] if rows else []
+    is_short = all(len(fact.text.encode()) <= _SHORT_FACT_BYTES for fact in rows)
+    style += _unsplit_ends(len(cells)) * is_short
+    return [Table(cells, [0.22 * WIDTH, 0.78 * WIDTH], style=style, splitInRow=not is_short)] if rows else []
+
+
+def _unsplit_ends(rows: int) -> list[tuple[object, ...]]:
+    """For rows of short texts only. Long ones may not fit on a page together, and are no stray lines."""
+    ends = (0, min(_FEWEST_ROWS, rows) - 1), (max(rows - _FEWEST_ROWS, 0), rows - 1)
+    return [("NOSPLIT", (0, first), (-1, last)) for first, last in ends]
 
 
 def table(
@@ -166,10 +175,11 @@ def table(
     for (row, column), (strong, pale) in marks.items():
         cells[row + 1][column] = text(rows[row][column], size, bold=True, textColor=strong)
         style.append(("BACKGROUND", (column, row + 1), (column, row + 1), pale))
-    # Rows of long texts may not fit on a page together, and none of those is a stray line.
     is_short = all(len(value) < MOST_OF_A_NAME / 2 for row in rows for value in row)
-    split = {"rowSplitRange": (1 + _FEWEST_ROWS, -_FEWEST_ROWS)} if is_short else {"splitInRow": 1}
-    return Table(cells, widths, style=style, repeatRows=1, spaceBefore=8, spaceAfter=5, **split)
+    style += _unsplit_ends(len(cells)) * is_short
+    return Table(
+        cells, widths, style=style, repeatRows=1, splitInRow=not is_short, spaceBefore=8, spaceAfter=5
+    )
 
 
 def place_to_sign() -> Table:
