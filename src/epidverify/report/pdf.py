@@ -145,14 +145,12 @@ def _patient_pages(dose: PatientDose, figure: bytes | None) -> list[Flowable]:
             text(patient.FIGURE_CAPTION, 7, textColor=SOFT),
         ]
     rows = [[shortened(cell, MOST_OF_A_NAME) for cell in row] for row in patient.rows(dose)]
-    return [
-        *page,
+    page += [
         table(patient.columns(), rows, {}),
         text(patient.table_caption(dose), 7, textColor=SOFT),
         *lists(patient.listings(dose)),
-        heading("Provenance"),
-        *facts(patient.provenance(dose)),
     ]
+    return sheet(page, [heading("Provenance"), *facts(patient.provenance(dose))])
 
 
 def _beam_page(beam: BeamResult, figure: bytes | None, colours: Colours) -> list[Flowable]:
