@@ -61,7 +61,8 @@ def assess(pair: Pair, image: CleanImage, models: Models, own: Floats | None) ->
     comparison = compare(predicted, measured, criteria)
     rate = comparison.statistics.pass_rate_percent
     is_faint = peak_gy < _FAINT_SHARE * beam.meterset_mu * reference_gy_per_mu(models.beam)
-    misfit = "dose where none was planned" if comparison.unplanned else None
+    is_unplanned = bool(comparison.unplanned) and not is_faint
+    misfit = "dose where none was planned" if is_unplanned else None
     if rate < _CRITERIA.pass_percent:
         misfit = f"{rate:.1f} % of points pass at {criteria}"
     too_few = rate < (_FAINT_FAIL_BELOW_PERCENT if is_faint else _CRITERIA.fail_below_percent)
@@ -74,7 +75,7 @@ def assess(pair: Pair, image: CleanImage, models: Models, own: Floats | None) ->
         beam_name=beam.name,
         statistics=comparison.statistics,
         misfit=misfit,
-        cannot_be_right=too_few or (bool(comparison.unplanned) and not is_faint),
+        cannot_be_right=too_few or is_unplanned,
         difference_percent=100 / peak_gy * _on(grid, comparison.difference).gy,
         grid=grid,
         seen=seen,
