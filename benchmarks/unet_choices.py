@@ -1,4 +1,4 @@
-"""What each choice in the design of `unet` is worth, on simulated sisters that pretraining never saw.
+"""What each choice in the design of `unet` is worth, on simulated linacs.
 
 python benchmarks/unet_choices.py WORK_FOLDER
 
@@ -20,15 +20,15 @@ from epidverify.learn.acceptance import transfers_on
 from epidverify.learn.examples import TrainingRun
 from epidverify.learn.scoring import score, screen
 from epidverify.learn.unet.model import Model
-from epidverify.learn.unet.network import Corrector, Trunk, pretrained_trunk
+from epidverify.learn.unet.network import Corrector, Trunk, new_corrector
 from epidverify.learn.unet.samples import sample_of
 from epidverify.learn.unet.training import epochs_for, optimise
 from epidverify.studies.linacs import commissioned
 from epidverify.studies.tables import markdown_table
 from epidverify.studies.teaching import commissioning_images, patient_beams, taught
 
-LINACS, SEED, TRAINING, SCORED = ("agility", "clinac"), 2, range(10), range(10, 24)
-SQUARES_MM, FRESH_RATE = (15, 60, 180), 3e-3
+LINACS, SEED, TRAINING, SCORED = ("agility", "clinac"), 72, range(10), range(10, 24)
+SQUARES_MM = (15, 60, 180)
 
 
 class WholeDose(Corrector):
@@ -38,30 +38,18 @@ class WholeDose(Corrector):
         return nn.functional.pixel_shuffle(self.head(self.trunk(dose)), 2) - dose
 
 
-def with_biases(corrector):
-    for layer in corrector.modules():
-        if isinstance(layer, nn.Conv2d):
-            layer.bias = nn.Parameter(torch.zeros(layer.out_channels))
-    return corrector
-
-
 def variants(examples, samples):
-    """Each is a model, its samples, and options for the optimiser."""
+    """Each is a model and its samples."""
 
     def usual():
-        return Model(Corrector(pretrained_trunk()))
+        return Model(new_corrector(0))
 
-    fixed_gains = usual()
-    fixed_gains.modulation.requires_grad_(False)
     modulated = [s for e, s in zip(examples, samples, strict=True) if open_rectangle(e.beam) is None]
     return {
-        "`unet`": (usual(), samples, {}),
-        "not pretrained": (Model(Corrector(Trunk())), samples, {"trunk_rate": FRESH_RATE}),
-        "not pretrained, no residual": (Model(WholeDose(Trunk())), samples, {"trunk_rate": FRESH_RATE}),
-        "with biases": (Model(with_biases(Corrector(pretrained_trunk()))), samples, {}),
-        "no open fields": (usual(), modulated, {}),
-        "no TDM": (fixed_gains, samples, {}),
-        "no errors in training": (usual(), [replace(s, faults=s.faults[:0]) for s in samples], {}),
+        "`unet`": (usual(), samples),
+        "no residual": (Model(WholeDose(Trunk())), samples),
+        "no open fields": (usual(), modulated),
+        "no errors in training": (usual(), [replace(s, faults=s.faults[:0]) for s in samples]),
     }
 
 
@@ -83,9 +71,9 @@ def rows_of(name, work):
     scored = list(patient_beams(linac, SCORED))
     squares = [taught(linac, quality, "", linac.linac.open_field(mm), mm).example for mm in SQUARES_MM]
     torch.manual_seed(0)
-    converters = {"analytic": analytic}
-    for label, (network, own, options) in variants(examples, samples).items():
-        optimise([(network, sample) for sample in own], epochs_for(len(own)), TrainingRun(), **options)
+    converters = {"analytic, image alone": analytic}
+    for label, (network, own) in variants(examples, samples).items():
+        optimise(network, own, epochs_for(len(own)), TrainingRun())
         converters[label] = converter_of(network, analytic)
 
     passed = [

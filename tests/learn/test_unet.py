@@ -23,7 +23,7 @@ from epidverify.learn.examples import TrainingRun
 from epidverify.learn.export import onnx_of
 from epidverify.learn.splits import folds_by_plan
 from epidverify.learn.unet.model import Model
-from epidverify.learn.unet.network import Corrector, pretrained_trunk
+from epidverify.learn.unet.network import new_corrector
 from epidverify.learn.unet.samples import sample_of
 from epidverify.learn.unet.training import optimise
 from epidverify.machine.models import load_models
@@ -64,7 +64,7 @@ def gathered(clinic, tmp_path):
 
 
 def new_model():
-    return Model(Corrector(pretrained_trunk()))
+    return Model(new_corrector(0))
 
 
 def test_train_learns_and_verify_uses_what_it_learned(clinic, tmp_path):
@@ -121,7 +121,7 @@ def test_a_killed_run_resumes_to_the_same_weights(gathered, tmp_path):
 
     def trained(run):
         model = new_model()
-        return optimise([(model, sample) for sample in samples], 4, run), model.state_dict()
+        return optimise(model, samples, 4, run), model.state_dict()
 
     def kill(task, done, total):
         if done == 2:
@@ -156,7 +156,7 @@ def test_only_the_detectors_count_in_the_loss(gathered):
 @given(st.floats(1e-3, 1e3), st.integers(0, 99))
 def test_the_correction_scales_exactly_with_the_dose(factor, seed):
     torch.manual_seed(seed)
-    corrector, dose = Corrector(pretrained_trunk()), torch.rand(1, 1, 32, 48)
+    corrector, dose = new_corrector(0), torch.rand(1, 1, 32, 48)
     torch.nn.init.normal_(corrector.head.weight)
     with torch.no_grad():
         once, scaled = corrector(dose), corrector(factor * dose) / factor
@@ -184,7 +184,7 @@ def test_no_plan_lies_in_two_folds(plans, folds, seed):
 def test_each_export_holds_its_own_weights():
     image = torch.rand(1, 1, 32, 48, generator=torch.Generator().manual_seed(0))
     for size in (1, -2):
-        corrector = Corrector(pretrained_trunk())
+        corrector = new_corrector(0)
         torch.nn.init.constant_(corrector.head.weight, size)
         expected = corrector(image)[0, 0].detach().numpy()
         assert Network(onnx_of(corrector, 1))(image[0].numpy()) == pytest.approx(expected, abs=1e-4)

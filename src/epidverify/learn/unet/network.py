@@ -1,14 +1,11 @@
 """The network. It has no biases and only rectifiers, so twice the dose gets exactly twice the correction."""
 
-from importlib.resources import files
 from itertools import pairwise
 
 import torch
-from safetensors.torch import load
 from torch import Tensor, nn
 from torch.nn import functional
 
-PRETRAINED_FILE = "pretrained.safetensors"
 _WIDTHS = (16, 16, 24, 24)
 # Corrections are a few percent of the dose, and its detail a small part of it: both are brought near 1.
 _CORRECTION_SCALE, _DETAIL_SCALE = 0.03, 10.0
@@ -63,7 +60,7 @@ class Corrector(nn.Module):
         return _CORRECTION_SCALE * functional.pixel_shuffle(self.head(self.trunk(dose)), 2)
 
 
-def pretrained_trunk() -> Trunk:
-    trunk = Trunk()
-    trunk.load_state_dict(load(files("epidverify.learn.unet").joinpath(PRETRAINED_FILE).read_bytes()))
-    return trunk
+def new_corrector(seed: int) -> Corrector:
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return Corrector(Trunk())

@@ -15,12 +15,12 @@ from epidverify.learn.checkpoints import restore_checkpoint, save_checkpoint
 from epidverify.learn.examples import Example, Fitted, TrainingRun
 from epidverify.learn.export import onnx_of
 from epidverify.learn.unet.model import Model
-from epidverify.learn.unet.network import Corrector, pretrained_trunk
+from epidverify.learn.unet.network import new_corrector
 from epidverify.learn.unet.samples import Sample, sample_of
 from epidverify.machine.trained import Epoch
 
 _STEPS, _FEWEST_EPOCHS = 600, 5
-_TRUNK_RATE, _HEAD_RATE, _MODULATION_RATE = 1e-3, 5e-3, 2e-2
+_TRUNK_RATE, _HEAD_RATE, _MODULATION_RATE = 3e-3, 5e-3, 2e-2
 _WARM_UP_SHARE = 0.05
 
 
@@ -32,9 +32,9 @@ def fit(examples: Sequence[Example], analytic: AnalyticConverter, run: TrainingR
     for done, example in enumerate(examples):
         run.progress("Preparing beams", done, len(examples))
         samples.append(sample_of(example, analytic, run.seed + done, device))
-    model = Model(Corrector(pretrained_trunk())).to(device)
+    model = Model(new_corrector(run.seed)).to(device)
     epochs = epochs_for(len(samples))
-    history = optimise([(model, sample) for sample in samples], min(epochs, run.most_epochs or epochs), run)
+    history = optimise(model, samples, min(epochs, run.most_epochs or epochs), run)
     gains = model.gains.detach().cpu().numpy()
     return Fitted(
         {NETWORK_FILE: onnx_of(model.corrector, 1), MODULATION_FILE: save({"gains": gains})}, history
@@ -45,39 +45,33 @@ def epochs_for(beams: int) -> int:
     return max(math.ceil(_STEPS / beams), _FEWEST_EPOCHS)
 
 
-def optimise(
-    tasks: Sequence[tuple[Model, Sample]], epochs: int, run: TrainingRun, trunk_rate: float = _TRUNK_RATE
-) -> tuple[Epoch, ...]:
-    """Adam, a beam at a time. In pretraining, the models of several machines share one trunk."""
-    models = list(dict.fromkeys(model for model, _ in tasks))
+def optimise(model: Model, samples: Sequence[Sample], epochs: int, run: TrainingRun) -> tuple[Epoch, ...]:
+    """Adam, a beam at a time."""
     groups = [
-        (list(models[0].corrector.trunk.parameters()), trunk_rate),
-        ([weight for model in models for weight in model.corrector.head.parameters()], _HEAD_RATE),
-        ([model.modulation for model in models], _MODULATION_RATE),
+        (list(model.corrector.trunk.parameters()), _TRUNK_RATE),
+        (list(model.corrector.head.parameters()), _HEAD_RATE),
+        ([model.modulation], _MODULATION_RATE),
     ]
     optimiser = torch.optim.Adam([{"params": parameters} for parameters, _ in groups], betas=(0.9, 0.99))
-    checkpoint, modules = (
-        run.checkpoints and run.checkpoints / "unet.safetensors",
-        {"models": nn.ModuleList(models)},
-    )
+    checkpoint = run.checkpoints and run.checkpoints / "unet.safetensors"
+    modules: dict[str, nn.Module] = {"model": model}
     state = restore_checkpoint(checkpoint, modules, optimiser) if checkpoint else None
     history = [Epoch.model_validate(epoch) for epoch in state["history"]] if state else []
     for epoch in range(len(history), epochs):
         run.progress("Training", epoch, epochs)
         random, losses = np.random.default_rng([run.seed, epoch]), []
-        for step, index in enumerate(random.permutation(len(tasks)), epoch * len(tasks)):
-            share = _schedule((step + 0.5) / (epochs * len(tasks)))
+        for step, index in enumerate(random.permutation(len(samples)), epoch * len(samples)):
+            share = _schedule((step + 0.5) / (epochs * len(samples)))
             for group, (_, rate) in zip(optimiser.param_groups, groups, strict=True):
                 group["lr"] = share * rate
-            model, sample = tasks[index]
-            loss = model.loss(sample, random)
+            loss = model.loss(samples[index], random)
             optimiser.zero_grad()
             torch.autograd.backward(loss)
             optimiser.step()
             losses.append(loss.item())
         if not np.isfinite(losses).all():
             raise EpidVerifyError("the training of unet diverged: try another seed")
-        history.append(Epoch(learning_rate=share * trunk_rate, training_loss=float(np.mean(losses))))
+        history.append(Epoch(learning_rate=share * _TRUNK_RATE, training_loss=float(np.mean(losses))))
         if checkpoint:
             save_checkpoint(
                 checkpoint, modules, optimiser, {"history": [each.model_dump() for each in history]}
