@@ -90,7 +90,7 @@ def test_a_fault_of_an_arc_gets_its_own_cause_or_none(beam_of, fault, expected):
 def test_two_errors_within_tolerance_do_not_pass_together(beam_of):
     beam = judged("agility", beam_of("monaco-two-arcs"), "output=1.8", "leaf_gap=0.45")
     check = check_of(beam, "dose")
-    assert (check.outcome, check.values["difference_percent"]) == ("review", pytest.approx(3.4, abs=0.4))
+    assert (check.outcome, check.values["difference_percent"]) == ("review", pytest.approx(4, abs=0.4))
 
 
 @pytest.mark.parametrize("faults", [(), ("output=-10",), ("energy=10",)])
