@@ -15,6 +15,8 @@ def test_one_plan_passes_and_one_does_not_and_no_file_is_touched(demo_folder):
     results = {result["verdict"]: result for result in (json.loads(file.read_text()) for file in reports)}
     assert sorted(results) == ["fail", "pass"]
     assert [beam["verdict"] for beam in results["fail"]["beams"]] == ["pass", "fail", "pass"]
+    checks = [check for result in results.values() for beam in result["beams"] for check in beam["checks"]]
+    assert {check["code"] for check in checks if check["name"] == "commissioning"} == {"sound"}
     assert all(result["simulated"] for result in results.values())
     assert all(str(file.with_suffix(".html")) in printed for file in reports)
 

@@ -28,6 +28,8 @@ _SAMPLES, _MACHINE, _REPORTS = "samples", "machine", "reports"
 _COMMISSIONING = "commissioning"
 # Coarse pixels and a few beams of the commissioning plan keep the demo short.
 _PANEL = PanelType(384, 384, 0.784, "CU")
+# The virtual TrueBeam's panel is over 2 mm off centre, which commissioning would rightly object to.
+_PANEL_OFFSET_MM = (-0.3, 0.4)
 _COMMISSIONING_BEAMS = ("Closed X1", "Gap 2", "Gap 10", "Square 150", "Square 30", "Gantry 180")
 
 
@@ -66,7 +68,7 @@ def write_samples(folder: Path, progress: Progress = silent) -> Samples:
     if not _is_free(folder):
         raise InputError(f"{folder}: it holds files already: choose a new folder for the samples")
     linac = virtual_linac("truebeam")
-    linac = replace(linac, panel=replace(linac.panel, type=_PANEL))
+    linac = replace(linac, panel=replace(linac.panel, type=_PANEL, offset_mm=_PANEL_OFFSET_MM))
     beams = commissioning_beams(linac.open_field(100), placed_panel("aS1200", linac.panel.sid_mm))
     chosen = [beam for beam in beams if beam.name.partition(" ")[2] in _COMMISSIONING_BEAMS]
     good = SampleCase("good", "A prostate plan, delivered as planned", folder / "good", ())
