@@ -3,7 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from service.harness import SQUARE, WHY
+from service.harness import SQUARE, WHY, overdose
+
+from epidverify.clinic.store.tables import Case
+from epidverify.machine.folder import save_machine
 
 
 def decisions(desk):
@@ -67,6 +70,48 @@ def test_a_machine_can_require_a_second_person_for_all_but_a_pass(desk, linac, f
     desk.upload(tmp_path / "next")
     desk.work()
     assert desk.decide(plan=2).is_success and desk.state(2) == ("pass", "approved", 1)
+
+
+@pytest.mark.parametrize("judged", [True, False])
+def test_setting_a_failure_aside_gives_no_easier_approval(desk, linac, passed, tmp_path, judged):
+    desk.do("machines/one/practice", desk.boss, second_person=True)
+    (bad,) = desk.upload(linac.deliver(tmp_path / "bad.dcm", passed, SQUARE, overdose))
+    if judged:
+        desk.work()
+    desk.do(f"files/{bad}/aside", reason="x")
+    version = 2 + judged
+    assert desk.state() == ("pass", None, version) and desk.decide(version).status_code == 400
+    desk.decide(version, comment=WHY).raise_for_status()
+    assert desk.state() == ("pass", None, version)
+    assert desk.client.get("/plans/1").text.count("rejection reservation") == 1 + judged
+    for text in (
+        desk.get("plans/1")["summary"],
+        desk.pdf_text(version),
+        desk.get("log")["rows"][0]["detail"],
+    ):
+        assert ("Version 2 did not pass" in text) == judged
+
+
+def test_another_machine_does_not_shed_the_second_person(desk, linac, failed):
+    desk.do("machines/one/practice", desk.boss, second_person=True)
+    with desk.store.writing() as session:
+        session.get_one(Case, 1).machine = "two"
+    save_machine(linac.machine.model_copy(update={"name": "Twin"}), desk.store.folder.machines / "two")
+    assert desk.decide(comment=WHY).is_success and desk.state() == ("fail", None, 1)
+
+
+@pytest.mark.parametrize("change", ["retired", "replaced"])
+def test_a_pass_by_a_model_that_is_out_of_use_needs_a_reason(desk, linac, passed, change):
+    if change == "retired":
+        desk.do("machines/one/retirement", desk.boss, retired=True)
+    else:
+        models = {
+            q: m.model_copy(update={"software_version": "9"}) for q, m in linac.machine.qualities.items()
+        }
+        save_machine(
+            linac.machine.model_copy(update={"qualities": models}), desk.store.folder.machines / "one"
+        )
+    assert [desk.decide(comment=words).status_code for words in ("", WHY)] == [400, 204]
 
 
 def test_an_approval_acknowledges_each_notice_as_it_is_now(desk, passed, tmp_path):

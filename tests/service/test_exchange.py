@@ -4,7 +4,7 @@ import json
 import shutil
 import socket
 import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from io import BytesIO
 
 import httpx2
@@ -14,9 +14,10 @@ from pypdf import PdfReader
 from service.harness import SQUARE, overdose
 
 from epidverify.clinic.exchange.courier import Courier, Links
-from epidverify.clinic.exchange.peer import Peer
+from epidverify.clinic.exchange.peer import Peer, PeerFailed
 from epidverify.clinic.intake.receiver import THIS_COMPUTER, TITLE, receiving
 from epidverify.core.plan import Patient
+from epidverify.formats.plans.write import item
 
 ORTHANC = shutil.which("Orthanc") or shutil.which("Orthanc", path="/usr/sbin")
 needs_orthanc = pytest.mark.skipif(not ORTHANC, reason="Orthanc is not installed")
@@ -138,3 +139,33 @@ def test_a_report_goes_to_the_folder_and_is_followed_by_word_that_it_is_out_of_d
     assert (
         desk.actions(plan=1).count(("pat", "sent a report")) == 1 and desk.client.get("/transfers").is_success
     )
+
+
+def test_an_approval_is_not_the_last_word_while_the_plan_has_no_verdict(desk, passed, tmp_path, monkeypatch):
+    monkeypatch.setattr("epidverify.clinic.exchange.courier.pdf_report", lambda *_: b"%PDF")
+    courier = Courier(desk.store, Links(report_folder=tmp_path))
+    desk.decide().raise_for_status()
+    drain(courier)
+    (cut := tmp_path / "changed.dcm").write_bytes((tmp_path / "in/plan.dcm").read_bytes()[:-41])
+    (number,) = desk.upload(cut)
+    for _ in range(2):
+        desk.do("machines/one/names", names=["Room 2"])  # It looks at the waiting plan again.
+        drain(courier)
+    assert desk.state()[0] == "waiting"
+    desk.do(f"files/{number}/aside", reason="a failed copy")
+    drain(courier)
+    assert [row["note"].split(", ")[1] for row in desk.get("transfers")["rows"]] == [
+        "out of date",
+        "approved",
+    ]
+
+
+@pytest.mark.parametrize("lacking", ["StudyInstanceUID", "SeriesInstanceUID"])
+def test_an_answer_without_its_uid_is_never_asked_for(monkeypatch, lacking):
+    answer = item(PatientID="P1", StudyInstanceUID="1.2", SeriesInstanceUID="1.3", Modality="RTPLAN")
+    setattr(answer, lacking, "")
+    monkeypatch.setattr(Peer, "_association", lambda *_: nullcontext())
+    monkeypatch.setattr(Peer, "_find", lambda *_, **__: [answer])
+    monkeypatch.setattr(Peer, "_move", lambda *_, **__: 1)
+    with pytest.raises(PeerFailed, match=lacking):
+        Peer("ARIA", "127.0.0.1", 1, TITLE).fetch("P1", ["RTPLAN"])

@@ -9,8 +9,11 @@ from patients import box, numbered, prism
 from pydicom import uid
 from service.harness import SQUARE, send
 
+from epidverify.clinic.analysis.readiness import request_for
 from epidverify.clinic.intake.receiver import THIS_COMPUTER, receiving
 from epidverify.clinic.intake.watcher import Watcher
+from epidverify.clinic.machines.installed import installed_machines
+from epidverify.clinic.store.tables import Case
 from epidverify.core.plan import Planning
 from epidverify.core.structures import BodyOptions, DensityTable
 from epidverify.core.volumes import CtVolume, DoseVolume, Voxels
@@ -97,6 +100,27 @@ def test_the_patients_files_come_by_dicom_and_give_what_verify_gives(desk, linac
     assert desk.state()[0] != "queued" and desk.get("files")["total"] == 2
     desk.do(f"files/{files['ct']}/aside", reason="an older scan")
     assert not desk.result(2).patient.has_ct
+
+
+def test_a_damaged_ct_slice_is_listed_by_itself_and_a_whole_copy_takes_its_place(desk, passed, tmp_path):
+    (folder := tmp_path / "ct").mkdir()
+    write_box(folder, replace(passed, planning=Planning("1.2.3", "1.2.4")))
+    first, *others = sorted(folder.glob("CT*"))
+    (cut := tmp_path / "cut.dcm").write_bytes(first.read_bytes()[:-20])
+
+    def given():
+        with desk.store.reading() as session:
+            request = request_for(session, session.get_one(Case, 1), installed_machines(desk.store, session))
+        return {each.title.partition(" (")[2][:-1] for each in request.inputs}
+
+    desk.upload(cut, *others)
+    assert "cut.dcm" in given()
+    assert [bool(file["problem"]) for file in desk.get("plans/1")["files"] if file["kind"] == "ct"] == [
+        True,
+        False,
+    ]
+    desk.upload(first)
+    assert given() == {"plan.dcm", "1.dcm", first.name, *(each.name for each in others)}
 
 
 def write_box(folder, plan):

@@ -20,6 +20,11 @@ pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed"
 _ELSEWHERE = [folder for folder in os.get_exec_path() if folder != sysconfig.get_path("scripts")]
 STORESCU = shutil.which("storescu", path=os.pathsep.join(_ELSEWHERE))
 _NO_PLOTS = "Plotly = { newPlot: () => new Promise(() => {}), purge() {} }"
+# Keeps what a trend's chart is given, and draws nothing.
+_KEPT_PLOTS = """Plotly = { purge() {}, newPlot(plot, [trace]) {
+  Object.assign(plot, { trace, on(_, act) { plot.clicked = act; plot.dataset.plotted = ""; } });
+  return plot.id?.startsWith("chart-") ? undefined : new Promise(() => {});
+} }"""
 
 
 @pytest.fixture(scope="module")
@@ -157,6 +162,28 @@ def test_machines(desk, failed, page, visit, tmp_path, quick_fits):
         "changed a machine's criteria",
         "accepted a draft",
     ]
+
+
+def test_trends(desk, linac, failed, page, visit, tmp_path):
+    desk.upload(linac.deliver(tmp_path / "again.dcm", failed, SQUARE))
+    desk.work()
+    page.route("**/plotly.js*", lambda route: route.fulfill(body=_KEPT_PLOTS, content_type="text/javascript"))
+    visit("/trends")
+    chart = page.locator("#chart-pass_rate_percent[data-plotted]")
+    chart.wait_for(state="attached")
+    trace = chart.evaluate("(plot) => plot.trace")
+    assert trace["x"][0] < trace["x"][1] and trace["y"][0] < 90 < trace["y"][1]
+    chart.evaluate("(plot) => plot.clicked({ points: [{ customdata: plot.trace.customdata[0] }] })")
+    page.wait_for_url("**/plans/1?version=1")
+    assert "FAIL" in page.inner_text("#verdict")
+
+    desk.do("files/1/aside", reason="couch in the beam")
+    visit("/plans/1")
+    assert "Version 1 did not pass" in page.inner_text("#decision")
+    assert page.get_by_label("Reason to approve").is_visible()
+    visit("/trends")
+    chart.wait_for(state="attached")
+    assert chart.evaluate("(plot) => plot.trace.x") == trace["x"][1:]
 
 
 def test_the_worklist_and_the_log(desk, linac, page, visit, tmp_path):

@@ -11,8 +11,8 @@ from clinic import MORNING, Clinic, check_of
 from pypdf import PdfReader
 from service.harness import SQUARE
 
-from epidverify.clinic.machines.techniques import Rule
-from epidverify.clinic.store.tables import Job
+from epidverify.clinic.machines.techniques import Rule, Technique, passed_over
+from epidverify.clinic.store.tables import Case, Job
 from epidverify.core.plan import Patient, Plan
 from epidverify.core.source import SourceFile
 from epidverify.formats.doses.write import write_dose
@@ -148,6 +148,7 @@ def test_criteria_that_cannot_be_used_are_refused_by_their_labels(desk, path, li
         ({}, None, True),
         ({"label_words": ["srs", "sbrt"]}, None, True),
         ({"label_words": ["srs", "-"]}, None, False),
+        ({"label_words": ["gsb"]}, None, False),
         ({"most_fractions": 5}, 5, True),
         ({"most_fractions": 5}, 6, False),
         ({"most_fractions": 5}, None, False),
@@ -158,7 +159,10 @@ def test_criteria_that_cannot_be_used_are_refused_by_their_labels(desk, path, li
 )
 def test_a_rule_needs_every_condition(rule, fractions, admits):
     beams = tuple(replace(b, fractions=fractions) for b in (SQUARE, make_beam(jaws_x=(0, 9), jaws_y=(-5, 5))))
-    assert Rule(**rule).admits(Plan(SourceFile(""), "1", "Lung_SBRT", Patient(), "", beams)) == admits
+    plan = Plan(SourceFile(""), "1", "Lung_SBRT", Patient(), "", beams)
+    assert Rule(**rule).admits(plan) == admits
+    doubts = [check.code for check in passed_over(plan, [Technique(name="SBRT", rule=rule)])]
+    assert doubts == ["no_fractions"] * ("most_fractions" in rule and fractions is None)
 
 
 def test_the_first_set_whose_rule_a_plan_meets_judges_it_and_is_recorded(desk, passed):
@@ -196,6 +200,8 @@ def test_an_overdue_or_drifted_panel_shows_in_results(desk, linac, passed, tmp_p
     desk.do("machines/one/practice", desk.boss, open_field_patient_id="panel-qa", open_field_days=30)
     desk.do("plans/1/analysis")
     assert latest() == ("review", "panel_overdue")
+    with desk.store.writing() as session:
+        session.get_one(Case, 1).last_file_at -= 5 * 24 * 3600  # The field is sent days after the plan.
     desk.upload(open_field(linac, tmp_path / "a.dcm", 1.04, -2))
     desk.work()
     assert latest() == ("review", "panel_drifted") and desk.get("files")["total"] == 0

@@ -3,7 +3,19 @@
 from dataclasses import dataclass
 
 from epidverify.core.plan import Patient
-from epidverify.formats.dicom import cut_short, items, parsed, patient_of, reading, referenced_plan_uid, text
+from epidverify.formats.dicom import (
+    EXPORT_AGAIN,
+    Unusable,
+    cut_short,
+    items,
+    open_dataset,
+    parsed,
+    patient_of,
+    reading,
+    referenced_plan_uid,
+    text,
+)
+from epidverify.formats.files import InputFile
 
 _PIXEL_DATA = 0x7FE00000
 _MOST_INFLATED_BYTES = 2**28
@@ -19,6 +31,13 @@ class Identity:
     frame_uid: str
     plan_uid: str
     label: str
+
+
+def check_slice_is_whole(file: InputFile) -> None:
+    """Raises InputError for a CT slice that was cut short, though its header may be sound."""
+    with reading(file.name):
+        if "PixelData" not in open_dataset(file, "ct")[0]:
+            raise Unusable(f"the slice has no pixels: {EXPORT_AGAIN}")
 
 
 def identity_of(name: str, content: bytes) -> Identity:

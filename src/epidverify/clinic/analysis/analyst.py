@@ -28,6 +28,7 @@ from epidverify.clinic.machines.techniques import all_techniques
 from epidverify.clinic.store.case_files import WAITING_LOGS, files_of, requeue
 from epidverify.clinic.store.database import DISK_ERRORS, Store
 from epidverify.clinic.store.folder import move_flushed
+from epidverify.clinic.store.outbox import follow_up
 from epidverify.clinic.store.records import Input, Request
 from epidverify.clinic.store.tables import (
     DONE,
@@ -127,6 +128,7 @@ class Analyst:
             else:
                 case = session.get_one(Case, work.id)
                 case.status, case.summary, case.decision = WAITING, reason, None
+                follow_up(session, case)
 
     def _retry_if_machines_changed(self) -> None:
         if (stamp := machines_stamp(self._store)) != self._machines_stamp:
@@ -200,7 +202,7 @@ class Analyst:
                     action="measured an open field", file_id=field.file_id, machine=key, detail=detail
                 )
                 session.add(entry)
-                requeue(session, Case.id.in_(constancy.plans_affected(key)))
+                requeue(session, Case.id.in_(constancy.plans_affected(key, field.file.taken_at)))
 
     def _place_logs(self, scratch: Path) -> None:
         """If a plan comes meanwhile, those that found no patient are tried again."""

@@ -64,6 +64,8 @@ def request_for(session: Session, case: Case, machines: Sequence[InstalledMachin
     given = [
         file for file in given if not (file.kind == "text dose" or (file.kind == "dose" and file.paired_by))
     ]
+    whole = {file.uid for file in given if file.kind == "ct" and file.uid and not file.problem}
+    given = [file for file in given if not (file.kind == "ct" and file.problem and file.uid in whole)]
     if any(not file.plan_uid for file in given if file.kind in ("image", "log", "record")):
         given += other_plans(session, case)
     # Of two copies of an image, the first is kept: it must be the one that was paired.

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 from epidverify.clinic.analysis.readiness import Hold, counting
 from epidverify.clinic.analysis.tasks import Analysis
 from epidverify.clinic.review.decisions import decisions_on, show_decision
+from epidverify.clinic.review.reservations import earlier_objection
 from epidverify.clinic.store.case_files import describe, files_of, record_placement
 from epidverify.clinic.store.database import Store
 from epidverify.clinic.store.folder import move_flushed
@@ -28,6 +29,7 @@ def record_hold(session: Session, case: Case, hold: Hold, result: PlanResult | N
     if keep_points_of(session, case, [file.sha256 for file in files if file.kind == "image"]):
         case.result_request = ""  # Only an analysis can bring those points back.
     _account_for_files(session, case, result)
+    follow_up(session, case)
 
 
 def record_result(
@@ -36,8 +38,6 @@ def record_result(
     """Add a version, unless it says just what the latest does, as after a second copy of a file."""
     latest, result = session.get(Result, case.result_id) if case.result_id else None, analysis.result
     if latest is None or not _says_the_same(PlanResult.model_validate_json(latest.document), result):
-        if latest:
-            follow_up(store, session, latest.id)
         name = uuid.uuid4().hex
         move_flushed(pictures, store.folder.pictures(name))
         latest = Result(
@@ -65,12 +65,13 @@ def restore_verdict(session: Session, case: Case, result: PlanResult | None = No
     rates = [beam.pass_rate_percent for beam in result.beams if beam.pass_rate_percent is not None]
     case.status, case.summary, case.is_older = (
         latest.verdict,
-        next(iter(result.reasons), ""),
+        next(iter(result.reasons), "") or earlier_objection(session, latest),
         not result.checks,
     )
     case.lowest_pass_rate_percent, case.simulated = min(rates, default=None), result.simulated
     show_decision(case, next(iter(decisions_on(session, latest)), None))
     _account_for_files(session, case, result)
+    follow_up(session, case)
 
 
 def _says_the_same(first: PlanResult, second: PlanResult) -> bool:

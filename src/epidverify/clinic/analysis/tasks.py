@@ -14,10 +14,11 @@ import numpy as np
 from epidverify.clinic.analysis.log_placing import named_copies
 from epidverify.clinic.logs import keep_logs_private, log
 from epidverify.clinic.machines.installed import machine_in
-from epidverify.clinic.machines.techniques import Technique, technique_of
+from epidverify.clinic.machines.techniques import Technique, passed_over, technique_of
 from epidverify.clinic.store.folder import DataFolder, retitled, write_flushed
 from epidverify.clinic.store.records import Input, Request
 from epidverify.clinic.store.remedies import for_pages, result_for_pages
+from epidverify.core.checks import Check
 from epidverify.core.criteria import Criteria
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.core.structures import DEFAULT_TABLE, DensityTable
@@ -94,7 +95,7 @@ def analyse(folder: DataFolder, request: Request, pictures: Path, judging: Judgi
     titles[str(folder.machines / request.machine)] = f"machines/{request.machine}"
     log.info("analysing %d files", len(given))
     try:
-        name, criteria = _criteria_for(folder, request, judging)
+        name, criteria, choice = _criteria_for(folder, request, judging)
         options = replace(_options(folder, request, judging, pictures), criteria=criteria)
         result = _verified(folder, request, inputs, _saving(options, pictures))
         trended, unused = result.beams, {file.file for file in result.unused_files}
@@ -104,7 +105,7 @@ def analyse(folder: DataFolder, request: Request, pictures: Path, judging: Judgi
     except EpidVerifyError as error:
         raise EpidVerifyError(for_pages(retitled(str(error), titles))) from None
     shutil.rmtree(pictures / _COPIES, ignore_errors=True)
-    verdict, reasons = decide(checks := (*result.checks, *request.checks))
+    verdict, reasons = decide(checks := (*result.checks, *request.checks, *choice))
     result = result.model_copy(
         update={"verdict": verdict, "reasons": reasons, "checks": checks, "criteria_set": name}
     )
@@ -113,16 +114,23 @@ def analyse(folder: DataFolder, request: Request, pictures: Path, judging: Judgi
     )
 
 
-def _criteria_for(folder: DataFolder, request: Request, judging: Judging) -> tuple[str, Criteria | None]:
+def _criteria_for(
+    folder: DataFolder, request: Request, judging: Judging
+) -> tuple[str, Criteria | None, tuple[Check, ...]]:
+    """The set's name and criteria, and any doubt about its choice."""
     from epidverify.formats.plans.read import read_plan
 
-    if judging.techniques:
-        plan = read_plan(folder.file(judging.plan_sha256), request.statements.reading.options())
-        if technique := technique_of(plan, judging.techniques):
-            return technique.name, technique.applied_to(
-                machine_in(folder.machines / request.machine).criteria
-            )
-    return "", judging.criteria
+    if not judging.techniques:
+        return "", judging.criteria, ()
+    plan = read_plan(folder.file(judging.plan_sha256), request.statements.reading.options())
+    doubt = passed_over(plan, judging.techniques)
+    if technique := technique_of(plan, judging.techniques):
+        return (
+            technique.name,
+            technique.applied_to(machine_in(folder.machines / request.machine).criteria),
+            doubt,
+        )
+    return "", judging.criteria, doubt
 
 
 def _options(folder: DataFolder, request: Request, judging: Judging, scratch: Path) -> "VerifyOptions":

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from epidverify.clinic.errors import Conflict
 from epidverify.clinic.exchange.peer import Peer
 from epidverify.clinic.logs import log
+from epidverify.clinic.review.decisions import stands
 from epidverify.clinic.review.documents import pdf_report, state_of
 from epidverify.clinic.store.database import Store, cause_of, count, found
 from epidverify.clinic.store.folder import move_flushed, write_flushed
@@ -75,7 +76,7 @@ class Courier:
         return f"{files or 'no'} files of patient {transfer.patient_id}, from {self._links.archive}"
 
     def _send(self, transfer: Transfer) -> tuple[str, bool]:
-        """What was sent where, and whether that version was the plan's latest."""
+        """What was sent where, and whether that version was the plan's verdict."""
         with self._store.reading() as session:
             version = session.get_one(Result, transfer.result_id)
             case = session.get_one(Case, version.case_id)
@@ -100,17 +101,24 @@ class Courier:
             write_flushed(part := folder / f".{transfer.uid}.part", pdf)
             move_flushed(part, folder / f"{name}_{transfer.uid[-12:]}.pdf")
         to = self._links.reports_to if transfer.kind == BY_DICOM else self._links.report_folder
-        return f"version {version.version}, {state.lower()}, to {to}", case.result_id == version.id
+        return f"version {version.version}, {state.lower()}, to {to}", stands(case, version)
 
     def _finish(self, queued: Transfer, note: str, stood: bool) -> None:
         with self._store.writing() as session:
             transfer = session.get_one(Transfer, queued.id)
             transfer.status, transfer.note, transfer.tries = DONE, note, transfer.tries + 1
+            transfer.stood = stood
             case = session.get_one(Case, transfer.result.case_id) if transfer.result else None
             action = "fetched files" if transfer.kind == FETCH else "sent a report"
             session.add(LogEntry(user=transfer.user, action=action, case_id=case and case.id, detail=note))
-            if case and stood and case.result_id != transfer.result_id:
-                follow_up(self._store, session, transfer.result_id or 0)  # It was replaced on its way.
+            if case:
+                # A report that was held up may have come after a later one, and is then the last word.
+                same = select(Transfer).filter_by(
+                    kind=transfer.kind, result_id=transfer.result_id, status=DONE
+                )
+                for each in session.scalars(same):
+                    each.stood = stood
+                follow_up(session, case)  # The plan may have changed while it was on its way.
         log.info("transfer %d: done", queued.id)
 
     def _postpone(self, queued: Transfer, cause: str) -> None:

@@ -24,6 +24,13 @@ class PeerFailed(EpidVerifyError):
     """The other system did not do what it was asked. It may on another try."""
 
 
+def _uid_in(answer: Any, keyword: str) -> str:
+    """An empty key matches everything (PS3.4 C.2.2.2.3), and so would bring other patients' files."""
+    if not (uid := str(answer.get(keyword) or "").strip()):
+        raise PeerFailed(f"the other system answered without the {keyword}, so no more was fetched")
+    return uid
+
+
 @dataclass(frozen=True)
 class Peer:
     """`own_title` is what this service calls itself, and where the peer is to move files to."""
@@ -57,16 +64,18 @@ class Peer:
             studies = self._find(link, QueryRetrieveLevel="STUDY", PatientID=patient_id, StudyInstanceUID="")
             # Some systems match a part of an ID, or any case.
             uids = [
-                study.StudyInstanceUID
+                _uid_in(study, "StudyInstanceUID")
                 for study in studies
-                if study.get("PatientID", "").strip() == patient_id
+                if str(study.get("PatientID") or "").strip() == patient_id
             ]
             moved = 0
             for study_uid in dict.fromkeys(uids):
                 keys = {"QueryRetrieveLevel": "SERIES", "StudyInstanceUID": study_uid}
                 for series in self._find(link, **keys, SeriesInstanceUID="", Modality=""):
                     if series.get("Modality") in modalities:
-                        moved += self._move(link, **keys, SeriesInstanceUID=series.SeriesInstanceUID)
+                        moved += self._move(
+                            link, **keys, SeriesInstanceUID=_uid_in(series, "SeriesInstanceUID")
+                        )
         return moved
 
     def _find(self, link: Association, **keys: str) -> list[Any]:

@@ -191,7 +191,7 @@ def _record_arrival(store: Store, session: Session, file: File, origin: Origin) 
     if file.kind in ("plan", "image") and not count(session, Case, *judged):
         if key := origin.open_field_of or machine_for_routine(file, installed_machines(store, session)):
             take_as_open_field(session, file, key)
-    elif file.kind == "ct":
+    elif file.kind == "ct" and not file.problem:
         _join_series(session, file)
     identity = {"plan_uid": file.plan_uid, "patient_key": file.patient_key}
     case = None if file.open_field_of else session.scalar(select(Case).filter_by(**identity))
@@ -216,8 +216,10 @@ def _record_arrival(store: Store, session: Session, file: File, origin: Origin) 
 
 
 def _join_series(session: Session, ct: File) -> None:
-    """A series is listed, logged and set aside as one, by its first slice."""
-    firsts = select(File).filter_by(patient_key=ct.patient_key, plan_uid="", kind="ct", part_of=None)
+    """A series is listed, logged and set aside as one, by its first slice. A damaged slice stands alone."""
+    firsts = select(File).filter_by(
+        patient_key=ct.patient_key, plan_uid="", kind="ct", part_of=None, problem=""
+    )
     for first in session.scalars(firsts.where(File.id != ct.id)):
         if first.facts == ct.facts and ct.facts.get("series_uid"):
             ct.part_of, ct.aside = first.id, first.aside

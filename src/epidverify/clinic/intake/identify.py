@@ -11,8 +11,8 @@ from epidverify.core.image import Acquisition
 from epidverify.core.plan import Patient, Plan
 from epidverify.formats.dicom import kind_of, looks_like_dicom, reading
 from epidverify.formats.discovery import Inventory, discover, failed_export, kind_of_other
-from epidverify.formats.files import HEAD_BYTES
-from epidverify.formats.identity import identity_of
+from epidverify.formats.files import HEAD_BYTES, InputFile
+from epidverify.formats.identity import check_slice_is_whole, identity_of
 from epidverify.formats.text_doses.read import read_text_dose
 from epidverify.match.belonging import patient_key
 
@@ -46,18 +46,28 @@ def identified(path: Path, content: bytes, name: str) -> File:
     try:
         return _further(kind, path, content)
     except InputError as error:
-        return File(kind=kind, problem=for_pages(str(error).removeprefix(f"{path}: ")))
+        return File(kind=kind, problem=_cause(error, path))
+
+
+def _cause(error: InputError, path: Path) -> str:
+    return for_pages(str(error).removeprefix(f"{path}: "))
 
 
 def _further(kind: str, path: Path, content: bytes) -> File:
-    """Only its header is read here. The analysis that uses it says what else is wrong with it."""
+    """Little more than its header is read here. The analysis says what else is wrong with it."""
     if kind == "log":
         return File(kind=kind)  # The worker finds whose it is.
     if kind == "text dose":
         return File(kind=kind, **_patient(Patient(read_text_dose(path).patient_id)))
-    found = identity_of(str(path), content)
+    found, problem = identity_of(str(path), content), ""
+    if kind == "ct":
+        try:
+            check_slice_is_whole(InputFile(path))
+        except InputError as error:
+            problem = _cause(error, path)
     return File(
         kind=kind,
+        problem=problem,
         uid=found.uid,
         plan_uid=found.plan_uid,
         frame_uid=found.frame_uid,

@@ -1,6 +1,5 @@
 """The panel's constancy: routine open fields against commissioning, and a plan's check of them."""
 
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -17,7 +16,7 @@ from epidverify.core.checks import Check, CheckKind
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.match.belonging import patient_key
 
-CONSTANCY = CheckKind("constancy")
+CONSTANCY, OVERDUE = CheckKind("constancy"), "panel_overdue"
 # An open field up to this long after a delivery still speaks for it, as for the correction of drift.
 SAME_DAY = timedelta(hours=24)
 _MEASURE = "measure the linac's output and, if the panel has changed, commission again"
@@ -48,9 +47,11 @@ def take_as_open_field(session: Session, file: File, key: str) -> None:
         row.status, row.percent, row.problem = QUEUED, None, ""
 
 
-def plans_affected(key: str) -> Select[int]:
+def plans_affected(key: str, taken_at: datetime | None) -> Select[int]:
     """A new reading reaches the plans that are still to be decided. A decided version stays as it was."""
-    recent = Case.last_file_at > time.time() - 2 * SAME_DAY.total_seconds()
+    # A field may be sent days after it was taken. Two days allow for the linac's clock.
+    since = min(taken_at or datetime.now(), datetime.now()) - 2 * SAME_DAY
+    recent = Case.last_file_at > (since - datetime.fromtimestamp(0)).total_seconds()
     undecided = (Case.machine == key) & Case.decision.is_(None) & recent
     return select(Case.id).where(undecided | (Case.status == WAITING))
 
@@ -113,7 +114,7 @@ def constancy_check(session: Session, installed: InstalledMachine, delivered_at:
     if practice.open_field_days and days > practice.open_field_days:
         text = f"the panel's check is overdue, as no open field lies within {practice.open_field_days} days"
         step = "deliver the routine open field"
-        return CONSTANCY.review("panel_overdue", text, step, days=days, limit_days=practice.open_field_days)
+        return CONSTANCY.review(OVERDUE, text, step, days=days, limit_days=practice.open_field_days)
     if not readings:
         text = f"the panel was commissioned within {practice.open_field_days} days"
         return CONSTANCY.passed("newly_commissioned", text, days=days) if practice.open_field_days else None

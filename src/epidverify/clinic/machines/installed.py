@@ -30,7 +30,7 @@ from epidverify.match.belonging import patient_key
 class Practice(Record):
     """How the department works with a machine. The limit of 2 % is AAPM TG-142's for monthly output."""
 
-    second_person: bool = Field(default=False, title="A second person approves all but a pass")
+    second_person: bool = Field(default=False, title="A second person approves all but a clean pass")
     open_field_patient_id: str = Field(default="", max_length=64, title="Patient ID of routine open fields")
     open_field_days: int | None = Field(
         default=None, ge=1, le=3660, title="An open field is due every (days)"

@@ -13,11 +13,13 @@ from epidverify.clinic.machines.labels import in_labels, labelled, shown
 from epidverify.clinic.store.case_files import requeue, search_words
 from epidverify.clinic.store.database import Store
 from epidverify.clinic.store.tables import WAITING, Case, LogEntry, TechniqueRow
+from epidverify.core.checks import Check, CheckKind
 from epidverify.core.criteria import Criteria, Record
 from epidverify.core.errors import InputError
 from epidverify.core.plan import Plan
 
 EVERY_MACHINE = "*"
+CRITERIA_SET = CheckKind("criteria_set")
 
 
 class Rule(Record):
@@ -29,11 +31,10 @@ class Rule(Record):
     most_field_mm: float | None = Field(default=None, gt=0, title="Widest opening, at most (mm)")
 
     def admits(self, plan: Plan) -> bool:
-        label = "".join(search_words(plan.label))
-        words = ["".join(search_words(word)) for word in self.label_words]
-        # A boost is a fraction group of its own, and adds its fractions to the course.
-        groups = {beam.fraction_group: beam.fractions for beam in plan.beams}
-        fractions = sum(filter(None, groups.values())) if groups and all(groups.values()) else None
+        # With the spaces kept, "Lungs RS" does not hold "SRS".
+        label = " ".join(search_words(plan.label))
+        words = [" ".join(search_words(word)) for word in self.label_words]
+        groups, fractions = {beam.fraction_group for beam in plan.beams}, _fractions_of(plan)
         mu = max((sum(b.meterset_mu for b in plan.beams if b.fraction_group == g) for g in groups), default=0)
         return (
             (not words or any(word and word in label for word in words))
@@ -41,6 +42,12 @@ class Rule(Record):
             and (self.least_mu is None or mu >= self.least_mu)
             and (self.most_field_mm is None or _widest_opening_mm(plan) <= self.most_field_mm)
         )
+
+
+def _fractions_of(plan: Plan) -> int | None:
+    """A boost is a fraction group of its own, and adds its fractions to the course."""
+    groups = {beam.fraction_group: beam.fractions for beam in plan.beams}
+    return sum(filter(None, groups.values())) if groups and all(groups.values()) else None
 
 
 def _widest_opening_mm(plan: Plan) -> float:
@@ -119,6 +126,17 @@ def all_techniques(session: Session) -> list[Technique]:
 
 def technique_of(plan: Plan, techniques: Sequence[Technique]) -> Technique | None:
     return next((technique for technique in techniques if technique.rule.admits(plan)), None)
+
+
+def passed_over(plan: Plan, techniques: Sequence[Technique]) -> tuple[Check, ...]:
+    """A check that names the set which the plan misses only because it does not state its fractions."""
+    for technique in techniques if _fractions_of(plan) is None else ():
+        if technique.rule.admits(plan):
+            break
+        if technique.rule.model_copy(update={"most_fractions": None}).admits(plan):
+            text = f"the plan does not state its fractions, so the criteria {technique.name} were not applied"
+            return (CRITERIA_SET.not_checked("no_fractions", text, criteria_set=technique.name),)
+    return ()
 
 
 def save_technique(store: Store, technique: Technique, by: str, seen: str | None = None) -> None:

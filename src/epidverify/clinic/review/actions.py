@@ -206,4 +206,6 @@ def _changing(
         session.execute(update(File).filter_by(part_of=file.id).values(aside=file.aside))
         file.placed_case_id, entry.case_id = case_id if file.is_plan else None, file.paired_case_id or case_id
         which = before | cases_of(file)
-        requeue(session, which | Case.id.in_(plans_affected(routine_of)) if routine_of else which, entry)
+        if routine_of:
+            which |= Case.id.in_(plans_affected(routine_of, file.taken_at))
+        requeue(session, which, entry)

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from epidverify.clinic.errors import Conflict, NotFound
 from epidverify.clinic.machines.installed import installed_machines
 from epidverify.clinic.review.notices import local_time, notices
+from epidverify.clinic.review.reservations import reservations
 from epidverify.clinic.store.database import Store, found
 from epidverify.clinic.store.outbox import queue_report
 from epidverify.clinic.store.tables import APPROVED, PROPOSED, REJECTED, Case, Decision, LogEntry, Result
@@ -42,10 +43,11 @@ class NewDecision(Record):
 
 @dataclass(frozen=True)
 class Demands:
-    """What an approval of the standing version needs."""
+    """What an approval of the standing version needs. With `reservations`, a pass needs what a fail does."""
 
     reason: bool
     second_person: bool
+    reservations: tuple[str, ...]
 
 
 def version_of(session: Session, case: Case, version: int) -> Result:
@@ -74,10 +76,15 @@ def earlier_rejections(session: Session, result: Result) -> list[tuple[int, Deci
 
 
 def demands(store: Store, session: Session, case: Case) -> Demands:
-    is_pass = case.status == Verdict.PASS
-    machines = (each for each in installed_machines(store, session) if each.key == case.machine)
-    two = not is_pass and any(each.practice.second_person for each in machines)
-    return Demands(reason=not is_pass or bool(case.rejected_by or case.decision), second_person=two)
+    """For a case whose latest version stands."""
+    machines = installed_machines(store, session)
+    used = next((each for each in machines if each.key == case.machine), None)
+    against = tuple(reservations(session, case, used))
+    is_clean = case.status == Verdict.PASS and not against
+    # Choosing another machine does not shed the practice of the plan's own linac.
+    own = [each for each in machines if each is used or any(map(each.is_called, case.linac.split(", ")))]
+    two = not is_clean and any(each.practice.second_person for each in own)
+    return Demands(not is_clean or bool(case.rejected_by or case.decision), two, against)
 
 
 def show_decision(case: Case, decision: Decision | None) -> None:
@@ -143,7 +150,7 @@ def _approve(
     needed = demands(store, session, case)
     if needed.reason:
         if not _is_in_words(decision.comment):
-            raise InputError("write in a few words why it can be approved")
+            raise InputError(". ".join(["write in a few words why it can be approved", *needed.reservations]))
         decision.reason = new.reason
     if needed.second_person and case.decision != APPROVED:
         if not last or last.decision != PROPOSED:
@@ -151,7 +158,8 @@ def _approve(
         elif last.user == decision.user:
             raise Conflict("a second person must approve this version")
     case.ever_approved = case.ever_approved or decision.decision == APPROVED
-    return [f"acknowledged the notice “{notice.text}”" for notice in standing]
+    remarks = [f"in spite of “{text}”" for text in needed.reservations]
+    return [*remarks, *(f"acknowledged the notice “{notice.text}”" for notice in standing)]
 
 
 def _is_in_words(comment: str) -> bool:

@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 from epidverify.clinic.errors import NotFound
 from epidverify.clinic.review.decisions import REASONS, decisions_on, earlier_rejections, stands
 from epidverify.clinic.review.notices import local_time, notices
+from epidverify.clinic.review.reservations import earlier_objection
 from epidverify.clinic.store.database import Store
 from epidverify.clinic.store.records import Request
 from epidverify.clinic.store.tables import APPROVED, PROPOSED, REJECTED, Case, Decision, File, Result
@@ -68,6 +69,8 @@ def pdf_report(session: Session, store: Store, case: Case, version: Result) -> b
         facts += _facts_of(name.capitalize(), each)
     for number, each in earlier_rejections(session, version):
         facts += _facts_of(f"Version {number} rejected", each)
+    if objection := earlier_objection(session, version):
+        facts.append(Fact("Earlier", objection))
     facts += [Fact("By hand", remark) for remark in Request.model_validate_json(version.request).remarks]
     facts.append(Fact("Printed", local_time(time.time())))
     figures = {name: file.read_bytes() for name, file in figures_of(store, version).items()}

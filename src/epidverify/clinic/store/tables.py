@@ -286,7 +286,8 @@ class TechniqueRow(Table):
 class Transfer(Table):
     """A fetch from the record-and-verify system, or a report for it. It stays queued until it is done.
 
-    `uid` is the report's SOP instance, which stays the same in each try.
+    `uid` is the report's SOP instance, which stays the same in each try. `stood` is whether its version was
+    the plan's verdict when it was sent.
     """
 
     __tablename__ = "transfers"
@@ -302,6 +303,7 @@ class Transfer(Table):
     tries: Mapped[int] = mapped_column(default=0)
     next_try_at: Mapped[float] = mapped_column(default=0.0)
     note: Mapped[str] = mapped_column(default="")
+    stood: Mapped[bool] = mapped_column(default=False)
 
     result: Mapped[Result | None] = relationship(viewonly=True)
 

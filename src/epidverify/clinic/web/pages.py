@@ -90,7 +90,7 @@ def plan_page(
         versions=versions,
         decisions=decided,
         rejections=rejections,
-        demands=decisions.demands(store, session, case),
+        demands=decisions.demands(store, session, case) if standing and shown is standing else None,
         trials=[(trial, GammaCriteria.model_validate(trial.options)) for trial in trials],
         files=[file for file in files if not file.part_of],
         slices=_slices(session, files),

@@ -94,7 +94,7 @@ def _add_tables() -> None:
         *(_column(name, sa.String()) for name in ("kind", "user", "patient_id", "uid", "status", "note")),
         *(_column(name, sa.Double()) for name in ("at", "next_try_at")),
         sa.Column("result_id", sa.Integer()),
-        _column("with_ct", sa.Boolean()),
+        *(_column(name, sa.Boolean()) for name in ("with_ct", "stood")),
         _column("tries", sa.Integer()),
         sa.ForeignKeyConstraint(["result_id"], ["results.id"], name="fk_transfers_result_id"),
         indexed=("result_id", "status"),
