@@ -14,7 +14,7 @@ from epidverify.match import ContentSimilarity, Matching, match_images
 from epidverify.match.belonging import same_patient
 from epidverify.match.content import Thumbnails
 from epidverify.match.logs import with_logs
-from epidverify.predict.choice import model_for
+from epidverify.predict.choice import panel_view_for
 from epidverify.predict.dose import field_grid, predict_dose
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.measure import measure_image, quality_of
@@ -49,7 +49,7 @@ def match_files(
 
 
 def rough_prediction(beam: Beam, config: Configuration) -> Dose:
-    model = model_for(config.machine, quality_of(beam, (), config), beam)
+    model = panel_view_for(config.machine, quality_of(beam, (), config), beam)
     return predict_dose(beam, model, field_grid(beam, _SPACING_MM))
 
 

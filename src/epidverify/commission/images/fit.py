@@ -14,7 +14,7 @@ from epidverify.commission.images.parameters import Models, parameters
 from epidverify.commission.images.priors import has_arm_backscatter, prior_head, prior_panel, unit_correction
 from epidverify.commission.images.solver import Solution, solve
 from epidverify.commission.images.start import first_guess, ghosting_mu, panel_rotation_deg
-from epidverify.commission.images.summary import FittedValue, summarised
+from epidverify.commission.images.summary import FittedValue, leaves_in_water, summarised
 from epidverify.commission.panel_checks import PanelCheck, check_panel
 from epidverify.commission.water_view import beam_in_water, known_response
 from epidverify.convert.cleaning import CleanImage, clean
@@ -89,7 +89,7 @@ def fit_images(
             return ImageFit(
                 beam=in_water.model_copy(update={"rests_on": _rests_on(beam, len(used))}),
                 calibration=calibration.model_copy(update={"panel": panel}),
-                values=summarised(free, prior, solution),
+                values=(*summarised(free, prior, solution), *leaves_in_water(in_water, quality, layers)),
                 images=tuple(assessments.values()),
                 checks=checks,
             )
