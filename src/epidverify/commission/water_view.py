@@ -36,7 +36,7 @@ _FALLOFF = 0.13 / 1.5**2
 _TUNGSTEN_PER_MM = 0.1
 # A chamber's result that is further than this from the images', as the log of a ratio of transmissions and as
 # a gap in mm, is of another quality, in another unit, or was tuned. Typical leaves may be further off.
-_MOST_FROM_IMAGES, _MOST_FROM_TYPICAL = (0.3, 0.3), (0.8, 1.5)
+_MOST_FROM_IMAGES, _MOST_FROM_TYPICAL = (0.3, 0.3), (1.5, 1.5)
 _TRIAL_STEP = 0.05
 _SHOWS_SOURCE_BELOW_MM = 12.0
 # The shares of the variance that the images showed which may be the panel's.

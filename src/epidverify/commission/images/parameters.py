@@ -204,7 +204,7 @@ def _leaves(beam: BeamModel) -> list[Parameter]:
         ("Thin leaves, extra gap", "mm", "thin_leaf_gap_mm", 0.15, -0.6, 0.6),
         ("Thin leaves, transmission over the others'", "", "thin_leaf_transmission", 0.15, 0.5, 2.0),
         ("Second layer, extra gap", "mm", "second_layer_gap_mm", 0.1, -0.6, 0.6),
-        ("Level tips of two layers", "mm", "level_tips_mm", 0.06, 0.01, 0.6),
+        ("Level tips of two layers", "mm", "level_tips_mm", 0.12, 0.01, 0.6),
     ):
         if getattr(beam.leaves, name) is not None:
             found.append(Parameter(label, unit, ("beam", "leaves", name), _stage((name,)), sigma, low, high))
