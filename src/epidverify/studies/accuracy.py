@@ -1,7 +1,7 @@
 """Faultless deliveries: how well prediction, measurement and the simulator's true dose agree."""
 
 from collections.abc import Iterator, Sequence
-from statistics import mean
+from statistics import mean, median
 
 from epidverify.compare.statistics import GammaStatistics, compare
 from epidverify.core.criteria import GammaCriteria, Record, Verdict
@@ -57,9 +57,20 @@ def accuracy_tables(agreements: Sequence[Agreement]) -> str:
         for name, own in groups.items()
         if own
     )
-    return (
-        markdown_table(heads, (list(map(str, row)) for row in counts)) + "\n" + _agreement_table(agreements)
-    )
+    tables = markdown_table(heads, (list(map(str, row)) for row in counts))
+    return "\n".join([tables, _true_dose_table(agreements), _agreement_table(agreements)])
+
+
+def _true_dose_table(agreements: Sequence[Agreement]) -> str:
+    heads = ("Against the true dose", "Beams", "Within 1 %", "Within 2 %", "Median, %", "Range, %")
+    rows = []
+    for name in ("predicted", "measured"):
+        ratios = (getattr(each, f"{name}_to_true").dose_ratio for each in agreements)
+        percents = [100 * (ratio - 1) for ratio in ratios if ratio is not None]
+        within = (str(sum(abs(percent) <= limit for percent in percents)) for limit in (1, 2))
+        spread = f"{median(percents):+.2f}", f"{min(percents):+.1f} to {max(percents):+.1f}"
+        rows.append([name.capitalize(), str(len(percents)), *within, *spread])
+    return markdown_table(heads, rows)
 
 
 def _agreement_table(agreements: Sequence[Agreement]) -> str:
