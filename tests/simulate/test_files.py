@@ -71,7 +71,7 @@ def test_beam_data_and_the_template_are_read_by_the_product(tmp_path):
     measurements = find_beam_data(paths, discover(paths)).measurements
     outputs = {str(m.quality): m.gy_per_mu for m in measurements if hasattr(m, "gy_per_mu")}
     assert outputs == pytest.approx({"6x": 0.0095, "6fff": 0.0095}, rel=0.004)
-    assert len(measurements) == 2 + 2 * 12
+    assert len(measurements) == 2 + 2 + 2 * 12
 
 
 def test_the_command_delivers_a_plan_file_and_keeps_earlier_work(tmp_path):

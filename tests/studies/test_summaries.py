@@ -70,5 +70,5 @@ def test_each_real_plan_gets_a_linac_with_its_mlc(real_data):
     found = beams_in(real_data / "plans", seed=3, most_of_a_plan=1)
     linacs = {case.name.rsplit("-", 2)[0]: str(linac) for linac, case in found.beams}
     assert len(linacs) == len(found.beams) == 24
-    assert (linacs["halcyon-arcs"], linacs["monaco-arc"]) == ("truebeam with Halcyon", "agility with Agility")
+    assert (linacs["halcyon-arcs"], linacs["monaco-arc"]) == ("halcyon with Halcyon", "agility with Agility")
     assert [line.split(",")[0] for line in found.left_out] == ["iplan-mlcy"] * 3

@@ -8,6 +8,7 @@ from epidverify.convert.choice import Conversion
 from epidverify.convert.cleaning import clean
 from epidverify.convert.correction import corrected
 from epidverify.core.arrays import Floats
+from epidverify.core.criteria import Criteria
 from epidverify.core.grid import Grid
 from epidverify.core.image import Acquisition, StoredImage
 from epidverify.core.plan import Beam
@@ -73,8 +74,7 @@ def measure_and_predict(beam: Beam, delivery: Delivery, config: Configuration) -
         whole(lambda image: image.dose) if all(each.conversion.model for each in converted.values()) else None
     )
     predicted, panel_view = _both_predictions(alone.grid, beam, quality, config.machine)
-    open_field_gy = beam.meterset_mu * config.machine.qualities[str(quality)].beam.gy_per_fluence_mu
-    dark_gy = background_gy(panel_view, alone, open_field_gy, config.criteria.corrections.background_percent)
+    dark_gy = _dark_gy(panel_view, alone, beam, quality, config.machine, config.criteria)
     alone = replace(alone, gy=alone.gy - dark_gy)
     learned = learned and replace(learned, gy=learned.gy - dark_gy)
     analytic = corrected(alone, predicted, panel_view, sag_mm2(beam, quality, config.machine))
@@ -109,6 +109,13 @@ def without_shift(
         panel_view=panel_view,
         image_alone=alone,
     )
+
+
+def _dark_gy(
+    panel_view: Dose, alone: Dose, beam: Beam, quality: BeamQuality, machine: Machine, criteria: Criteria
+) -> Floats:
+    open_field_gy = beam.meterset_mu * machine.qualities[str(quality)].beam.gy_per_fluence_mu
+    return background_gy(panel_view, alone, open_field_gy, criteria.corrections.background_percent)
 
 
 def sag_mm2(beam: Beam, quality: BeamQuality, machine: Machine) -> tuple[float, float]:
@@ -148,11 +155,17 @@ def measure_image(
 
 
 def dose_in_water(image: ConvertedImage, quality: BeamQuality, beam: Beam | None, machine: Machine) -> Dose:
-    """One image's dose. With its beam, the analytic converter's gets the correction from the plan."""
+    """One image's dose. With its beam, the analytic converter's is corrected as in a verification."""
     if beam is None or image.conversion.model:
         return image.dose
     predicted, panel_view = _both_predictions(image.dose.grid, beam, quality, machine)
-    return corrected(image.dose, predicted, panel_view, sag_mm2(beam, quality, machine))
+    dark_gy = _dark_gy(panel_view, image.dose, beam, quality, machine, machine.criteria)
+    return corrected(
+        replace(image.dose, gy=image.dose.gy - dark_gy),
+        predicted,
+        panel_view,
+        sag_mm2(beam, quality, machine),
+    )
 
 
 def predict_around(measured: Grid, beam: Beam, quality: BeamQuality, machine: Machine) -> Dose:
