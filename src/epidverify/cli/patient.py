@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
     from epidverify.core.structures import BodyOptions
+    from epidverify.report.content import Listing
     from epidverify.verify.result import PlanResult
 
 _PANEL = "The patient"
@@ -97,7 +98,12 @@ def _show_recalculation(result: "PlanResult") -> None:
         )
         say(patient.table_caption(dose))
     show_patient(result)
-    for section in (*content.plan_lists(result), *(patient.listings(dose) if dose else ())):
+    show_conclusion(result, (*content.plan_lists(result), *(patient.listings(dose) if dose else ())))
+
+
+def show_conclusion(result: "PlanResult", sections: "Iterable[Listing]") -> None:
+    """How a result ends in the terminal: its lists, its reports, and the verdict with its reasons."""
+    for section in sections:
         say(f"{section.name}:")
         for line in section.lines:
             say(f"  - {line}")

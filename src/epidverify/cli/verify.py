@@ -111,15 +111,7 @@ def show_result(result: "PlanResult") -> None:
     patient.show_patient(result)
     for label in content.labels(result):
         say(f"{label.name}: {label.text}")
-    for section in content.plan_lists(result):
-        say(f"{section.name}:")
-        for line in section.lines:
-            say(f"  - {line}")
-    for report in result.reports:
-        say(f"Wrote {report}")
-    console.print("Verdict:", verdict_text(result.verdict))
-    for reason in result.reasons:
-        say(f"  - {reason}")
+    patient.show_conclusion(result, content.plan_lists(result))
 
 
 def _show_beams(beams: "Sequence[BeamResult]") -> None:
