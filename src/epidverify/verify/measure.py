@@ -181,6 +181,8 @@ def panel_view_around(measured: Grid, beam: Beam, quality: BeamQuality, machine:
 
 
 def _both_predictions(measured: Grid, beam: Beam, quality: BeamQuality, machine: Machine) -> list[Dose]:
+    if panel_view_for(machine, quality, beam) == model_for(machine, quality, beam):
+        return [predict_around(measured, beam, quality, machine)] * 2
     with thread_pool() as pool:
         views = (predict_around, panel_view_around)
         return list(pool.map(lambda view: view(measured, beam, quality, machine), views))
