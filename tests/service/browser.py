@@ -6,6 +6,7 @@ import threading
 from contextlib import contextmanager
 
 import uvicorn
+from playwright.sync_api import TimeoutError as PageTimeout
 from playwright.sync_api import sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -50,3 +51,25 @@ def log_in_at(page, name, password):
     page.get_by_label("Password").fill(password)
     page.get_by_label("Password").press("Enter")
     page.get_by_role("button", name="Log out").wait_for()
+
+
+def click_on_plot(page, plot, part, right_px=0, down_px=0):
+    """Click near the middle of a part of a plot, once Plotly shows that the pointer is on a point.
+
+    Plotly ignores a click before that, and the plot may still move while the others are drawn.
+    """
+    for tries_left in reversed(range(45)):
+        part.scroll_into_view_if_needed()
+        box = part.bounding_box()
+        x, y = box["x"] + box["width"] / 2 + right_px, box["y"] + box["height"] / 2 + down_px
+        page.mouse.move(x - 1, y)
+        page.mouse.move(x, y)
+        try:
+            page.locator(f"{plot} .hovertext").first.wait_for(timeout=2000)
+        except PageTimeout:
+            if not tries_left:
+                raise
+        else:
+            if part.bounding_box() == box:
+                break
+    page.mouse.click(x, y)

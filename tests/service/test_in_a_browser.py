@@ -9,7 +9,7 @@ from itertools import combinations
 
 import pytest
 from pypdf import PdfReader
-from service.browser import CHROMIUM, browser_page, log_in_at, served
+from service.browser import CHROMIUM, browser_page, click_on_plot, log_in_at, served
 from service.harness import PASSWORD, SQUARE, STRIP, WHY, Server
 
 from epidverify.clinic.web.gate import COOKIE
@@ -267,7 +267,7 @@ def test_a_real_plan_is_sent_rejected_repeated_approved_and_trended(
         page.route(
             "**/plotly.js*", lambda route: route.fulfill(body=_NO_PLOTS, content_type="text/javascript")
         )
-        points.first.click(force=True, delay=50)
+        click_on_plot(page, "#chart-pass_rate_percent", points.first)
         page.wait_for_url("**/plans/1?version=1")
         assert "OUT OF DATE" in page.inner_text("#verdict")
         page.goto("about:blank")
@@ -284,7 +284,7 @@ def check_the_maps(page):
     box, whole = page.locator("#maps .nsewdrag").last.bounding_box(), spans()
     x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
     before = layout("profiles", "layout.xaxis2.title.text")
-    page.mouse.click(x - 30, y + 30, delay=50)
+    click_on_plot(page, "#maps", page.locator("#maps .nsewdrag").last, -30, 30)
     page.locator("#profiles").get_by_text(before).wait_for(state="detached")
     assert "at x = -" in layout("profiles", "layout.xaxis2.title.text")
     page.mouse.move(x - 40, y - 40)
