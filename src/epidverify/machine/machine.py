@@ -16,6 +16,7 @@ from epidverify.machine.beam import BeamModel
 from epidverify.machine.offset import PanelOffset
 from epidverify.machine.panel import PanelModel
 from epidverify.machine.spread import Spread
+from epidverify.machine.transit import SlabFit
 
 FORMAT_VERSION: Final = 2
 DISTANCE_TOLERANCE_MM = 20.0
@@ -95,7 +96,8 @@ class QualityModel(Record):
 class Machine(Record):
     """`qualities` is keyed by names such as 6x and 6fff. `mlc` is absent until a plan has shown it.
 
-    `other_names` are the further names by which files know this linac.
+    `other_names` are the further names by which files know this linac. `slab_fits` holds, by quality, one
+    fit for each panel distance at which transit images are predicted.
     """
 
     format_version: Literal[1, 2]
@@ -105,6 +107,7 @@ class Machine(Record):
     mlc: Mlc | None = None
     criteria: Criteria = Criteria()
     qualities: dict[str, QualityModel]
+    slab_fits: dict[str, tuple[SlabFit, ...]] | None = None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -142,6 +145,16 @@ class Machine(Record):
     def spread(self, quality: BeamQuality) -> Spread:
         calibration = self.qualities[str(quality)].calibration
         return calibration.spread if calibration else Spread()
+
+    def slab_fit(self, quality: BeamQuality, sid_mm: float) -> SlabFit | None:
+        """The fit for this panel distance, whether or not it still `holds`."""
+        fits = (self.slab_fits or {}).get(str(quality), ())
+        nearest = min(fits, key=lambda fit: abs(fit.distance_mm - sid_mm), default=None)
+        return nearest if nearest and abs(nearest.distance_mm - sid_mm) <= DISTANCE_TOLERANCE_MM else None
+
+    def holds(self, fit: SlabFit) -> bool:
+        """False once the model of the bare panel that a slab fit rests on has been replaced."""
+        return any(model.sha256 == fit.quality_sha256 for model in self.qualities.values())
 
     def calibration(self, quality: BeamQuality, acquisition: Acquisition) -> Calibration:
         calibration, name = self.qualities[str(quality)].calibration, acquisition.source.name

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
+from typing import Literal
 
 import numpy as np
 from scipy import ndimage, spatial
@@ -30,7 +31,8 @@ _BODY_NAMES = (
     "corps",
 )
 # These kinds lie around the body. They count only for the beams that pass through them.
-BOLUS, SUPPORTS = "BOLUS", ("SUPPORT", "FIXATION")
+BOLUS, COUCH = "BOLUS", "SUPPORT"
+SUPPORTS = (COUCH, "FIXATION")
 # Without contours, the body is the largest piece of the CT that is denser than this, with its holes.
 _TISSUE = 0.5
 # A structure named Skin may be the body, or a rind that fills less than this share of its outline.
@@ -39,6 +41,10 @@ _SOLID_SHARE = 0.4
 _BEYOND_GRID_MM = 60.0
 # A round body may touch the sides of a grid that just holds it. One that fills more of a side is cut off.
 _TOUCHING_SHARE = 0.25
+# A body that ends with less than this share of its largest cross-section really ends, as a head does.
+_NATURAL_END_SHARE = 0.15
+# Tissue this near the edge of the CT's field of view probably goes on beyond it.
+_NEAR_EDGE_MM = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +75,11 @@ class Density:
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """`inside` is the share of each voxel that lies in the body. `notes` say what its density rests on."""
+    """`inside` is the share of each voxel that lies in the body. `notes` say what its density rests on.
+
+    `couch` says what gave the density a couch, if anything did. `unseen` marks the body's voxels at or beyond
+    the edge of the CT's field of view. `cut_ends` says whether the patient may go on below and above its z.
+    """
 
     name: str
     inside: Floats
@@ -77,6 +87,9 @@ class Body:
     notes: tuple[str, ...]
     has_densities: bool
     bolus: Mapping[int, Structure] = field(default_factory=dict)
+    couch: Literal["structures", "ct"] | None = None
+    unseen: Mask | None = None
+    cut_ends: tuple[bool, bool] = (False, False)
 
     def holds(self, voxels: Voxels, margin_mm: float = 0.0) -> Mask:
         """The voxels whose centres lie at least this far inside the skin."""
@@ -142,7 +155,17 @@ def body_of(drawn: StructureSet, ct: CtVolume | None, options: BodyOptions) -> B
         for s in dense
         if s.kind in SUPPORTS and s.density is None
     ]
-    return Body(outline.name, inside, Density(voxels, values), tuple(notes), ct is not None, bolus)
+    return Body(
+        outline.name,
+        inside,
+        Density(voxels, values),
+        tuple(notes),
+        ct is not None,
+        bolus,
+        "structures" if any(each.kind == COUCH and each.density for each in overrides) else None,
+        _unseen(inside, voxels, ct, options.table) if ct else None,
+        _cut_ends(inside, voxels, ct, options.table),
+    )
 
 
 def body_in_ct(ct: CtVolume, options: BodyOptions) -> Body:
@@ -159,7 +182,8 @@ def body_in_ct(ct: CtVolume, options: BodyOptions) -> Body:
         "there are no structures, so the body was found in the CT",
         f"CT numbers follow {options.table.name}",
     )
-    return Body("the body in the CT", inside, Density(voxels, values), notes, True)
+    doubts = _unseen(inside, voxels, ct, options.table), _cut_ends(inside, voxels, ct, options.table)
+    return Body("the body in the CT", inside, Density(voxels, values), notes, True, {}, "ct", *doubts)
 
 
 def body_in_dose(dose: DoseVolume) -> Body | None:
@@ -174,7 +198,9 @@ def body_in_dose(dose: DoseVolume) -> Body | None:
     inside = resampled(np.pad(filled, [(1, 1), (0, 0), (0, 0)], "edge").astype(np.float32), longer, voxels)
     inside[[0, -1]] = 0
     note = "there are no structures and no CT, so the body is water wherever the dose is not 0"
-    return Body("the outline of the dose", inside, Density(voxels, inside), (note,), False)
+    return Body(
+        "the outline of the dose", inside, Density(voxels, inside), (note,), False, cut_ends=(True, True)
+    )
 
 
 def named(drawn: StructureSet, name: str) -> Structure:
@@ -253,6 +279,40 @@ def _within(
     if values.sum() < 0.2 * inside.sum():
         raise InputError(f"the CT shows mostly air inside {outline.name}: export the CT that it was drawn on")
     return values, notes
+
+
+def _unseen(inside: Floats, voxels: Voxels, ct: CtVolume, table: DensityTable) -> Mask | None:
+    """The field of view is the circle within the CT's square, unless the CT shows tissue in its corners."""
+    (x_mm, own_x_mm, half_x_mm), (y_mm, own_y_mm, half_y_mm) = (
+        (mm - own.mean(), own - own.mean(), np.ptp(edges_of(own)) / 2)
+        for mm, own in ((voxels.x_mm, ct.voxels.x_mm), (voxels.y_mm[:, None], ct.voxels.y_mm))
+    )
+    within_mm = np.minimum(half_x_mm - np.abs(x_mm), half_y_mm - np.abs(y_mm))
+    radius_mm = max(half_x_mm, half_y_mm)
+    corners = np.hypot(own_x_mm, own_y_mm[:, None]) > radius_mm + _NEAR_EDGE_MM
+    if not corners.any() or table.at(ct.hu.max(axis=0)[corners].max()) < _TISSUE:
+        within_mm = np.minimum(within_mm, radius_mm - np.hypot(x_mm, y_mm))
+    unseen: Mask = (inside >= 0.5) & (within_mm < _NEAR_EDGE_MM)
+    return unseen if unseen.any() else None
+
+
+def _cut_ends(inside: Floats, voxels: Voxels, ct: CtVolume | None, table: DensityTable) -> tuple[bool, bool]:
+    """A blunt end is taken for a cut, unless the CT shows air beyond it, as it does for a phantom."""
+    areas = inside.sum(axis=(1, 2))
+    planes = np.flatnonzero(areas)
+
+    def is_cut(last: int, outward: int) -> bool:
+        whole = min(max(last - outward, planes[0]), planes[-1])
+        if areas[whole] < _NATURAL_END_SHARE * areas.max():
+            return False
+        beyond = np.flatnonzero(outward * (ct.voxels.z_mm - voxels.z_mm[last]) > VOXEL_MM) if ct else ()
+        if ct is None or not len(beyond):
+            return True
+        tissue = np.interp(ct.hu[beyond[0 if outward > 0 else -1]], table.hu, table.density) > _TISSUE
+        pixel_mm2 = np.diff(ct.voxels.x_mm).mean() * np.diff(ct.voxels.y_mm).mean()
+        return bool(tissue.sum() * pixel_mm2 > 0.5 * areas[whole] * VOXEL_MM**2)
+
+    return is_cut(planes[0], -1), is_cut(planes[-1], 1)
 
 
 def _override(values: Floats, taken: Floats, structures: Sequence[Structure], voxels: Voxels) -> None:

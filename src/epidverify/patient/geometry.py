@@ -38,7 +38,7 @@ class BeamView:
     @classmethod
     def of(cls, beam: Beam, gantry_deg: float) -> "BeamView":
         """IEC 61217: the couch turns counter-clockwise seen from above, and the gantry toward +X."""
-        isocentre_mm, couch_deg, position = placement_of(beam)
+        isocentre_mm, couch_deg, _ = placement_of(beam)
         gantry, couch = math.radians(gantry_deg), math.radians(couch_deg)
         in_room = np.array(
             [[math.cos(gantry), 0, -math.sin(gantry)], [0, 1, 0], [-math.sin(gantry), 0, -math.cos(gantry)]]
@@ -46,7 +46,7 @@ class BeamView:
         couch_in_room = np.array(
             [[math.cos(couch), math.sin(couch), 0], [-math.sin(couch), math.cos(couch), 0], [0, 0, 1]]
         )
-        axes = in_room @ couch_in_room.T @ np.array(_COUCH_AXES[position], float)
+        axes = in_room @ couch_in_room.T @ couch_axes(beam)
         return cls(np.array(isocentre_mm) - beam.sad_mm * axes[2], axes, beam.sad_mm)
 
     def seen(self, points_mm: Floats) -> Floats:
@@ -54,6 +54,11 @@ class BeamView:
         seen_mm: Floats = (points_mm - self.source_mm) @ self.axes.T
         seen_mm[:, :2] *= self.sad_mm / np.maximum(seen_mm[:, 2:], 1)
         return seen_mm
+
+
+def couch_axes(beam: Beam) -> Floats:
+    """Rows of the couch's directions in the patient: across it, along it and up."""
+    return np.array(_COUCH_AXES[placement_of(beam)[2]], float)
 
 
 def placement_of(beam: Beam) -> tuple[tuple[float, float, float], float, str]:

@@ -20,6 +20,12 @@ _BACKSCATTER = np.float32(0.04)
 _SOFT_TISSUE, _CORTICAL_BONE = np.float32(1.1), np.float32(1.78)
 
 
+def attenuating(density: Floats) -> Floats:
+    """The density of the water that attenuates as much as these electron densities do."""
+    bone = np.clip((density - _SOFT_TISSUE) / (_CORTICAL_BONE - _SOFT_TISSUE), 0, 1)
+    return np.asarray(density * (1 + _PAIRS * bone))
+
+
 @compiled
 def trace(
     density: Floats, source: Floats, axes: Floats, slopes_x: Floats, slopes_y: Floats, layers_mm: Floats
