@@ -1,9 +1,10 @@
 """A virtual linac: it delivers beams to its panel and to water."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from functools import lru_cache, reduce
+from typing import TypeVar
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from epidverify.simulate.timing import lagging
 DEPTHS_MM = (15, 50, 100, 200)
 _FIRST_DAY = datetime(2025, 1, 6, 8, 0)
 # From one delivery to the next. The first two were measured on a TrueBeam's repeated arcs.
-_OUTPUT_SD_PERCENT, _GAP_SD_MM, _LEAF_SD_MM = 0.14, 0.015, 0.015
+OUTPUT_SD_PERCENT, _GAP_SD_MM, _LEAF_SD_MM = 0.14, 0.015, 0.015
 _LEAF_CALIBRATION_SD_MM = 0.04
 
 
@@ -45,6 +46,22 @@ class SimulatedDelivery:
     delivered_mu: float
     output_percent: float
     leaf_gap_mm: float
+    axis_mm: tuple[float, float]
+
+
+_Delivery = TypeVar("_Delivery", bound=SimulatedDelivery)
+
+
+@dataclass(frozen=True, eq=False)
+class Emission:
+    """A beam as it left the head. `incident` is smeared by the panel's sag, and `mu` is the monitor's."""
+
+    planned: Beam
+    actual: Beam
+    faults: tuple[Fault, ...]
+    mu: float
+    incident: Incident
+    dose: Dose
     axis_mm: tuple[float, float]
 
 
@@ -106,22 +123,33 @@ class VirtualLinac:
         """Deliver one beam. The seed and the beam's number set the noise and the variation."""
         faults = tuple(fault for fault in faults if fault.beam in (None, beam.number))
         random = np.random.default_rng([self.seed, 3, seed, abs(beam.number)])
-        output_percent, gap_mm = random.normal(0, (_OUTPUT_SD_PERCENT, _GAP_SD_MM)).tolist()
+        output_percent, gap_mm = random.normal(0, (OUTPUT_SD_PERCENT, _GAP_SD_MM)).tolist()
+        emission = self.emit(beam, faults, output_percent, gap_mm, random)
+        image = self.image_of(emission, emission.incident, random, seed, float(emission.dose.gy.sum()))
+        return SimulatedDelivery(
+            beam, image, emission.dose, faults, emission.mu, output_percent, gap_mm, emission.axis_mm
+        )
+
+    def emit(
+        self,
+        beam: Beam,
+        faults: tuple[Fault, ...],
+        output_percent: float,
+        gap_mm: float,
+        random: np.random.Generator,
+    ) -> Emission:
+        """What leaves the head, with this beam's faults and this delivery's variation."""
         actual = reduce(with_fault, faults, beam)
         # The monitor chamber does not notice an error of output.
         counted = reduce(with_fault, (fault for fault in faults if fault.kind != "output"), beam)
-        quality, mu = _quality(actual), counted.meterset_mu
-        percents = [
-            output_percent,
-            *(f.value or 0.0 for f in faults if f.kind == "output" and f.lasts_throughout),
-        ]
+        quality = _quality(actual)
         actual = replace(
             actual,
-            cumulative_mu=actual.cumulative_mu * np.prod(1 + np.array(percents) / 100),
+            cumulative_mu=actual.cumulative_mu * output_factor(output_percent, faults),
             layers=self._imprecise(lagging(actual, self.collimator.lag_s).layers, gap_mm, random),
         )
         head = _head(self, quality)
-        incident = _distorted(head.emit(actual), faults)
+        incident = distorted(head.emit(actual), faults)
         dose = Dose(FINE, _water(self, quality, 50).absorbed(incident) * _gy_per_unit(self, quality))
 
         gantry_deg = np.interp(
@@ -130,15 +158,29 @@ class VirtualLinac:
         mean_mm = axis_position_mm(self.panel, gantry_deg).mean(axis=0)
         if actual.is_arc:
             smeared = head.emit(actual, lambda angles_deg: axis_position_mm(self.panel, angles_deg) - mean_mm)
-            incident = _distorted(smeared, faults)
+            incident = distorted(smeared, faults)
         shifts_mm = [(f.value or 0.0, f.y or 0.0) for f in faults if f.kind == "shift"]
-        axis_mm = np.sum([mean_mm, *shifts_mm], axis=0)
-        signal = _imager(self, quality).read(incident, mu, axis_mm, random, seed)
-        uid = derived_uid("image", self, seed, beam.number, faults, float(dose.gy.sum()))
-        image = PortalImage(self._header(beam, actual, mu, uid, seed), signal)
-        return SimulatedDelivery(
-            beam, image, dose, faults, mu, output_percent, gap_mm, tuple(axis_mm.tolist())
-        )
+        x_mm, y_mm = np.sum([mean_mm, *shifts_mm], axis=0).tolist()
+        return Emission(beam, actual, faults, counted.meterset_mu, incident, dose, (x_mm, y_mm))
+
+    def image_of(
+        self, emission: Emission, arriving: Incident, random: np.random.Generator, seed: int, mark: float
+    ) -> PortalImage:
+        """The image of what arrives at the panel. `mark` gives unlike deliveries unlike UIDs."""
+        beam, actual, mu = emission.planned, emission.actual, emission.mu
+        signal = self.imager(actual.quality).read(arriving, mu, np.array(emission.axis_mm), random, seed)
+        uid = derived_uid("image", self, seed, beam.number, emission.faults, mark)
+        return PortalImage(self._header(beam, actual, mu, uid, seed), signal)
+
+    def treatment_head(self, quality: BeamQuality) -> TreatmentHead:
+        return _head(self, _stated(quality))
+
+    def imager(self, quality: BeamQuality) -> Imager:
+        return _imager(self, _stated(quality))
+
+    def gy_per_unit(self, quality: BeamQuality) -> float:
+        """The calibration that turns what water absorbs into Gy."""
+        return _gy_per_unit(self, _stated(quality))
 
     def deliver_plan(
         self, plan: Plan, faults: Sequence[Fault] = (), seed: int = 0
@@ -147,12 +189,18 @@ class VirtualLinac:
 
         Each image holds a ghost of the one before it.
         """
+        return self.in_turn(plan, faults, seed, lambda beam: self.deliver(beam, faults, seed))
+
+    def in_turn(
+        self, plan: Plan, faults: Sequence[Fault], seed: int, deliver: Callable[[Beam], _Delivery]
+    ) -> Iterator[_Delivery]:
+        """`deliver_plan`, with any way to deliver one beam."""
         numbers = [beam.number for beam in plan.beams]
         if unknown := [fault.beam for fault in faults if fault.beam not in (None, *numbers)]:
             raise InputError(f"{plan.source.name}: no beam {unknown[0]} to put an error on, only {numbers}")
         afterglow: Floats | float = 0.0
         for index, beam in enumerate(plan.beams):
-            delivery = self.deliver(beam, faults, seed)
+            delivery = deliver(beam)
             own = delivery.image.signal
             signal, afterglow = replace(own, values=own.values + afterglow), self.panel.afterglow * own.values
             header = delivery.image.acquisition
@@ -215,7 +263,13 @@ class VirtualLinac:
         )
 
 
-def _distorted(incident: Incident, faults: Sequence[Fault]) -> Incident:
+def output_factor(variation_percent: float, faults: Sequence[Fault]) -> float:
+    """By which the dose of the whole beam differs from what the monitor counts."""
+    percents = [f.value or 0.0 for f in faults if f.kind == "output" and f.lasts_throughout]
+    return float(np.prod(1 + np.array([variation_percent, *percents]) / 100))
+
+
+def distorted(incident: Incident, faults: Sequence[Fault]) -> Incident:
     primary = incident.primary
     for fault in faults:
         primary = (primary * fluence_factor(fault, FINE)).astype(np.float32)
@@ -229,13 +283,17 @@ def _day(seed: int, changed_on: date | None = None) -> datetime:
 
 
 def _quality(beam: Beam) -> BeamQuality:
-    """A plan that does not say is delivered flattened."""
     if not 4 <= beam.quality.energy_mv <= 20 or abs(beam.sad_mm - SAD_MM) > 0.5:
         raise InputError(
             f"beam {beam.number} is {beam.quality.energy_mv:g} MV with its isocentre at {beam.sad_mm:g} mm: "
             f"the virtual linac delivers 4 to 20 MV at {SAD_MM:g} mm"
         )
-    return BeamQuality(beam.quality.energy_mv, bool(beam.quality.fff))
+    return _stated(beam.quality)
+
+
+def _stated(quality: BeamQuality) -> BeamQuality:
+    """A plan that does not say is delivered flattened."""
+    return BeamQuality(quality.energy_mv, bool(quality.fff))
 
 
 @lru_cache(maxsize=8)

@@ -90,6 +90,12 @@ class Imager:
         drift = random.normal() + by_group[np.arange(columns) // _DRIFTING_COLUMNS]
         return np.asarray(self._panel.dark_drift_sd * drift, np.float32)
 
+    def expected(self, incident: Incident, axis_mm: Floats) -> Signal:
+        """The image without noise, ghosting or bad pixels, on pixels that lie where they truly are."""
+        grid = self._grid.shifted(-axis_mm[0], -axis_mm[1])
+        seen = interpolate(self._light(incident), FINE, grid)
+        return Signal(grid, seen * self._gain * self._panel.signal_per_mu)
+
     def read(
         self, incident: Incident, mu: float, axis_mm: Floats, random: np.random.Generator, day: int
     ) -> Signal:

@@ -22,7 +22,7 @@ _FILTER_RADIUS_MM = 260.0
 CONE_RADIUS_MM = 246.0  # the primary collimator's shadow
 
 
-def _rows(name: str) -> list[list[str]]:
+def table_rows(name: str) -> list[list[str]]:
     table = files("epidverify.simulate") / "tables" / f"{name}.csv"
     return [line.split(",") for line in table.read_text(encoding="utf-8").splitlines()]
 
@@ -30,14 +30,14 @@ def _rows(name: str) -> list[list[str]]:
 @cache
 def attenuation() -> tuple[Floats, Floats, Floats]:
     """The tables' energies in MeV, and the attenuation of tungsten and of iron there, per mm."""
-    energy_mev, tungsten, iron = np.array(_rows("attenuation")[1:], dtype=float).T
+    energy_mev, tungsten, iron = np.array(table_rows("attenuation")[1:], dtype=float).T
     return energy_mev, tungsten, iron
 
 
 @cache
 def rings(slab: str) -> tuple[Floats, Floats]:
     """The rings' outer radii, and what each takes from a pencil beam: cm²/g, by energy and ring."""
-    header, *rows = _rows(slab.partition("-")[0])
+    header, *rows = table_rows(slab.partition("-")[0])
     return np.array(header[4:], dtype=float), np.array([r[4:] for r in rows if r[0] == slab], dtype=float)
 
 

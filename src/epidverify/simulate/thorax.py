@@ -19,6 +19,7 @@ from epidverify.core.volumes import CtVolume, DoseVolume, Voxels
 from epidverify.formats.doses.write import write_dose_volume
 from epidverify.formats.patients.write import write_ct, write_structures
 from epidverify.formats.plans.write import derived_uid
+from epidverify.simulate.bodies import VoxelBody, couch_structures
 from epidverify.simulate.linac import DEPTHS_MM, VirtualLinac
 
 # The made-up plans for this site have their target at the isocentre, and spare a cord behind it.
@@ -72,15 +73,27 @@ def on_thorax(plan: Plan) -> Plan:
     return replace(plan, beams=beams, planning=Planning(frame, structures))
 
 
-def write_thorax(folder: Path, plan: Plan) -> None:
-    """Write the CT and the structures of a plan that is `on_thorax`."""
+def thorax_body() -> VoxelBody:
+    """The phantom to take transit images of. Its voxels are finer than those of its CT."""
+    voxels = Voxels(np.arange(-166.0, 167, 2), np.arange(-106.0, 107, 2), _SLICES_MM)
+    x_mm, y_mm = (np.add.outer(mm, np.arange(-0.8, 1, 0.4)).ravel() for mm in voxels.axes_mm[:2])
+    fine = _painted(x_mm, y_mm[:, None], [rod.density for rod in _RODS], 0)
+    electrons = fine.reshape(len(voxels.y_mm), 5, -1, 5).mean(axis=(1, 3))
+    return VoxelBody(voxels, np.broadcast_to(electrons, voxels.shape))
+
+
+def write_thorax(folder: Path, plan: Plan, couch: bool = False) -> None:
+    """Write the CT and the structures of a plan that is `on_thorax`. A couch is among the structures."""
     (folder / "CT").mkdir(parents=True, exist_ok=True)
     # Each pixel is the mean of nine points, as a scanner's is of all that lies in it.
     x_mm, y_mm = (np.add.outer(mm, [-1, 0, 1]).ravel() for mm in (_CT.x_mm, _CT.y_mm))
     fine = _painted(x_mm, y_mm[:, None], [rod.hu for rod in _RODS], _AIR_HU)
     hu = fine.reshape(len(_CT.y_mm), 3, -1, 3).mean(axis=(1, 3)).round().astype(np.int16)
     write_ct(folder / "CT", CtVolume(_CT, np.broadcast_to(hu, _CT.shape)), plan)
-    write_structures(folder / "RS.dcm", _structures(), plan)
+    structures = _structures()
+    if couch:
+        structures += couch_structures(thorax_body().on_couch(), len(structures) + 1)
+    write_structures(folder / "RS.dcm", structures, plan)
 
 
 def write_planning_dose(folder: Path, plan: Plan, linac: VirtualLinac) -> Plan:
