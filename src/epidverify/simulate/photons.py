@@ -2,6 +2,7 @@
 
 Compton scattering follows Klein and Nishina for free electrons. The cross-sections for absorption and for
 pairs are Geant4's. Coherent scattering turns a photon so little that it is left in the primary beam.
+Electrons are not followed, but their bremsstrahlung and their annihilation start where they did.
 """
 
 import math
@@ -36,6 +37,10 @@ _FLIGHT_STEP_MM, _EXIT_STEP_MM = 4.0, 18.0
 _ROULETTE_SHARE = 0.6
 # The promise is judged as if the panel lay at least this far off the photon's way, at 18°.
 _TYPICAL_COSINE = 0.95
+# An electron of T MeV radiates about this share of its energy in water, times T: typical from 1 to 6 MeV.
+_YIELD_PER_MEV = 0.0037
+# Its mean cosine falls as T / (T + 2mc²) to this power as it slows down: the usual rule is 0.3 Z.
+_DEFLECTION_POWER = 2.0
 # Toward the head, and upward, for each position of the patient.
 _HEADWARD = {"HF": 1.0, "FF": -1.0}
 _UPWARD = {"S": (0.0, -1.0, 0.0), "P": (0.0, 1.0, 0.0), "DR": (1.0, 0.0, 0.0), "DL": (-1.0, 0.0, 0.0)}
@@ -133,6 +138,36 @@ def _tables(slab: str) -> Floats:
     signal[-1] = 0
     compton, (absorbed, pairs, _) = _compton_per_mm(energy_mev), _absorption_per_mm("water", energy_mev)
     return np.column_stack([compton + absorbed + pairs, signal, compton, pairs]).astype(np.float32)
+
+
+def _bremsstrahlung(energy_mev: Floats, tables: Floats, random: np.random.Generator) -> Floats:
+    """One photon for each history, for what the electrons of its first collision radiate.
+
+    Rows of its attenuation, its signal straight ahead for each mm of water and each steradian, and the rate
+    at which that falls with 1 − cos.
+    """
+    share, slowed, emitted, kind = random.uniform(1e-6, 1, (4, len(energy_mev)))
+    k, is_pair = energy_mev / _ELECTRON_MEV, (kind < 0.5) & (energy_mev > 3 * _ELECTRON_MEV)
+    most_mev = energy_mev * 2 * k / (1 + 2 * k)
+    kept = 1 - share * most_mev / energy_mev
+    cosine = 1 - (1 / kept - 1) / k
+    from_compton = (
+        2 * np.pi * _THOMSON_PER_MM * (kept + 1 / kept - 1 + cosine**2) * most_mev / (k * energy_mev)
+    )
+    per_mm = np.where(is_pair, 2 * _absorption_per_mm("water", energy_mev)[1], from_compton)
+    per_mm *= np.where(energy_mev > 3 * _ELECTRON_MEV, 2, 1)
+    start_mev = share * np.where(is_pair, energy_mev - 2 * _ELECTRON_MEV, most_mev)
+    # It radiates in proportion to the energy that it has left, evenly over all energies up to that.
+    left_mev, pair_mev = start_mev * np.sqrt(slowed), 2 * _ELECTRON_MEV
+    recoil = np.where(is_pair, 1, (1 + 1 / k) * np.sqrt(start_mev / (start_mev + pair_mev)))
+    deflection = (left_mev / start_mev * (start_mev + pair_mev) / (left_mev + pair_mev)) ** _DEFLECTION_POWER
+    speed = np.sqrt(left_mev * (left_mev + pair_mev)) / (left_mev + _ELECTRON_MEV)
+    mean = recoil * deflection * speed
+    # The lobe exp(rate × cos) that has about this mean cosine.
+    rate, photon_mev = mean * (3 - mean**2) / (1 - mean**2), emitted * left_mev
+    row = tables[np.minimum(_STEPS_PER_INVERSE_MEV / photon_mev, len(tables) - 1).astype(np.intp)]
+    signal = per_mm * _YIELD_PER_MEV * start_mev**2 / photon_mev * row[:, 1]
+    return np.column_stack([row[:, 0], signal * rate / (-2 * np.pi * np.expm1(-2 * rate)), rate])
 
 
 def _in_voxels(body: VoxelBody, frames: Floats) -> tuple[Floats, Floats, Floats]:
@@ -278,6 +313,7 @@ def _transport(
     directions: Floats,
     energy_mev: Floats,
     photons: Floats,
+    radiated: Floats,
     state: NDArray[np.uint64],
 ) -> Floats:
     """The signal at each node. Every collision is forced, and scores what it is expected to send to each."""
@@ -321,6 +357,9 @@ def _transport(
                 score = chance * tables[leaving, 1] * math.exp(-tables[leaving, 0] * water_mm)
                 if from_pairs > 0:
                     score += from_pairs * math.exp(-tables[annihilation, 0] * water_mm)
+                if least == 0:
+                    fall = radiated[history, 0] * water_mm + radiated[history, 2] * (1 - cosine)
+                    score += radiated[history, 1] * math.exp(-fall)
                 signal[node] += weight * score * nearness * nearness
 
             if least == 0:
@@ -346,9 +385,12 @@ def scatter_signal(
     x_mm, y_mm = (mm.ravel() for mm in np.meshgrid(_NODES_MM, _NODES_MM))
     on_panel_mm = np.column_stack([x_mm, y_mm, np.full(len(x_mm), SAD_MM)]) * sid_mm / SAD_MM
     nodes_mm = on_panel_mm @ frames[:, :3] + frames[:, 3:]
-    rays, state = histories.rays, np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    rays, tables, random = histories.rays, _tables(slab), np.random.default_rng([12, seed])
     source = rays.sector, _directions(frames, rays), histories.energy_mev, histories.photons
-    signal = _transport(electrons, per_mm, _tables(slab), frames, nodes_mm, *source, state)
+    radiated, state = _bremsstrahlung(histories.energy_mev, tables, random), random.integers(2**63, size=1)
+    signal = _transport(
+        electrons, per_mm, tables, frames, nodes_mm, *source, radiated, state.astype(np.uint64)
+    )
     if not signal.all():
         return np.zeros(onto.shape, np.float32)
     at_nodes = np.log(signal * (sid_mm / SAD_MM) ** 2).reshape(len(_NODES_MM), -1)
