@@ -169,6 +169,34 @@ class LogLimits(Record):
     most_holds: int | None = Field(default=None, ge=0, title="Most holds of the beam")
 
 
+class TransitLimits(Record):
+    """When a fraction's images through the patient need a look.
+
+    `signal_percent` is how far the dose behind the patient may be from the baseline's or the predicted one.
+    A steady change of `drift_percent` over the course gives a warning, and no review.
+    """
+
+    dose_percent: float = Field(default=5.0, gt=0, le=100, title="Gamma's dose (%)")
+    distance_mm: float = Field(default=3.0, gt=0, le=20, title="Gamma's distance (mm)")
+    threshold_percent: float = Field(default=10.0, ge=0, lt=100, title="Gamma's threshold (%)")
+    local: bool = Field(default=False, title="Local normalisation")
+    pass_percent: float = Field(default=90.0, gt=0, le=100, title="Pass from (% of points)")
+    fail_below_percent: float = Field(default=70.0, gt=0, le=100, title="Fail under (% of points)")
+    signal_percent: float = Field(default=5.0, gt=0, le=100, title="Dose behind the patient (%)")
+    coverage_percent: float = Field(default=90.0, gt=0, le=100, title="Least panel coverage (%)")
+    drift_percent: float = Field(default=3.0, gt=0, le=100, title="Warn of a steady drift of (%)")
+
+    @property
+    def gamma(self) -> GammaCriteria:
+        return GammaCriteria.model_validate(self.model_dump(include=set(GammaCriteria.model_fields)))
+
+    @model_validator(mode="after")
+    def _limits_are_ordered(self) -> Self:
+        if self.fail_below_percent > self.pass_percent:
+            raise ValueError("fail_below_percent is above pass_percent")
+        return self
+
+
 class Criteria(Record):
     """`collapsed_gantry_deg` is the one angle at which a clinic delivers its QA beams, if it does so.
 
@@ -231,12 +259,27 @@ class Criteria(Record):
         description="How far the planning system's dose may be from the recalculated one, "
         "and how far a delivery may move a target's dose.",
     )
+    transit: TransitLimits = Field(
+        default=TransitLimits(),
+        title="Fractions",
+        description="How far the images through the patient may be from the baseline or the prediction. "
+        "These take the place of the gamma, pass, coverage and dose limits above.",
+    )
 
     @model_validator(mode="after")
     def _limits_are_ordered(self) -> Self:
         if self.fail_below_percent > self.pass_percent:
             raise ValueError("fail_below_percent is above pass_percent")
         return self
+
+    def in_transit(self) -> "Criteria":
+        """What a fraction is judged by. No beam is collapsed to one angle on a patient."""
+        own = self.transit
+        changes = own.model_dump(include={"pass_percent", "fail_below_percent", "coverage_percent"})
+        dose = DoseLimit(percent=own.signal_percent, leaf_gap_mm=0, most_percent=own.signal_percent)
+        return self.model_copy(
+            update=changes | {"gamma": own.gamma, "dose": dose, "collapsed_gantry_deg": None}
+        )
 
 
 class Verdict(StrEnum):

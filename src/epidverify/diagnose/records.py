@@ -20,6 +20,14 @@ FindingKind = Literal[
     "jaw_tracking",
     "unplanned_dose",
     "unexplained",
+    # What changed in a fraction.
+    "tissue",
+    "patient_shift",
+    "output_or_tissue",
+    "no_patient",
+    "baseline_without_patient",
+    "other_field",
+    "delivery",
 ]
 
 

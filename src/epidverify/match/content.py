@@ -17,7 +17,8 @@ from epidverify.core.planes import Dose
 from epidverify.core.resample import area_average
 
 # A thumbnail is 100 kB. Shifts of one pixel, with the blur, absorb a panel that is 3 mm off.
-_GRID = Grid.centred(198.0, 3.0)
+SPACING_MM = 3.0
+_GRID = Grid.centred(198.0, SPACING_MM)
 _BLUR_MM = 2.5
 _LIT_SHARE = 0.05
 # Two shapes of unit length are this far apart if a 60 mm field moves by about 0.1 mm.
@@ -47,7 +48,7 @@ def similarity(predicted: Dose, measured: Dose, absolute: bool = True) -> float:
     With `absolute`, a dose 5 % off scores 0.95, which tells apart beams that differ only in MU. Without it
     only the shape counts, as it must before the panel's scale is known.
     """
-    return _score(thumbnail_of(predicted), thumbnail_of(measured), absolute)
+    return score(thumbnail_of(predicted), thumbnail_of(measured), absolute)
 
 
 class ContentSimilarity:
@@ -72,11 +73,11 @@ class ContentSimilarity:
 
     def together(self, beam: Beam, images: Sequence[StoredImage]) -> float:
         """The similarity of the images' sum."""
-        return _score(*self._pair(beam, images), self.absolute)
+        return score(*self._pair(beam, images), self.absolute)
 
     def shape(self, beam: Beam, images: Sequence[StoredImage]) -> float:
         """The similarity with the level of the dose left aside."""
-        return _score(*self._pair(beam, images), absolute=False)
+        return score(*self._pair(beam, images), absolute=False)
 
     def contrast(
         self, stretch: Beam, beam: Beam, part: StoredImage, parts: Sequence[StoredImage]
@@ -143,7 +144,7 @@ def thumbnail_of(dose: Dose) -> Thumbnail:
     return Thumbnail(values, share > 0.8, binary_dilation(values > _LIT_SHARE * values.max(), iterations=2))
 
 
-def _score(predicted: Thumbnail, measured: Thumbnail, absolute: bool) -> float:
+def score(predicted: Thumbnail, measured: Thumbnail, absolute: bool) -> float:
     counted = np.flatnonzero(measured.known & (measured.lit | predicted.lit))
     shifted = predicted.values.take(counted + _WHOLE_SHIFTS[:, None], mode="clip").astype(float)
     values = measured.values.take(counted).astype(float)

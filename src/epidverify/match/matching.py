@@ -128,7 +128,7 @@ def _plan_match(
     beams = _beam_matches(plan, plans, ledger, content, session)
     # An image paired by hand may reference another plan, and then so would its repeat.
     uids = {plan.uid, *(image.acquisition.plan_uid for beam in beams for image in beam.images)}
-    extra = [each for each in ledger.unmatched if _may_be_extra(each.image.acquisition, plan, uids)]
+    extra = [each for each in ledger.unmatched if may_be_extra(each.image.acquisition, plan, uids)]
     files = [(name_of(u.image), u.image.acquisition.patient.id, u.reason) for u in ledger.unmatched]
     files += [(problem.name, problem.patient_id or "", problem.reason) for problem in problems]
     return PlanMatch(
@@ -153,7 +153,7 @@ def unused_of(
             yield UnusedInput(name, "it is of another patient")
 
 
-def _may_be_extra(header: Acquisition, plan: Plan, uids: set[str | None]) -> bool:
+def may_be_extra(header: Acquisition, plan: Plan, uids: set[str | None]) -> bool:
     for beam in plan.excluded:
         if beam.number == header.beam_number and (
             not beam.skipped or (header.meterset_mu or 0) <= IMAGING_MU

@@ -23,10 +23,11 @@ _DIFFERENCE_TICKS = ((-10, "≤ −10"), (-5, "−5"), (0, "0"), (5, "5"), (10, 
 _PREDICTED_LINE, _MEASURED_LINE = ("#9fb0c3", 2.4), ("#b33c00", 0.8)
 
 
-def beam_figure(beam: BeamResult, maps: BeamMaps) -> Image.Image:
+def beam_figure(beam: BeamResult, maps: BeamMaps, basis: str = "") -> Image.Image:
+    """`basis` names what the measured dose is held against, where that is not the plan's own dose."""
     sheet = Image.new("RGB", (round(WIDTH_IN * DPI), round(HEIGHT_IN * DPI)), "white")
     unit = "nominal Gy" if beam.model is None or beam.model.dose_is_nominal else "Gy"
-    basis = "reference" if beam.reference else "predicted"
+    basis = basis or ("reference" if beam.reference else "predicted")
     grid, (row, column) = maps.grid, _profile_pixel(maps)
     _draw_doses(sheet, maps, basis, unit, (grid.x_mm[column], grid.y_mm[row]))
     _draw_histogram(sheet, maps)

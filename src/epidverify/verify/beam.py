@@ -45,7 +45,7 @@ def verify_beam(
     other_logs, of_other_logs = other_log_checks(match, config.criteria)
     if match.latest is None:
         # The image of a beam that cannot be predicted is not recognised, though it may be there.
-        why_missing = list(_not_commissioned(beam, config)) or match.checks
+        why_missing = list(not_commissioned(beam, config)) or match.checks
         return beam_result(
             match, [*why_missing, *of_other_logs], None, config, logs=LogsOfDelivery(other_logs)
         ), None
@@ -93,7 +93,7 @@ def _for_earlier(delivery: Delivery, config: Configuration) -> Configuration:
     return replace(config, drift=drift, finds_detectable=False)
 
 
-def _not_commissioned(beam: Beam, config: Configuration) -> Iterator[Check]:
+def not_commissioned(beam: Beam, config: Configuration) -> Iterator[Check]:
     try:
         if not any(beam.quality.admits(quality) for quality in config.qualities):
             quality_of(beam, (), config)

@@ -70,10 +70,10 @@ def check_with_logs(
     if not delivery.logs:
         return checked, NO_LOGS
     results = results_of(delivery, config.criteria, beam.meterset_mu)
-    checks = [*checked.checks, *(check for result in results for check in result.checks if _adds(check))]
+    checks = [*checked.checks, *filter(adds_to_image, (c for result in results for c in result.checks))]
     # Where images were joined, each was a giving of its own, and some may lack a log.
     settled = {part for result in results for part in result.as_planned if len(delivery.positions) == 1}
-    checks = [_settled(check) if check.name in settled else check for check in checks]
+    checks = [settled_by_log(check) if check.name in settled else check for check in checks]
     try:
         logged = delivery.as_logged()
         if logged is None:
@@ -103,14 +103,14 @@ def origins_of(checks: Sequence[Check]) -> tuple[Origin, ...]:
     return tuple(origin for origin in get_args(Origin) if origin in named)
 
 
-def _adds(check: Check) -> bool:
+def adds_to_image(check: Check) -> bool:
     """The image's own checks say what neither header nor log states. Only the leaves have none."""
     parts = check.values.get("parts")
     lacks_leaves = isinstance(parts, tuple) and "leaves" in parts
     return check.code not in ("not_recorded", "mu_not_recorded") or lacks_leaves
 
 
-def _settled(check: Check) -> Check:
+def settled_by_log(check: Check) -> Check:
     if check.outcome != Outcome.NOT_CHECKED or check.name not in _SETTLED:
         return check
     return CheckKind(check.name).passed(IN_LOG, f"the log has the {_SETTLED[check.name]} as planned")

@@ -36,7 +36,7 @@ def verify_matched_plan(
 ) -> PlanResult:
     """Verify each beam of a matched plan, and decide on the plan."""
     plan, criteria = match.plan, config.criteria
-    beams = [_unsupported(beam) for beam in plan.excluded if not beam.skipped]
+    beams = [unsupported_beam(beam) for beam in plan.excluded if not beam.skipped]
     in_patient = InPatient(plan, config)
     for done, beam_match in enumerate(match.beams):
         progress("Verifying beams", done, len(match.beams))
@@ -48,7 +48,7 @@ def verify_matched_plan(
     pooled = tuple(pooled_fits(beams, config.machine))
     of_patient, patient = in_patient.checks(show_patient, progress)
     checks = (
-        *_of_beams(beams),
+        *checks_of_beams(beams),
         *pooled_checks(pooled, beams, criteria.tolerances),
         *_of_extra_images(match, beams),
         *plan_log_checks(match),
@@ -77,19 +77,19 @@ def verify_matched_plan(
         criteria=criteria,
         machine_criteria=None if criteria == config.machine.criteria else config.machine.criteria,
         compared_with="reference" if config.reference else "prediction",
-        stated_by_user=(*dict.fromkeys(_stated(config.read, beams)), *config.remarks),
+        stated_by_user=(*dict.fromkeys(stated_by_user(config.read, beams)), *config.remarks),
         dose_is_nominal=any(beam.model.dose_is_nominal for beam in beams if beam.model),
         simulated=any(image.acquisition.simulated for beam in match.beams for image in beam.images),
     )
 
 
-def _unsupported(beam: ExcludedBeam) -> BeamResult:
+def unsupported_beam(beam: ExcludedBeam) -> BeamResult:
     checks = (PLAN.not_checked("unsupported_beam", beam.reason),)
     verdict, reasons = decide(checks)
     return BeamResult(verdict=verdict, reasons=reasons, checks=checks, number=beam.number, name=beam.name)
 
 
-def _of_beams(beams: Sequence[BeamResult]) -> Iterator[Check]:
+def checks_of_beams(beams: Sequence[BeamResult]) -> Iterator[Check]:
     """The checks that some beam did not pass. Beams that have the same one share it."""
     if not beams:
         text = "the plan has no treatment beam, so nothing was verified"
@@ -119,7 +119,7 @@ def _of_extra_images(match: PlanMatch, beams: Sequence[BeamResult]) -> Iterator[
         yield _EXTRA_IMAGES.review("image_of_no_beam", text, _PLACE_IT, file=image.name)
 
 
-def _stated(read: ReadOptions, beams: Sequence[BeamResult]) -> Iterator[str]:
+def stated_by_user(read: ReadOptions, beams: Sequence[BeamResult]) -> Iterator[str]:
     """What the user said that bears on the dose, for the record."""
     if read.quality:
         yield f"beam quality {read.quality}"

@@ -1,0 +1,1 @@
+"""Judging each fraction by the images that were taken through the patient."""

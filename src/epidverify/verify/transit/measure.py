@@ -1,0 +1,156 @@
+"""The planes of one beam in one fraction: what it gave, and what it is held against."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epidverify.compare.gamma_points import covered_by, sampled_gy
+from epidverify.core.arrays import Floats, Mask
+from epidverify.core.errors import ComparisonError
+from epidverify.core.grid import Grid
+from epidverify.core.image import StoredImage
+from epidverify.core.plan import Beam
+from epidverify.core.planes import Dose
+from epidverify.core.quality import BeamQuality
+from epidverify.core.resample import area_average
+from epidverify.diagnose.changes import SPACING_MM
+from epidverify.machine.machine import Machine
+from epidverify.match import combine
+from epidverify.match.content import thumbnail_of
+from epidverify.match.fractions import transit_likeness
+from epidverify.predict.choice import panel_view_for
+from epidverify.predict.dose import field_grid
+from epidverify.predict.fluence import predict_fluence
+from epidverify.patient.portal_dose import BLUR_MM, PIXEL_MM, portal_dose
+from epidverify.patient.transit import change_per_mm
+from epidverify.verify.measure import image_file
+from epidverify.verify.result import JudgedImage
+from epidverify.verify.transit.result import BaselineUsed, PredictionUsed
+
+# Two encodings of one image differ by less than this share of the maximum, and two deliveries by more.
+_COPY_SHARE = 1e-3
+_USUAL_DISTANCE_MM = 1500.0
+
+
+class BareField:
+    """The portal dose of a beam with nobody in it, on the grid where its fractions are compared."""
+
+    def __init__(self, beam: Beam, quality: BeamQuality, machine: Machine) -> None:
+        self.beam, self.quality, self._machine = beam, quality, machine
+        self._model = panel_view_for(machine, quality, beam)
+        self.coarse_grid, grid = field_grid(beam, SPACING_MM), field_grid(beam, PIXEL_MM)
+        self.dose = Dose(grid, self._gy_of(beam, grid))
+        # The share of the dose in the patient that 1 mm of water takes, from the tissue-phantom ratio.
+        self.dose_per_mm = -math.log(self._model.water.tpr_20_10) / 100
+
+    def _gy_of(self, beam: Beam, grid: Grid) -> Floats:
+        mu = predict_fluence(beam, self._model, grid).mu
+        return area_average(mu, grid, grid, BLUR_MM) * self._model.gy_per_fluence_mu
+
+    @cached_property
+    def per_mm(self) -> float:
+        """The share of the dose behind a typical patient that 1 mm of water takes."""
+        return -change_per_mm(self._machine, self.quality, _USUAL_DISTANCE_MM)
+
+    def coarse(self, gy: Floats) -> Floats:
+        return area_average(gy, self.dose.grid, self.coarse_grid)
+
+    def coarse_of(self, beam: Beam) -> Floats:
+        """The bare panel's dose from this beam as it was changed."""
+        return self.coarse(self._gy_of(beam, self.dose.grid))
+
+    @cached_property
+    def wider_gy(self) -> Floats:
+        layers = (replace(m, bank1_mm=m.bank1_mm - 0.5, bank2_mm=m.bank2_mm + 0.5) for m in self.beam.layers)
+        return self.coarse_of(replace(self.beam, layers=tuple(layers)))
+
+
+@dataclass(frozen=True, eq=False)
+class BeamTotal:
+    """The sum of a beam's images in one fraction, which is what the patient received.
+
+    `dose` covers the whole panel, and `on_field` is the same on the bare field's grid. `likeness` is 1 where
+    it is the bare field behind some body. `copies` are the images that were left out as another's copy.
+    """
+
+    images: tuple[StoredImage, ...]
+    records: tuple[JudgedImage, ...]
+    copies: tuple[StoredImage, ...]
+    dose: Dose
+    on_field: Dose
+    transmission: float
+    likeness: float
+
+
+@dataclass(frozen=True, eq=False)
+class Expected:
+    """A baseline or a prediction, on the bare field's grid. The maps are those of `TransitImages`."""
+
+    dose: Dose
+    distance_mm: float
+    likeness: float
+    baseline: BaselineUsed | None = None
+    prediction: PredictionUsed | None = None
+    per_mm: Floats | None = None
+    shifted: Callable[[Floats], Floats] | None = None
+
+
+def known_in(dose: Dose) -> Mask:
+    return np.ones(dose.grid.shape, bool) if dose.masked is None else ~dose.masked
+
+
+def on_grid(dose: Dose, grid: Grid) -> Dose:
+    known = covered_by(dose, grid)
+    return Dose(grid, sampled_gy(dose, grid) * known, None if known.all() else ~known)
+
+
+def high_dose(bare: Dose) -> Mask:
+    return np.asarray(bare.gy > bare.gy.max() / 2)
+
+
+def likeness_of(dose: Dose, bare: BareField) -> float:
+    return transit_likeness(thumbnail_of(bare.dose), thumbnail_of(dose))
+
+
+def total_of(images: Sequence[StoredImage], bare: BareField, machine: Machine) -> BeamTotal:
+    """May raise an EpidVerifyError."""
+    doses: dict[StoredImage, Dose] = {}
+    for image in images:
+        own = portal_dose(image.load(), machine, bare.quality, bare.beam)
+        of_that_time = (d for other, d in doses.items() if other.acquisition.taken_at == image.acquisition.taken_at)
+        if not any(_is_copy(own, other) for other in of_that_time):
+            doses[image] = own
+    dose = combine(list(doses.values()), "add")
+    on_field = on_grid(dose, bare.dose.grid)
+    if not (high := high_dose(bare.dose) & known_in(on_field)).any():
+        raise ComparisonError(f"{images[-1].acquisition.source.name}: the panel was not under the field")
+    return BeamTotal(
+        tuple(doses),
+        tuple(_record(image, own, bare, machine) for image, own in doses.items()),
+        tuple(image for image in images if image not in doses),
+        dose,
+        on_field,
+        float(on_field.gy[high].sum() / bare.dose.gy[high].sum()),
+        likeness_of(dose, bare),
+    )
+
+
+def _is_copy(one: Dose, other: Dose) -> bool:
+    return one.grid == other.grid and bool(np.abs(one.gy - other.gy).max() <= _COPY_SHARE * one.gy.max())
+
+
+def _record(image: StoredImage, dose: Dose, bare: BareField, machine: Machine) -> JudgedImage:
+    header, calibration = image.acquisition, machine.qualities[str(bare.quality)].calibration
+    assert calibration
+    return JudgedImage(
+        **dict(image_file(header)),
+        machine_name=header.machine_name,
+        simulated=header.simulated,
+        distance_mm=header.sid_mm,
+        panel_offset_mm=calibration.offset.during(bare.beam, header),
+        repaired_pixels=0,
+        masked_pixels=0,
+    )
