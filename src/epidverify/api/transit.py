@@ -17,13 +17,14 @@ from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.machine.folder import StoredMachine, load_machine
 from epidverify.match.fractions import TreatmentSession
 from epidverify.match.lost_plans import may_be_plans
+from epidverify.report.course_folder import CourseReport
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.measure import image_file
+from epidverify.verify.patient.files import PatientSearch
 from epidverify.verify.result import ImageFile, MachineUsed, plan_file
 from epidverify.verify.transit.course import Course, baselines_in, drift_of
 from epidverify.verify.transit.fractions import Fraction, fractions_of
-from epidverify.verify.patient.files import PatientSearch
 from epidverify.verify.transit.predictions import Predictions
 from epidverify.verify.transit.result import FractionResult
 
@@ -95,18 +96,20 @@ def transit(
         own_config = replace(config, patient=search.files_of(plan))
         course = Course(plan, own_config, Predictions(plan, own_config, kept, progress), chosen[plan])
         course.resume(earlier[plan], inventory.images)
-        found = []
+        found, report = [], CourseReport(out, plan) if out else None
         for done, number in enumerate(sorted(own, key=lambda number: number != chosen[plan])):
             progress("Judging fractions", done, len(own))
             fraction = course.judge(own[number], number)
             if options.on_maps:
                 options.on_maps(fraction.result, fraction.maps)
+            if report and (fraction.result.needs_a_look or number == max(own)):
+                report.add_pictures(fraction.result, fraction.maps)
             found.append(fraction.result)
         found = list(_with_drift(found, earlier[plan], config.criteria.transit))
         if not found and not earlier[plan]:
             text = "no image of any fraction of this plan was found"
             found = [FractionResult.unverified("no_fraction", text, plan_file(plan), config.machine_used)]
-        results += found
+        results += report.publish(found, earlier[plan]) if report else found
     if not options.only_plan:
         results += [*map(_without_plan, without_plan), *_unreadable(inventory, options)]
     return sorted(results, key=lambda result: result.started_at or datetime.max)
@@ -117,13 +120,25 @@ def baseline_images(earlier: Sequence[FractionResult], chosen: int | None = None
     return [image for _, beam in baselines_in(earlier, chosen).values() for image in beam.images]
 
 
+def by_plan(results: Sequence[FractionResult]) -> list[list[FractionResult]]:
+    """Each plan's course. A result without a plan stands alone."""
+    courses: dict[object, list[FractionResult]] = {}
+    for place, result in enumerate(results):
+        courses.setdefault(result.plan or place, []).append(result)
+    return list(courses.values())
+
+
+def latest_of(results: Sequence[FractionResult]) -> list[FractionResult]:
+    """Each plan's latest fraction, and whatever has no time and so may be later."""
+    dated = [[result for result in course if result.started_at][-1:] for course in by_plan(results)]
+    return [each for each in results if not each.started_at or any([each] == last for last in dated)]
+
+
 def _read(
     sources: Sequence[Source], machine: Path | StoredMachine, options: TransitOptions, progress: Progress
 ) -> tuple[Inventory, Configuration]:
-    stored, paths = (
-        machine if isinstance(machine, StoredMachine) else load_machine(machine),
-        paths_among(sources),
-    )
+    stored = machine if isinstance(machine, StoredMachine) else load_machine(machine)
+    paths = paths_among(sources)
     inventory, read = find_inputs(paths, options.read, progress)
     inventory = with_objects(inventory, sources)
     if not inventory.plans:
@@ -169,9 +184,7 @@ def _chosen(
     else:
         named = [n for n, (time, _) in facts.items() if n and baseline in (n, time and time.date())]
     if len(named) > 1:
-        raise InputError(
-            f"the baseline {baseline} fits fractions {named[0]} and {named[1]}: give a number"
-        )
+        raise InputError(f"the baseline {baseline} fits fractions {named[0]} and {named[1]}: give a number")
     return named[0] if named else None
 
 

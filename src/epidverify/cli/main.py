@@ -24,6 +24,7 @@ from epidverify.cli.serve import serve
 from epidverify.cli.simulate import simulate
 from epidverify.cli.study import study
 from epidverify.cli.train import train
+from epidverify.cli.transit import transit
 from epidverify.cli.verify import verify
 from epidverify.core.threads import THREAD_VARIABLES, thread_count
 
@@ -61,6 +62,7 @@ app.command()(demo)
 app.command()(commission)
 app.command()(restore_machine)
 app.command()(verify)
+app.command()(transit)
 app.command()(logs)
 app.command()(recalculate)
 app.command()(dvh)

@@ -43,7 +43,7 @@ _MOST_TISSUE_MM, _MOST_SHIFT_MM = 80.0, 30.0
 # An arc this long enters the patient from every side, so about half of any tissue lies before the isocentre.
 _ALL_ROUND_DEG = 300.0
 _AXIS_MM = 10.0
-# A shift of the usual size must gain this share of the pattern, and more than the panel's noise, to be fitted.
+# To be fitted, a shift of the usual size must gain this share of the pattern, and more than the noise.
 _USUAL_SHIFT_MM, _DAMPING, _NOISE, _STEPS = 10.0, 0.05, 0.003, 3
 # A difference goes both ways if its lesser sign has this share of its square.
 _BOTH_WAYS_SHARE = 0.15
@@ -76,7 +76,8 @@ class TransitImages:
     `delivered` is the linac's own account of its dose over the plan's, with `delivered_text` to say it.
     1 mm of water takes the share `per_mm` of the dose behind the patient, and `dose_per_mm` of that inside.
     `shifted` gives the logarithm of the change for a patient who has moved along DICOM's x, y and z, where
-    a CT tells that. `wider_gy` predicts the bare panel with each leaf gap 1 mm wider.
+    a CT tells that. `wider_gy` predicts the bare panel with each leaf gap 1 mm wider. If what is expected
+    `is_in_doubt`, no difference from it is put down to the patient or the output.
     """
 
     beam: Beam
@@ -93,6 +94,7 @@ class TransitImages:
     mu_is_known: bool = False
     has_bolus: bool = False
     is_baseline: bool = True
+    is_in_doubt: bool = False
     delivered: Floats | None = None
     delivered_text: str = ""
     shifted: Callable[[Floats], Floats] | None = None
@@ -202,7 +204,7 @@ def explain(beams: Sequence[TransitImages]) -> list[Explanation]:
         change = _cause(each, open_cases, shift) if is_wanted or each.rms(each.smooth) >= _NOTED else None
         if change and (change.kind != "unexplained" or each.images.is_held):
             found[each].changes.append(change)
-        found[each].isocentre = _at_isocentre(each, change)
+        found[each].isocentre = None if each.images.is_in_doubt else _at_isocentre(each, change)
     return list(found.values())
 
 
@@ -226,7 +228,9 @@ def _gross_change(each: _Difference) -> Change | None:
         return None
     now, then = each.transmission(images.measured_gy / np.exp(each.of_linac)), each.expected_transmission
     if _is_bare(each, now) and each.average(then) < UNATTENUATED:
-        return _change(each, "no_patient", percent, "%", "no patient was in the beam: the image is the bare panel's")
+        return _change(
+            each, "no_patient", percent, "%", "no patient was in the beam: the image is the bare panel's"
+        )
     if images.is_baseline and _is_bare(each, then) and each.average(now) < UNATTENUATED**2:
         text = "the baseline shows no patient in the beam, and this image may show one"
         return _change(each, "baseline_without_patient", percent, "%", text)
@@ -234,7 +238,12 @@ def _gross_change(each: _Difference) -> Change | None:
 
 
 def _is_bare(each: _Difference, transmission: Floats) -> bool:
-    return UNATTENUATED <= each.quantile(transmission, 0.1) <= each.quantile(transmission, 0.9) <= 1 / UNATTENUATED
+    return (
+        UNATTENUATED
+        <= each.quantile(transmission, 0.1)
+        <= each.quantile(transmission, 0.9)
+        <= 1 / UNATTENUATED
+    )
 
 
 class _Shift:
@@ -293,6 +302,8 @@ class _Shift:
 
 
 def _cause(each: _Difference, beams: Sequence[_Difference], shift: _Shift) -> Change:
+    if each.images.is_in_doubt:
+        return _unexplained(each, ", which may be the prediction's own error")
     low, high = (each.quantile(each.smooth, share) for share in (0.02, 0.98))
     if each.rms(each.whole - each.smooth) ** 2 > _LEFT_SHARE * each.rms(each.whole) ** 2:
         return _unexplained(each)
@@ -402,12 +413,12 @@ def _where(each: _Difference, part: Mask) -> str:
     return f"over {100 * share:.0f} % of the field, {place_text(*place_mm)}"
 
 
-def _unexplained(each: _Difference) -> Change:
+def _unexplained(each: _Difference, remark: str = "") -> Change:
     row, column = np.unravel_index(np.abs(each.smooth * each.weights).argmax(), each.field.shape)
     place_mm = float(each.images.grid.x_mm[column]), float(each.images.grid.y_mm[row])
     percent, rms_percent = _percent(float(each.smooth[row, column])), 100 * each.rms(each.whole)
     text = f"unexplained: the dose differs by {rms_percent:.0f} % RMS, and by {percent:+.0f} % "
-    text += place_text(*place_mm)
+    text += place_text(*place_mm) + remark
     change = _change(each, "unexplained", percent, "%", text, rms_percent=rms_percent)
     return change.model_copy(update={"place_mm": place_mm})
 

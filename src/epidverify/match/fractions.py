@@ -14,7 +14,7 @@ from epidverify.core.plan import Beam, Plan
 from epidverify.core.planes import Dose
 from epidverify.formats.discovery import Inventory, Problem
 from epidverify.match.belonging import patient_key
-from epidverify.match.content import SPACING_MM, ContentSimilarity, Thumbnail, Thumbnails, score
+from epidverify.match.content import SPACING_MM, ContentSimilarity, Thumbnail, score
 from epidverify.match.logs import LOG_KINDS
 
 T = TypeVar("T")
@@ -82,9 +82,7 @@ def sessions_of(inventory: Inventory, session_hours: float) -> list[TreatmentSes
     return sorted(found, key=lambda session: (not session.times, session.times[:1]))
 
 
-def _grouped(
-    patient: str, files: Sequence[File], session_hours: float
-) -> Iterator[TreatmentSession]:
+def _grouped(patient: str, files: Sequence[File], session_hours: float) -> Iterator[TreatmentSession]:
     dated, by_folder = [file for file in files if _time_of(file)], defaultdict(list)
     for file in (file for file in files if not _time_of(file)):
         by_folder[PurePath(_name_of(file)).parent].append(file)

@@ -203,7 +203,7 @@ class ReportFolder:
 
 def set_aside_summary(folder: Path) -> None:
     """The caller holds the folder."""
-    _set_aside_files(folder, [folder / SUMMARY])
+    set_aside_files(folder, [folder / SUMMARY])
 
 
 def _files(folder: Path, stem: str) -> list[Path]:
@@ -213,11 +213,11 @@ def _files(folder: Path, stem: str) -> list[Path]:
 def _set_aside(folder: Path, stem: str) -> Path | None:
     """Returns where the report's JSON file went. A batch's summary goes too, as it may list this report."""
     set_aside_summary(folder)
-    place = _set_aside_files(folder, _files(folder, stem))
+    place = set_aside_files(folder, _files(folder, stem))
     return place and place / f"{stem}.json"
 
 
-def _set_aside_files(folder: Path, named: Sequence[Path]) -> Path | None:
+def set_aside_files(folder: Path, named: Sequence[Path]) -> Path | None:
     files = [file for file in named if file.is_file()]
     if not files:
         return None

@@ -55,7 +55,10 @@ _OF_UNUSABLE_FILES = ("no_usable_image", "later_file_unusable")
 
 @dataclass
 class BeamInFraction:
-    """A beam's checks so far. Without a `total`, its images gave no dose, and one of the checks says why."""
+    """A beam's checks so far. Without a `total`, its images gave no dose, and one of the checks says why.
+
+    Gamma is against `expected`. A cause is sought against `held_against`.
+    """
 
     match: BeamMatch
     checks: list[Check]
@@ -63,6 +66,7 @@ class BeamInFraction:
     bare: BareField | None = None
     total: BeamTotal | None = None
     expected: Expected | None = None
+    held_against: Expected | None = None
     comparison: Comparison | None = None
     dose_ratio: float | None = None
     maps: BeamMaps | None = None
@@ -130,7 +134,9 @@ def _own_logs(state: BeamInFraction) -> list[LoggedBeam]:
     return [
         each
         for each in logs
-        if each not in state.match.other_logs or each.facts.meter != "mu" or (each.facts.set_to or 0) <= most_mu
+        if each not in state.match.other_logs
+        or each.facts.meter != "mu"
+        or (each.facts.set_to or 0) <= most_mu
     ]
 
 
@@ -181,11 +187,11 @@ def compare_with(state: BeamInFraction, expected: Expected, config: Configuratio
     reference, measured = GammaReference(filled, bare.dose, unknown=~known), total.on_field
     comparison = reference.compare(measured, measured, criteria)
     # Dose where none was planned counts anywhere on the panel.
-    unplanned = find_unplanned(filled, total.dose, criteria.gamma, criteria.patches).patches
+    unplanned = find_unplanned(expected.whole, total.dose, criteria.gamma, criteria.patches).patches
     comparison = replace(comparison, unplanned=unplanned)
     ratios = dose_ratios(total, expected, bare)
     state.expected, state.comparison, state.maps = expected, comparison, reference.maps(comparison)
-    state.dose_ratio = ratios[0] if ratios else None
+    state.held_against, state.dose_ratio = expected, ratios[0] if ratios else None
     # Gas comes and goes, so a small patch of bad gamma holds no fraction.
     checks = [c for c in comparison_checks(comparison, criteria) if c.name not in (PATCH.name, DOSE.name)]
     checks.append(level_check(DOSE, ratios, expected, criteria.dose.percent))
@@ -237,7 +243,7 @@ def unattenuated_check(transmission: float, whose: str) -> Iterator[Check]:
 
 def planes_of(state: BeamInFraction, plan: Plan, criteria: Criteria) -> TransitImages:
     """What the search for a cause needs of a beam that was compared."""
-    bare, total, expected = state.bare, state.total, state.expected
+    bare, total, expected = state.bare, state.total, state.held_against
     assert bare and total and expected
     bare_gy = bare.coarse(bare.dose.gy)
     delivered, text = _linac_account(state, bare, total, criteria)
@@ -257,6 +263,7 @@ def planes_of(state: BeamInFraction, plan: Plan, criteria: Criteria) -> TransitI
         mu_is_known=_given_mu(state, total) is not None,
         has_bolus=bool(plan.planning.of(bare.beam).bolus),
         is_baseline=expected.baseline is not None,
+        is_in_doubt=bool(not expected.baseline and expected.prediction and expected.prediction.doubts),
         delivered=None if delivered is None else delivered / np.maximum(bare_gy, 1e-9),
         delivered_text=text,
         shifted=expected.shifted,

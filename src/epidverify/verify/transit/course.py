@@ -1,6 +1,6 @@
 """A plan's course: each fraction against the prediction or the baseline, and the drift over them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -9,7 +9,7 @@ import numpy as np
 from epidverify.core.checks import IMAGE, Check
 from epidverify.core.criteria import Verdict
 from epidverify.core.errors import EpidVerifyError
-from epidverify.core.image import Acquisition, StoredImage
+from epidverify.core.image import StoredImage
 from epidverify.core.plan import Beam, Plan
 from epidverify.core.quality import BeamQuality
 from epidverify.diagnose.changes import IsocentreDose, explain
@@ -25,6 +25,7 @@ from epidverify.verify.transit import beam as beam_checks
 from epidverify.verify.transit.beam import BASELINE, BeamInFraction
 from epidverify.verify.transit.fractions import Fraction
 from epidverify.verify.transit.measure import BareField, BeamTotal, Expected, total_of
+from epidverify.verify.transit.predictions import PREDICTION, Predictions
 from epidverify.verify.transit.result import (
     IS_BASELINE,
     BaselineUsed,
@@ -32,11 +33,10 @@ from epidverify.verify.transit.result import (
     FractionBeam,
     FractionResult,
 )
-from epidverify.verify.transit.predictions import PREDICTION, Predictions
 from epidverify.verify.verdict import decide
 
-# A generic model errs by about as much as the limit allows. It shows what is this many times as far off.
-_GROSS_FACTOR = 3
+# A generic model errs by up to 15 %, so it objects only from twice that on, and confirms nothing.
+_GROSS_PERCENT = 30.0
 # A drift is sought over at least so many fractions. So many of their pairs must agree on its direction.
 _FEWEST_FRACTIONS, _STEADY_SHARE = 5, 0.85
 _CHOOSE = "choose another baseline"
@@ -79,7 +79,7 @@ class Course:
 
     def judge(self, fraction: Fraction, number: int) -> JudgedFraction:
         states = [self._beam(match, fraction, number) for match in fraction.match.beams]
-        compared = [state for state in states if state.comparison]
+        compared = [state for state in states if state.held_against]
         planes = [beam_checks.planes_of(state, self._plan, self._config.criteria) for state in compared]
         for state, explanation in zip(compared, explain(planes), strict=True):
             state.explanation = explanation
@@ -110,7 +110,7 @@ class Course:
         return state
 
     def _compare(self, state: BeamInFraction, bare: BareField, total: BeamTotal, number: int) -> None:
-        """Against a commissioned prediction, unless the user chose another fraction. Else against the baseline."""
+        """Against a commissioned prediction, or else the baseline. The user's choice of one comes first."""
         baseline, limit = self._baselines.get(bare.beam.number), self._config.criteria.dose.percent
         predicted = self._predictions.of(bare, total.records[-1].distance_mm)
         expected = predicted.expected if self._chosen in (None, number) else None
@@ -121,10 +121,14 @@ class Course:
             if isinstance(baseline, Expected) and not beam_checks.other_distance(total, baseline):
                 # The prediction's own error must not hide a change from day to day.
                 ratios = beam_checks.dose_ratios(total, baseline, bare)
+                if not state.dose_differs or predicted.checks:
+                    state.held_against = _with_maps(baseline, expected)
                 state.checks.append(beam_checks.level_check(BASELINE, ratios, baseline, limit))
         elif expected:
             ratios = beam_checks.dose_ratios(total, expected, bare)
-            state.checks.append(beam_checks.level_check(PREDICTION, ratios, expected, _GROSS_FACTOR * limit))
+            gross = beam_checks.level_check(PREDICTION, ratios, expected, _GROSS_PERCENT)
+            state.checks += [gross] * gross.is_objection
+            state.held_against = expected if gross.is_objection else None
         if baseline and not is_judged:
             self._against_baseline(state, total, baseline, predicted.expected)
         is_due = number == self._chosen or (self._chosen is None and not state.dose_differs)
@@ -137,16 +141,12 @@ class Course:
     def _against_baseline(
         self, state: BeamInFraction, total: BeamTotal, baseline: Expected | Check, predicted: Expected | None
     ) -> None:
-        """A prediction lends its maps, by which a cause is found."""
         refusal = baseline if isinstance(baseline, Check) else beam_checks.other_distance(total, baseline)
         if refusal:
             state.checks.append(refusal)
             return
         assert isinstance(baseline, Expected)
-        if predicted:
-            lent = {name: getattr(predicted, name) for name in ("prediction", "per_mm", "shifted")}
-            baseline = replace(baseline, **lent)
-        beam_checks.compare_with(state, baseline, self._config)
+        beam_checks.compare_with(state, _with_maps(baseline, predicted), self._config)
         if (used := baseline.baseline) and not used.passed:
             text = f"the baseline, fraction {used.fraction}, has not itself been confirmed by a prediction"
             state.checks.append(BASELINE.not_checked("not_confirmed", text, fraction=used.fraction))
@@ -172,7 +172,7 @@ class Course:
             passed=passed,
         )
         distance_mm = total.records[-1].distance_mm
-        self._baselines[beam_number] = Expected(total.on_field, distance_mm, total.likeness, baseline=used)
+        self._baselines[beam_number] = Expected(total.on_field, total.dose, distance_mm, total.likeness, used)
 
     def _result(self, fraction: Fraction, number: int, states: Sequence[BeamInFraction]) -> FractionResult:
         plan, config, match = self._plan, self._config, fraction.match
@@ -196,7 +196,7 @@ class Course:
             machine=config.machine_used,
             criteria=config.criteria,
             machine_criteria=None if config.criteria == own_criteria else own_criteria,
-            compared_with=min(filter(None, bases), default=None),,
+            compared_with=min(filter(None, bases), default=None),
             stated_by_user=(*dict.fromkeys(stated_by_user(config.read, beams)), *config.remarks),
             simulated=any(image.acquisition.simulated for image in fraction.images),
             fraction=number,
@@ -207,6 +207,15 @@ class Course:
             dose_ratio=float(np.mean(ratios)) if len(ratios) == len(beams) > 0 else None,
             isocentre_dose=_at_isocentre(states) if len(states) == len(beams) else None,
         )
+
+
+def _with_maps(baseline: Expected, predicted: Expected | None) -> Expected:
+    """A prediction lends a baseline the maps by which a cause is found."""
+    if predicted is None:
+        return baseline
+    return replace(
+        baseline, prediction=predicted.prediction, per_mm=predicted.per_mm, shifted=predicted.shifted
+    )
 
 
 def _at_isocentre(states: Sequence[BeamInFraction]) -> IsocentreDose | None:

@@ -2,33 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
 
 from epidverify.core.checks import Check, CheckKind
-from epidverify.core.errors import EpidVerifyError
 from epidverify.core.image import StoredImage
 from epidverify.core.plan import Beam, Plan
+from epidverify.core.planes import Dose
 from epidverify.core.progress import Progress
 from epidverify.formats.discovery import Inventory
 from epidverify.formats.options import entry_for
-from epidverify.match import BeamMatch, Matching, PlanMatch, Unmatched
+from epidverify.match import BeamMatch, Matching, PlanMatch, Unmatched, match_images
 from epidverify.match.belonging import patient_key, same_patient
-from epidverify.match.content import Thumbnail, thumbnail_of
 from epidverify.match.fractions import TransitSimilarity, TreatmentSession, sessions_of
 from epidverify.match.ledger import name_of
-from epidverify.match.matching import NO_IMAGE, left_to_content, may_be_extra
+from epidverify.match.logs import with_logs
+from epidverify.match.matching import NO_IMAGE, may_be_extra
+from epidverify.patient.portal_dose import portal_dose
 from epidverify.verify.configuration import Configuration
 from epidverify.verify.match import likely_quality
 from epidverify.verify.measure import quality_of
-from epidverify.verify.transit.measure import BareField
-from epidverify.match.logs import with_logs
-from epidverify.patient.portal_dose import portal_dose
-from epidverify.core.planes import Dose
-from epidverify.match import match_images
 from epidverify.verify.transit.beam import logs_of
+from epidverify.verify.transit.measure import BareField
 
 _EXTRA_IMAGES, _SESSION, _DUE = CheckKind("extra_images"), CheckKind("session"), CheckKind("plan_due")
 
@@ -68,7 +64,12 @@ def fractions_of(
         paired = {entry: pairings[entry] for name in names if (entry := entry_for(name, pairings))}
         similarity = TransitSimilarity(predicted, measured)
         matching = match_images(
-            plans, session.images, session.problems, similarity=similarity, pairings=paired, session_hours=hours
+            plans,
+            session.images,
+            session.problems,
+            similarity=similarity,
+            pairings=paired,
+            session_hours=hours,
         )
         matching = with_logs(matching, session.logs, session.problems, hours)
         found = list(_fractions_in(session, matching))

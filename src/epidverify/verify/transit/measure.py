@@ -8,10 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from epidverify.compare.gamma_points import covered_by, sampled_gy
+from epidverify.convert.bad_pixels import repair_pixels
 from epidverify.core.arrays import Floats, Mask
 from epidverify.core.errors import ComparisonError
 from epidverify.core.grid import Grid
-from epidverify.core.image import StoredImage
+from epidverify.core.image import PortalImage, StoredImage
 from epidverify.core.plan import Beam
 from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
@@ -21,11 +22,12 @@ from epidverify.machine.machine import Machine
 from epidverify.match import combine
 from epidverify.match.content import thumbnail_of
 from epidverify.match.fractions import transit_likeness
+from epidverify.match.ledger import time_of
+from epidverify.patient.portal_dose import BLUR_MM, PIXEL_MM, portal_dose
+from epidverify.patient.transit import change_per_mm
 from epidverify.predict.choice import panel_view_for
 from epidverify.predict.dose import field_grid
 from epidverify.predict.fluence import predict_fluence
-from epidverify.patient.portal_dose import BLUR_MM, PIXEL_MM, portal_dose
-from epidverify.patient.transit import change_per_mm
 from epidverify.verify.measure import image_file
 from epidverify.verify.result import JudgedImage
 from epidverify.verify.transit.result import BaselineUsed, PredictionUsed
@@ -87,9 +89,13 @@ class BeamTotal:
 
 @dataclass(frozen=True, eq=False)
 class Expected:
-    """A baseline or a prediction, on the bare field's grid. The maps are those of `TransitImages`."""
+    """A baseline or a prediction, on the bare field's grid. `whole` covers the panel.
+
+    The maps are those of `TransitImages`.
+    """
 
     dose: Dose
+    whole: Dose
     distance_mm: float
     likeness: float
     baseline: BaselineUsed | None = None
@@ -118,23 +124,26 @@ def likeness_of(dose: Dose, bare: BareField) -> float:
 def total_of(images: Sequence[StoredImage], bare: BareField, machine: Machine) -> BeamTotal:
     """May raise an EpidVerifyError."""
     doses: dict[StoredImage, Dose] = {}
+    records = []
     for image in images:
-        own = portal_dose(image.load(), machine, bare.quality, bare.beam)
-        of_that_time = (d for other, d in doses.items() if other.acquisition.taken_at == image.acquisition.taken_at)
+        loaded = image.load()
+        own = portal_dose(loaded, machine, bare.quality, bare.beam)
+        of_that_time = (dose for other, dose in doses.items() if time_of(other) == time_of(image))
         if not any(_is_copy(own, other) for other in of_that_time):
             doses[image] = own
+            records.append(_record(loaded, bare, machine))
     dose = combine(list(doses.values()), "add")
     on_field = on_grid(dose, bare.dose.grid)
     if not (high := high_dose(bare.dose) & known_in(on_field)).any():
         raise ComparisonError(f"{images[-1].acquisition.source.name}: the panel was not under the field")
     return BeamTotal(
         tuple(doses),
-        tuple(_record(image, own, bare, machine) for image, own in doses.items()),
+        tuple(records),
         tuple(image for image in images if image not in doses),
         dose,
         on_field,
         float(on_field.gy[high].sum() / bare.dose.gy[high].sum()),
-        likeness_of(dose, bare),
+        likeness_of(on_field, bare),
     )
 
 
@@ -142,15 +151,16 @@ def _is_copy(one: Dose, other: Dose) -> bool:
     return one.grid == other.grid and bool(np.abs(one.gy - other.gy).max() <= _COPY_SHARE * one.gy.max())
 
 
-def _record(image: StoredImage, dose: Dose, bare: BareField, machine: Machine) -> JudgedImage:
+def _record(image: PortalImage, bare: BareField, machine: Machine) -> JudgedImage:
     header, calibration = image.acquisition, machine.qualities[str(bare.quality)].calibration
     assert calibration
+    repair = repair_pixels(image.signal)
     return JudgedImage(
         **dict(image_file(header)),
         machine_name=header.machine_name,
         simulated=header.simulated,
         distance_mm=header.sid_mm,
         panel_offset_mm=calibration.offset.during(bare.beam, header),
-        repaired_pixels=0,
-        masked_pixels=0,
+        repaired_pixels=repair.repaired_pixels,
+        masked_pixels=0 if repair.signal.masked is None else int(repair.signal.masked.sum()),
     )

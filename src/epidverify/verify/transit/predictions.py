@@ -1,4 +1,4 @@
-"""A plan's predicted transit images. Each is stored, and used again only while all its inputs are the same."""
+"""A plan's predicted transit images. A stored one is used again while all its inputs are the same."""
 
 import hashlib
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ import numpy as np
 from epidverify.core.arrays import Floats
 from epidverify.core.checks import Check, CheckKind
 from epidverify.core.errors import EpidVerifyError, InputError
+from epidverify.core.grid import Grid
 from epidverify.core.plan import Plan
 from epidverify.core.progress import Progress, silent
 from epidverify.formats import limits
@@ -29,6 +30,7 @@ from epidverify.verify.transit.result import PredictionUsed
 PREDICTION = CheckKind("prediction")
 # A panel's distance differs by a fraction of a mm from day to day, and the scatter hardly within this step.
 _DISTANCE_STEP_MM = 10
+_PANEL = Grid.centred(240.0, 2.0)
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,9 @@ class Predicted:
 class Predictions:
     """`config.patient` has the plan's CT and structures, which are read only if a prediction is missing."""
 
-    def __init__(self, plan: Plan, config: Configuration, folder: Path | None, progress: Progress = silent) -> None:
+    def __init__(
+        self, plan: Plan, config: Configuration, folder: Path | None, progress: Progress = silent
+    ) -> None:
         self._plan, self._config, self._folder, self._progress = plan, config, folder, progress
         self._made: dict[tuple[BareField, int], Predicted] = {}
 
@@ -68,7 +72,8 @@ class Predictions:
                 return part
         bolus = self._plan.planning.of(bare.beam).bolus
         inputs = {role: each.sha256 for role, each in self._hashes.items()}
-        inputs |= {"bolus": str(sorted(bolus)), "options": _options_hash(self._config)}
+        inputs["bolus"] = str(sorted(bolus))
+        inputs |= {"options": hashlib.sha256(repr(self._config.body).encode()).hexdigest()}
         origin = Origin.of(bare.beam, machine, bare.quality, sid_mm, inputs)
         file = self._folder and self._folder / f"{origin.key}.npz"
         if file and file.is_file():
@@ -123,15 +128,11 @@ class Predictions:
             notes=facts.notes,
         )
         per_mm = np.maximum(-made.gy_per_mm(coarse) / whole_gy, bare.per_mm / 4)
-        expected = Expected(dose, sid_mm, likeness_of(dose, bare), None, used, per_mm, shifted)
+        whole = made.expected(_PANEL)
+        expected = Expected(dose, whole, sid_mm, likeness_of(dose, bare), None, used, per_mm, shifted)
         return Predicted(expected, tuple(_doubts(made)), facts.can_pass)
 
 
 def _doubts(made: TransitPrediction) -> Iterator[Check]:
     for doubt in made.facts.doubts:
         yield PREDICTION.not_checked(doubt.code, f"in the prediction, {doubt.text}", **doubt.values)
-
-
-def _options_hash(config: Configuration) -> str:
-    with np.printoptions(threshold=10**9, floatmode="unique"):
-        return hashlib.sha256(repr(config.body).encode()).hexdigest()

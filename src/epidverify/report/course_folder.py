@@ -1,0 +1,55 @@
+"""A course's files in the folder of reports. Their names are their own, so no check's report is touched."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from epidverify.core.plan import Plan
+from epidverify.report.folder import held, set_aside_files
+from epidverify.report.text import file_stem, fingerprint
+from epidverify.storage import staged_folder
+from epidverify.verify.maps import BeamMaps
+from epidverify.verify.transit.result import FractionResult
+
+_PREFIX, _SUFFIXES = "transit", (".html", ".pdf", ".json")
+
+
+class CourseReport:
+    """Making one sets the plan's older report aside, so that it cannot outlive a run that stops."""
+
+    def __init__(self, folder: Path, plan: Plan) -> None:
+        self._folder, self._identity = folder, fingerprint(plan.patient.id, plan.uid)
+        self._stem = file_stem(_PREFIX, plan.patient.id, plan.label, self._identity)
+        self._pictures: dict[tuple[int | None, int], bytes] = {}
+        if folder.is_dir():
+            with held(folder):
+                self._set_aside()
+
+    def add_pictures(self, result: FractionResult, maps: Mapping[int, BeamMaps]) -> None:
+        from epidverify.report.course_pages import beam_picture
+
+        for beam in (beam for beam in result.beams if beam.number in maps):
+            self._pictures[result.fraction, beam.number] = beam_picture(beam, maps[beam.number])
+
+    def publish(
+        self, results: Sequence[FractionResult], earlier: Sequence[FractionResult]
+    ) -> list[FractionResult]:
+        """Write the whole course, and return the new results with the files' paths."""
+        from epidverify.report.course_pages import course_pages
+
+        files = [self._folder / (self._stem + suffix) for suffix in _SUFFIXES]
+        results = [result.model_copy(update={"reports": tuple(map(str, files))}) for result in results]
+        course = sorted([*earlier, *results], key=lambda result: result.fraction or 0)
+        pages = course_pages(course, self._pictures)
+        stored = json.dumps([result.model_dump(mode="json") for result in course], indent=1) + "\n"
+        with held(self._folder):
+            self._set_aside()
+            with staged_folder(self._folder) as stage:
+                for file, data in zip(files, (pages.html, pages.pdf, stored.encode()), strict=True):
+                    (stage / file.name).write_bytes(data)
+        return results
+
+    def _set_aside(self) -> None:
+        """The label may have changed since the last run."""
+        found = self._folder.glob(f"{_PREFIX}*_{self._identity}.*")
+        set_aside_files(self._folder, sorted(file for file in found if file.suffix in _SUFFIXES))
