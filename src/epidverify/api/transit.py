@@ -174,6 +174,8 @@ def _chosen(
     baseline: Baseline | None, fractions: Mapping[int, Fraction], earlier: Sequence[FractionResult]
 ) -> int | None:
     """The number of the plan's fraction that the user named."""
+    if baseline is None:
+        return None
     facts = {each.fraction: (each.started_at, each.images) for each in earlier}
     for number, fraction in fractions.items():
         facts[number] = fraction.started_at, tuple(image_file(image.acquisition) for image in fraction.images)

@@ -193,7 +193,7 @@ class TransitLimits(Record):
     @model_validator(mode="after")
     def _limits_are_ordered(self) -> Self:
         if self.fail_below_percent > self.pass_percent:
-            raise ValueError("fail_below_percent is above pass_percent")
+            raise ValueError("transit.fail_below_percent is above transit.pass_percent")
         return self
 
 
