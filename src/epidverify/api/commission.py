@@ -10,11 +10,14 @@ from epidverify.commission.images.fit import ImageFit, fit_images
 from epidverify.commission.images.pairing import Pair, Pairing, Unused, pair_images
 from epidverify.commission.plans import imaged_plans, used_plans
 from epidverify.commission.replacement import NotReplaced, Replacement, compare_fits
+from epidverify.commission.slabs.fit import FittedSlabs, compare_slab_fits, fit_slabs
+from epidverify.commission.slabs.series import holds_slabs, slab_series
 from epidverify.core.errors import InputError, MachineError
 from epidverify.core.plan import Plan
 from epidverify.core.progress import Progress, silent
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.beam_data import BeamData, DoseSetup, find_beam_data
+from epidverify.formats.discovery import Inventory
 from epidverify.formats.inputs import find_inputs
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.machine.folder import MACHINE_FILE, load_machine, locked, save_machine
@@ -22,6 +25,7 @@ from epidverify.machine.machine import Machine
 from epidverify.predict.dose import ISOCENTRE_PLANE, Phantom
 from epidverify.report.commissioning import commissioning_page
 from epidverify.report.commissioning_beam_data import beam_data_page
+from epidverify.report.commissioning_slabs import slab_page, slab_report_name
 
 MOST_IMAGES = 120
 _NO_IMAGE = "no usable image is of this plan"
@@ -55,6 +59,18 @@ class Commissioning:
     beam_data_notes: tuple[str, ...] = ()
     replaced: tuple[BeamQuality, ...] = ()
     replacements: tuple[Replacement, ...] = ()
+    slab_fits: tuple[FittedSlabs, ...] = ()
+
+    @property
+    def outdated_slab_fits(self) -> list[str]:
+        """A sentence for each slab fit that this run's model of the bare panel has put out of use."""
+        models = {q: self.machine.qualities[str(q)] for q in (*self.beam_data_fits, *self.image_fits)}
+        return [
+            f"The slab fit of {quality} at {fit.distance_mm:.0f} mm rests on the earlier model, so no "
+            "transit image can pass against its prediction until you commission the slab images again."
+            for quality, model in models.items()
+            for fit in model.slab_fits or ()
+        ]
 
 
 def commission(
@@ -64,7 +80,7 @@ def commission(
 
     Nothing is written unless every quality could be fitted. A fit that rests on less than the stored one,
     or moves its doses, raises `NotReplaced` unless the options ask for it. Runs for different qualities
-    may share `out`.
+    may share `out`. Images of slabs are fitted in a run of their own.
     """
     options = options or CommissionOptions()
     existing = _stored(out)
@@ -72,6 +88,8 @@ def commission(
     if len(inventory.images) > MOST_IMAGES:
         raise InputError(f"{len(inventory.images)} images: commissioning takes at most {MOST_IMAGES} at once")
     progress("Matching images with beams", 0, 1)
+    if holds_slabs(inventory):
+        return _with_slabs(inventory, paths, existing, out, options, progress)
     pairing = pair_images(inventory, options.pairings)
     data = find_beam_data(paths, inventory, options.read.quality, options.dose_setup)
     _check_usable(pairing, data, paths, options)
@@ -114,6 +132,53 @@ def commission(
     replaced = tuple(quality for quality in fits if quality in replacements)
     return Commissioning(
         machine, fits, unused, written, data_fits, data.notes, replaced, tuple(replacements.values())
+    )
+
+
+def _with_slabs(
+    inventory: Inventory,
+    paths: Sequence[Path],
+    existing: Machine | None,
+    out: Path,
+    options: CommissionOptions,
+    progress: Progress,
+) -> Commissioning:
+    """Add the slab fits to a machine, of which all else stays as it is."""
+    data = find_beam_data(paths, inventory, options.read.quality, options.dose_setup)
+    if data or options.reference_gy is not None:
+        raise InputError(
+            "slab images are commissioned alone: give beam data and --reference-dose in a run before"
+        )
+    if existing is None:
+        raise MachineError(
+            f"{out}: slabs are added to a machine, and there is none: commission the bare panel first"
+        )
+    series, unused = slab_series(inventory, options.pairings, existing, options.read.quality)
+    pairs = [pair for each in series for pair in each.pairs]
+    machine = _with_linac(existing, out, inventory.plans, pairs, options.same_linac)
+    fits, replacements, reports = [], [], dict[str, bytes | None]()
+    for each in series:
+        fitted = fit_slabs(each, machine, progress)
+        stored = machine.qualities[str(each.quality)].slab_fit(each.sid_mm)
+        replacement = compare_slab_fits(each.quality, stored, fitted.fit) if stored else None
+        if stored:
+            reports[slab_report_name(each.quality, stored)] = None
+        machine = update.with_slab_fit(machine, each.quality, fitted.fit)
+        page = slab_page(machine, fitted, unused, replacement)
+        reports[slab_report_name(each.quality, fitted.fit)] = page.encode()
+        fits.append(fitted)
+        replacements += [replacement] if replacement else []
+    if not options.replace and any(each.objections for each in replacements):
+        raise NotReplaced(replacements)
+    qualities = [each.quality for each in series]
+    with locked(out):
+        if (present := _stored(out)) and present != existing:
+            _check_untouched(qualities, existing, present, out)
+            machine = _merged(machine, qualities, _with_linac(present, out, (), pairs, options.same_linac))
+        save_machine(machine, out, reports)
+    written = tuple(out / name for name, page in reports.items() if page)
+    return Commissioning(
+        machine, {}, unused, written, replacements=tuple(replacements), slab_fits=tuple(fits)
     )
 
 

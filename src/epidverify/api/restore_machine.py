@@ -1,5 +1,6 @@
 """The `restore-machine` command."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -96,10 +97,18 @@ def _save(machine: Machine, fits: Mapping[str, QualityModel], folder: Path, vers
     reports: dict[str, bytes | None] = {}
     for report in {report.name for place in (*since, folder) for report in place.glob("*.html")}:
         kind, _, key = report.removesuffix(".html").rpartition("-")
-        if kind not in ("commissioning", "beam-data") or (key in machine.qualities and key not in fits):
+        if key in machine.qualities and key not in fits:
             continue
-        fit = fits.get(key)
-        if not (fit and (fit.calibration if kind == "commissioning" else fit.beam.from_beam_data)):
+        fit, slabs = fits.get(key), re.fullmatch(r"slabs-(\d+)", kind)
+        if slabs:
+            is_described = fit and any(round(f.distance_mm) == int(slabs[1]) for f in fit.slab_fits or ())
+        elif kind in ("commissioning", "beam-data"):
+            is_described = fit and bool(
+                fit.calibration if kind == "commissioning" else fit.beam.from_beam_data
+            )
+        else:
+            continue
+        if not is_described:
             reports[report] = None
         elif kept := [place / report for place in since if (place / report).is_file()]:
             reports[report] = kept[0].read_bytes()

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from epidverify.api.commission import Commissioning
     from epidverify.commission.images.fit import ImageFit
     from epidverify.commission.replacement import Replacement
+    from epidverify.commission.slabs.fit import FittedSlabs
 
 _REFERENCE = "Measured reference dose"
 _DOSES = "RT Doses of open fields"
@@ -59,7 +60,7 @@ def commission(
     ] = False,
     reading: Reading = NOT_GIVEN,
 ) -> None:
-    """Fit a machine from open fields, plans with their images, and beam data."""
+    """Fit a machine from open fields, plans with their images, and beam data, or add slabs to it."""
     with lasting_imports():
         from epidverify.api import commission as api
         from epidverify.commission.replacement import NotReplaced
@@ -94,6 +95,10 @@ def commission(
     for fitted_quality, fit in done.image_fits.items():
         say(f"{done.machine.name}, {fitted_quality}", "bold")
         _show_fit(fit)
+    for slabs in done.slab_fits:
+        _show_slabs(done.machine.name, slabs)
+    for note in done.outdated_slab_fits:
+        say(note, "bold yellow")
     for replacement in done.replacements:
         _show_replacement(replacement)
         say(f"The new {replacement.quality} fit is in use. `restore-machine` brings the stored one back.")
@@ -126,6 +131,18 @@ def _show_beam_data(done: "Commissioning") -> None:
         say("No plan showed the MLC, so its leaves are of no particular make: add any plan of this linac.")
     for note in done.beam_data_notes:
         say(note)
+
+
+def _show_slabs(name: str, slabs: "FittedSlabs") -> None:
+    say(f"{name}, {slabs.quality}, slabs with the panel at {slabs.fit.distance_mm:.0f} mm", "bold")
+    table = Table("Beam", "Image", "Transmission", "Residual %", box=box.SIMPLE_HEAD, pad_edge=False)
+    for image in slabs.images:
+        cells = (image.beam_name, Path(image.file).name, f"{image.transmission:.3f}")
+        table.add_row(*map(plain, (*cells, f"{image.residual_percent:+.2f}")))
+    console.print(table)
+    say(f"The couch holds {slabs.fit.model.couch_mm:.1f} mm of water.")
+    if slabs.fit.simulated:
+        say("The images are simulated.")
 
 
 def _show_fit(fit: "ImageFit") -> None:

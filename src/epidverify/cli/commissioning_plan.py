@@ -21,13 +21,17 @@ def commissioning_plan(
     quality: Annotated[
         str | None, typer.Option(help="The beam quality, such as 6x or 10fff. By default the template's.")
     ] = None,
+    slabs: Annotated[
+        bool,
+        typer.Option("--slabs", help="The plan with slabs of solid water, which commissions transit images."),
+    ] = False,
 ) -> None:
     """Write the plan to deliver for commissioning, with a sheet of instructions."""
     from epidverify.api.commissioning_plan import write_commissioning_plan
 
     with common.clear_errors():
         wanted = None if quality is None else BeamQuality.parse(quality)
-        written = write_commissioning_plan(template, out, panel, sid, wanted)
+        written = write_commissioning_plan(template, out, panel, sid, wanted, slabs)
     beams = written.plan.beams
     for line in (
         f"{len(beams)} beams of {beams[0].quality} for {beams[0].machine_name}, "

@@ -29,23 +29,28 @@ _SHARE_OF_TOP_SPEED = 0.8
 _FASTEST_MU_PER_MIN, _FASTEST_FFF_MU_PER_MIN, _SLOW_MU_PER_MIN = 720.0, 2400.0, 300.0
 
 
-def commissioning_beams(
-    template: Beam, panel: PlacedPanel, dose_rate_mu_per_min: float | None = None
-) -> tuple[Beam, ...]:
-    """The beams in order of delivery, for the template's linac and beam quality."""
+def field_maker(template: Beam, panel: PlacedPanel) -> FieldMaker:
     maker = FieldMaker(template, recognise_mlc(template))
     if panel.size.name not in maker.mlc.panels:
         raise InputError(
             f"the template's MLC is the {maker.mlc.name}, whose linac has no {panel.size.name} panel: "
             f"choose {' or '.join(maker.mlc.panels)}, or another template"
         )
+    return maker
+
+
+def commissioning_beams(
+    template: Beam, panel: PlacedPanel, dose_rate_mu_per_min: float | None = None
+) -> tuple[Beam, ...]:
+    """The beams in order of delivery, for the template's linac and beam quality."""
+    maker = field_maker(template, panel)
     half_x_mm, half_y_mm = (min(mm, maker.mlc.reach_mm) for mm in panel.half_field_mm(template.sad_mm))
     # Leaf tests take in every pair that the panel sees whole, but stop short of the MLC's sides.
     tall_mm = 10 * (min(half_y_mm, round(template.layers[0].boundaries_mm[-1]) - 10) // 10)
     fastest = _FASTEST_FFF_MU_PER_MIN if template.quality.fff else _FASTEST_MU_PER_MIN
     # Faint images come first and large squares before small, so that no ghost lies in a field that minds.
     beams = [
-        *_closed_banks(maker, half_x_mm, tall_mm),
+        *closed_banks(maker, half_x_mm, tall_mm),
         *_sweeping_gaps(maker, dose_rate_mu_per_min or fastest),
         *_gaps_of_one_layer(maker, dose_rate_mu_per_min or fastest),
         _staggered_gap(maker, dose_rate_mu_per_min or fastest),
@@ -88,7 +93,7 @@ def _square(maker: FieldMaker, side_mm: float, name: str, mu: float = REFERENCE_
     return maker.open_rectangle(name, Box(low_mm, low_mm + side_mm, low_mm, low_mm + side_mm), mu)
 
 
-def _closed_banks(maker: FieldMaker, half_x_mm: float, tall_mm: float) -> Iterator[Beam]:
+def closed_banks(maker: FieldMaker, half_x_mm: float, tall_mm: float) -> Iterator[Beam]:
     """Two widths, so that the two images differ even where the leaves' ends are hidden."""
     for index, (side, half_mm) in enumerate(((1, 50.0), (-1, 25.0))):
         jaws = _centred(half_mm, tall_mm)

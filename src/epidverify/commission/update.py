@@ -11,6 +11,7 @@ from epidverify.core.quality import BeamQuality
 from epidverify.machine.beam import BeamModel
 from epidverify.machine.machine import FORMAT_VERSION, Calibration, Machine, Mlc, QualityModel
 from epidverify.machine.offset import PanelOffset
+from epidverify.machine.transit import SlabFit
 from epidverify.predict.dose import Phantom, reference_gy_per_mu, with_reference_dose
 from epidverify.predict.generic import PLAUSIBLE_OVER_NOMINAL, generic_model, with_typical_leaves
 
@@ -99,12 +100,24 @@ def with_quality(
     calibration: Calibration | None,
     input_sha256: Sequence[str],
 ) -> Machine:
+    """Slab fits stay on record, but no longer hold beside the new model."""
+    stored = machine.qualities.get(str(quality))
     model = QualityModel(
         commissioned_at=datetime.now(UTC).replace(microsecond=0),
         software_version=__version__,
         input_sha256=tuple(sorted(set(input_sha256))),
         beam=beam,
         calibration=calibration,
+        slab_fits=stored.slab_fits if stored else None,
     )
     updated = machine.model_copy(update={"qualities": {**machine.qualities, str(quality): model}})
     return Machine.model_validate(updated.model_dump())
+
+
+def with_slab_fit(machine: Machine, quality: BeamQuality, fit: SlabFit) -> Machine:
+    """It takes the place of a fit at the same distance. Nothing else of the machine changes."""
+    stored = machine.qualities[str(quality)]
+    kept = [each for each in stored.slab_fits or () if each is not stored.slab_fit(fit.distance_mm)]
+    fits = tuple(sorted([*kept, fit], key=lambda each: each.distance_mm))
+    model = stored.model_copy(update={"slab_fits": fits})
+    return machine.model_copy(update={"qualities": {**machine.qualities, str(quality): model}})

@@ -79,25 +79,41 @@ class Calibration(Record):
 
 
 class QualityModel(Record):
-    """`calibration` is absent while a quality has beam data but no images."""
+    """`calibration` is absent while a quality has beam data but no images.
+
+    `slab_fits` has one fit for each panel distance at which slabs were imaged.
+    """
 
     commissioned_at: datetime
     software_version: str
     input_sha256: tuple[str, ...] = ()
     beam: BeamModel
     calibration: Calibration | None = None
+    slab_fits: tuple[SlabFit, ...] | None = None
 
     @property
     def sha256(self) -> str:
-        """Of the values that `machine.toml` stores."""
+        """Of the values that `machine.toml` stores, but for the slab fits, which no other result rests on."""
+        return self.model_copy(update={"slab_fits": None}).whole_sha256
+
+    @property
+    def whole_sha256(self) -> str:
         return hashlib.sha256(self.model_dump_json(exclude_none=True).encode()).hexdigest()
+
+    def slab_fit(self, sid_mm: float) -> SlabFit | None:
+        """The fit for this panel distance, whether or not it still `holds`."""
+        nearest = min(self.slab_fits or (), key=lambda fit: abs(fit.distance_mm - sid_mm), default=None)
+        return nearest if nearest and abs(nearest.distance_mm - sid_mm) <= DISTANCE_TOLERANCE_MM else None
+
+    def holds(self, fit: SlabFit) -> bool:
+        """False once the model of the bare panel that a slab fit rests on has been replaced."""
+        return fit.quality_sha256 == self.sha256
 
 
 class Machine(Record):
     """`qualities` is keyed by names such as 6x and 6fff. `mlc` is absent until a plan has shown it.
 
-    `other_names` are the further names by which files know this linac. `slab_fits` holds, by quality, one
-    fit for each panel distance at which transit images are predicted.
+    `other_names` are the further names by which files know this linac.
     """
 
     format_version: Literal[1, 2]
@@ -107,7 +123,6 @@ class Machine(Record):
     mlc: Mlc | None = None
     criteria: Criteria = Criteria()
     qualities: dict[str, QualityModel]
-    slab_fits: dict[str, tuple[SlabFit, ...]] | None = None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -145,16 +160,6 @@ class Machine(Record):
     def spread(self, quality: BeamQuality) -> Spread:
         calibration = self.qualities[str(quality)].calibration
         return calibration.spread if calibration else Spread()
-
-    def slab_fit(self, quality: BeamQuality, sid_mm: float) -> SlabFit | None:
-        """The fit for this panel distance, whether or not it still `holds`."""
-        fits = (self.slab_fits or {}).get(str(quality), ())
-        nearest = min(fits, key=lambda fit: abs(fit.distance_mm - sid_mm), default=None)
-        return nearest if nearest and abs(nearest.distance_mm - sid_mm) <= DISTANCE_TOLERANCE_MM else None
-
-    def holds(self, fit: SlabFit) -> bool:
-        """False once the model of the bare panel that a slab fit rests on has been replaced."""
-        return any(model.sha256 == fit.quality_sha256 for model in self.qualities.values())
 
     def calibration(self, quality: BeamQuality, acquisition: Acquisition) -> Calibration:
         calibration, name = self.qualities[str(quality)].calibration, acquisition.source.name

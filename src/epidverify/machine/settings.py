@@ -14,7 +14,7 @@ from epidverify.machine.format_1 import check_whole
 from epidverify.machine.machine import FORMAT_VERSION, Machine, Mlc
 from epidverify.machine.seal import SEAL, Damaged, check_last_number, check_seal, dotted_keys, seal_of
 
-_SEALED_KEYS = ("format_version", "panel", "mlc", "qualities", "slab_fits")
+_SEALED_KEYS = ("format_version", "panel", "mlc", "qualities")
 _HEADING = "# You may edit name, other_names and the values under [criteria]. Everything else is sealed.\n"
 _END = "end-of-the-file"
 

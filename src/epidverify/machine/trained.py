@@ -87,4 +87,6 @@ class TrainedModel(Record):
 
 def commissioning_sha256(model: QualityModel) -> str:
     """Without defaults, so that it stays the same when a later release adds a field."""
-    return hashlib.sha256(model.model_dump_json(exclude_defaults=True).encode()).hexdigest()
+    return hashlib.sha256(
+        model.model_dump_json(exclude={"slab_fits"}, exclude_defaults=True).encode()
+    ).hexdigest()

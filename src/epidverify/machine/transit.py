@@ -22,6 +22,8 @@ _WATER_PER_M = {
     0.05: 22.69, 0.1: 17.07, 0.2: 13.70, 0.3: 11.86, 0.5: 9.687, 0.8: 7.865, 1: 7.072, 1.5: 5.754,
     2: 4.942, 3: 3.969, 4: 3.403, 6: 2.770, 10: 2.219, 20: 1.813,
 }  # fmt: skip
+# And its coefficients of energy absorption.
+_ABSORBED_PER_M = {0.1: 2.546, 0.2: 2.967, 0.5: 3.299, 1: 3.103, 2: 2.608, 4: 2.066, 10: 1.566, 20: 1.382}
 # What Gd2O2S under 1 mm of copper absorbs of each unit of energy fluence, in cm²/g, by MeV. From Geant4
 # between 0.1 and 6 MeV, and continued at both ends.
 _PHOSPHOR = {0.05: 1.4, 0.1: 1.38, 0.25: 0.254, 0.5: 0.067, 1: 0.029, 2: 0.019, 4: 0.015, 6: 0.012, 20: 0.008}
@@ -29,6 +31,9 @@ _PHOSPHOR = {0.05: 1.4, 0.1: 1.38, 0.25: 0.254, 0.5: 0.067, 1: 0.029, 2: 0.019, 
 _FLATTENED_WIDTH, _UNFLATTENED_WIDTH = 0.72, 0.82
 # The depths between which the water kernel's primary term gives a narrow beam's attenuation.
 _NARROW_BEAM_MM = (60.0, 200.0)
+# Tungsten is most transparent near 4 MeV. What passes the leaves has about this energy for a beam with a
+# median of 1 MeV, and it grows as the median's square root.
+_LEAKAGE_MEV = 2.2
 _SOFTENING_AT_MM, _SOFTENING_ROUNDED_MM = 150.0, 50.0
 
 
@@ -107,8 +112,7 @@ class TransitModel(Record):
     spectrum: Spectrum
     softening: float = Field(gt=-0.2, lt=0.5)
     softening_bend: float = Field(default=0.0, gt=-0.2, lt=0.2)
-    # A half-value layer behind 60 mm of tungsten is about 1.4 times the open beam's.
-    leakage_factor: PositiveFloat = 0.7
+    leakage_factor: PositiveFloat
     head_scatter_factor: PositiveFloat = 1.15
     physical_factors: ScatterFactors = ScatterFactors()
     network_factors: ScatterFactors = ScatterFactors()
@@ -149,12 +153,16 @@ def generic_transit_model(beam: BeamModel, fff: bool) -> TransitModel:
     width = _UNFLATTENED_WIDTH if fff else _FLATTENED_WIDTH
     medians_mev = np.geomspace(0.5, 12, 40)
     kept = np.exp(-np.outer(water_per_mm(ENERGIES_MEV), _NARROW_BEAM_MM))
+    kept *= _in_table(_ABSORBED_PER_M, ENERGIES_MEV)[:, None]
     fluences = (
         np.array([Spectrum(median_mev=mev, width=width).energy_fluence() for mev in medians_mev]) @ kept
     )
     median_mev = float(np.interp(far / near, fluences[:, 1] / fluences[:, 0], medians_mev))
     per_m = 1000 * math.log(near / far) / float(np.ptp(_NARROW_BEAM_MM))
+    spectrum = Spectrum(median_mev=median_mev, width=width)
+    leakage_per_mm = water_per_mm(np.array(_LEAKAGE_MEV * math.sqrt(median_mev)))
     return TransitModel(
-        spectrum=Spectrum(median_mev=median_mev, width=width),
+        spectrum=spectrum,
+        leakage_factor=float(leakage_per_mm / spectrum.attenuation_per_mm(100)),
         softening=min(max(beam.water.off_axis_attenuation_per_m / per_m, 0), 0.15),
     )

@@ -36,15 +36,14 @@ class ChosenModel:
 
 
 def transit_model_for(machine: Machine, quality: BeamQuality, sid_mm: float) -> ChosenModel:
-    fit = machine.slab_fit(quality, sid_mm)
-    if fit and machine.holds(fit):
+    model = machine.qualities[str(quality)]
+    fit = model.slab_fit(sid_mm)
+    if fit and model.holds(fit):
         return ChosenModel(fit.model, "commissioned", fit)
-    generic = generic_transit_model(machine.qualities[str(quality)].beam, bool(quality.fff))
+    generic = generic_transit_model(model.beam, bool(quality.fff))
     if fit:
         return ChosenModel(generic, "slab_fit_outdated")
-    return ChosenModel(
-        generic, "other_distance" if str(quality) in (machine.slab_fits or {}) else "no_slab_fit"
-    )
+    return ChosenModel(generic, "other_distance" if model.slab_fits else "no_slab_fit")
 
 
 def portal_dose(image: PortalImage, machine: Machine, quality: BeamQuality, beam: Beam | None) -> Dose:

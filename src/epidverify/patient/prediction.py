@@ -67,7 +67,7 @@ class Origin(Record):
         digest = hashlib.sha256(json.dumps([*facts, [layer.axis for layer in beam.layers]]).encode())
         for track in tracks:
             digest.update(b"none" if track is None else track.tobytes())
-        fit = machine.slab_fit(quality, sid_mm)
+        fit = machine.qualities[str(quality)].slab_fit(sid_mm)
         return cls(
             software_version=__version__,
             beam_sha256=digest.hexdigest(),

@@ -36,6 +36,7 @@ from epidverify.patient.prediction import (
 )
 from epidverify.patient.rays import Absorber, PlacedBody, Slabs
 from epidverify.patient.scatter import SCATTER_CELLS, physical_scatter
+from epidverify.patient.scatter_network import ScatterNetwork, shipped_network
 from epidverify.patient.sector import RAY_MM, Sector, SectorFluence, field_grid_of, over_response
 from epidverify.predict.choice import panel_view_for
 
@@ -43,6 +44,8 @@ from epidverify.predict.choice import panel_view_for
 TYPICAL_MM, _STEP_MM = 200.0, 5.0
 # With less air than this behind the patient, the panel's cover would touch them.
 _LEAST_GAP_MM = 50.0
+# In MU times mm. Less scatters nothing that float32 could hold.
+_NO_SOURCE = 1e-9
 # A doubt is reported once it concerns this share of the field.
 _DOUBT_SHARE = 0.02
 # The field is where the open beam gives more than this share of its maximum.
@@ -65,6 +68,7 @@ class TransitSetup:
     chosen: ChosenModel
     sid_mm: float
     panel_softening: float
+    network: ScatterNetwork | None
     blur_mm: float = BLUR_MM
 
     @classmethod
@@ -74,7 +78,10 @@ class TransitSetup:
             raise MachineError(f"{quality} has no panel calibration: commission it with images")
         blur_mm = math.sqrt(BLUR_MM**2 + np.mean(calibration.offset.variance_during(beam)))
         chosen, seen = transit_model_for(machine, quality, sid_mm), panel_view_for(machine, quality, beam)
-        return cls(seen, chosen, round(sid_mm), calibration.panel.softening, blur_mm)
+        network = shipped_network()
+        if network and chosen.fit and chosen.model.network_sha256 != network.sha256:
+            network = None
+        return cls(seen, chosen, round(sid_mm), calibration.panel.softening, network, blur_mm)
 
     @property
     def model(self) -> TransitModel:
@@ -83,13 +90,20 @@ class TransitSetup:
     def scatter_of(self, sector: Sector, sad_mm: float) -> tuple[Floats, bool]:
         """In MU on SCATTER_CELLS, and whether the network gave it."""
         scene = sector.scene(self.sid_mm, sad_mm, self.panel_softening)
-        if scene.source.any() and scene.gap_mm < _LEAST_GAP_MM:
+        if scene.source.max() < _NO_SOURCE:
+            return np.zeros(SCATTER_CELLS.shape, np.float32), False
+        if scene.gap_mm < _LEAST_GAP_MM:
             raise InputError(
                 f"a panel at {self.sid_mm:.0f} mm from the source would touch the patient: "
                 "check that the image was taken through this patient, and its distance"
             )
-        factor = self.model.physical_factors.at(scene.typical(scene.lit.thickness_mm))
-        return physical_scatter(scene) * factor / over_response(self.panel_softening), False
+        physical = physical_scatter(scene)
+        learned = self.network.corrected(scene, physical) if self.network else None
+        factors = self.model.physical_factors if learned is None else self.model.network_factors
+        scatter = (physical if learned is None else learned) * factors.at(
+            scene.typical(scene.lit.thickness_mm)
+        )
+        return scatter / over_response(self.panel_softening), learned is not None
 
 
 def predict_transit(

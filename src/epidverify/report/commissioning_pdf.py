@@ -95,7 +95,9 @@ def commissioning_pdf(page: str, standing: str = "") -> bytes:
 
 def write_missing_pdfs(machine: Path) -> list[Path]:
     """Give each report in a machine folder its PDF, and return the new ones. Hold the folder's lock."""
-    reports = [*machine.glob("commissioning-*.html"), *machine.glob("beam-data-*.html")]
+    reports = [
+        page for kind in ("commissioning", "beam-data", "slabs") for page in machine.glob(f"{kind}-*.html")
+    ]
     pages = [page for page in sorted(reports) if not page.with_suffix(".pdf").exists()]
     with staged_folder(machine) as stage:
         for page in pages:

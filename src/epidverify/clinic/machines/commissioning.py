@@ -78,22 +78,32 @@ def commission_draft(
     shutil.rmtree(draft / HISTORY)
     flush_all(out)
 
-    fitted = ", ".join(map(str, dict.fromkeys([*done.beam_data_fits, *done.image_fits])))
+    fitted = ", ".join(
+        map(
+            str,
+            dict.fromkeys(
+                [*done.beam_data_fits, *done.image_fits, *(each.quality for each in done.slab_fits)]
+            ),
+        )
+    )
     notes = [
         f"Fitted {fitted} for the linac {' or '.join((done.machine.name, *own_names))}. Read the report."
     ]
     notes += [f"Check {each.quality}, {text}" for each in done.replacements for text in each.objections]
     notes += [warning for fit in done.beam_data_fits.values() for warning in fit.warnings]
     notes += [f"{i.file}: {i.misfit}" for fit in done.image_fits.values() for i in fit.images if i.misfit]
+    notes += done.outdated_slab_fits
     notes += [f"Not used: {unused.file}: {unused.reason}" for unused in done.unused]
-    stored = {key: model.sha256 for key, model in before.qualities.items()} if before else {}
+    stored = {key: model.whole_sha256 for key, model in before.qualities.items()} if before else {}
     return {
         "notes": [worded(note) for note in (*notes, *done.beam_data_notes)],
         "changes": [
             {"quality": str(r.quality), **asdict(row)} for r in done.replacements for row in r.changes
         ],
         "replaces": {
-            q: stored.get(q, "") for q, new in done.machine.qualities.items() if new.sha256 != stored.get(q)
+            q: stored.get(q, "")
+            for q, new in done.machine.qualities.items()
+            if new.whole_sha256 != stored.get(q)
         },
         "reports": [report.name for report in done.reports],
     }

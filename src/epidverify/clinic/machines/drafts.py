@@ -77,9 +77,11 @@ def _install(store: Store, job: Job, draft: Machine) -> None:
     with locked(folder := store.folder.machines / key):
         present = load_machine(folder).machine if (folder / MACHINE_FILE).exists() else None
         if present:
-            now = {quality: model.sha256 for quality, model in present.qualities.items()}
+            now = {quality: model.whole_sha256 for quality, model in present.qualities.items()}
             # A crash may have come between saving the draft and recording that.
-            is_same = all(now.get(q, "") in (then, draft.qualities[q].sha256) for q, then in replaces.items())
+            is_same = all(
+                now.get(q, "") in (then, draft.qualities[q].whole_sha256) for q, then in replaces.items()
+            )
             if (
                 not is_same
                 or present.panel not in (None, draft.panel)
@@ -110,7 +112,9 @@ class EarlierModel:
 
 def earlier_models(store: Store, installed: InstalledMachine) -> list[EarlierModel]:
     """Each once, the latest first. Saving criteria adds to the history too, but no model."""
-    known = {model.sha256 for model in installed.machine.qualities.values()} if installed.machine else set()
+    known = (
+        {model.whole_sha256 for model in installed.machine.qualities.values()} if installed.machine else set()
+    )
     files = sorted((store.folder.machines / installed.key / HISTORY).glob(f"*/{MACHINE_FILE}"), reverse=True)
     # A commissioning or a restore leaves a report there as well, unless the machine came without any.
     files = [
@@ -120,10 +124,13 @@ def earlier_models(store: Store, installed: InstalledMachine) -> list[EarlierMod
     for file in files:
         with suppress(MachineError):
             for quality, model in machine_in(file.parent).qualities.items():
-                if (sha256 := model.sha256) not in known:
+                if (sha256 := model.whole_sha256) not in known:
                     known.add(sha256)
                     when = f"{model.commissioned_at:%Y-%m-%d %H:%M} UTC"
-                    models.append(EarlierModel(file.parent.name, quality, when, model.beam.rests_on))
+                    slabs = "".join(
+                        f"; slabs of {f.commissioned_at:%Y-%m-%d %H:%M}" for f in model.slab_fits or ()
+                    )
+                    models.append(EarlierModel(file.parent.name, quality, when, model.beam.rests_on + slabs))
     return models
 
 

@@ -96,19 +96,19 @@ def _candidates(plan: Plan, quality: BeamQuality | None) -> list[Beam]:
     return beams
 
 
-def write_from_template(path: Path, template: Template, beams: Sequence[Beam], label: str) -> Plan:
+def write_from_template(
+    path: Path, template: Template, beams: Sequence[Beam], label: str, patient: Patient = QA_PATIENT
+) -> Plan:
     """An unapproved plan for the QA patient, with new UIDs each time."""
     # The beams are made from the template's, whose place in its patient must not come along.
     beams = [replace(beam, isocentre_mm=(0, 0, 0), couch_deg=0, patient_position="HFS") for beam in beams]
-    plan = Plan(
-        SourceFile(path.name), generate_uid(None), label, QA_PATIENT, generate_uid(None), tuple(beams)
-    )
+    plan = Plan(SourceFile(path.name), generate_uid(None), label, patient, generate_uid(None), tuple(beams))
     dataset, now = plan_dataset(plan), datetime.now()
     if template.halcyon_class:
         dataset.SOPClassUID = HALCYON_PLAN_CLASS
     dataset.RTPlanDate = dataset.StudyDate = f"{now:%Y%m%d}"
     dataset.RTPlanTime = dataset.StudyTime = f"{now:%H%M%S}"
-    dataset.StudyID = QA_PATIENT.id
+    dataset.StudyID = patient.id
     dataset.PlanIntent = "MACHINE_QA"
     dataset.FrameOfReferenceUID = generate_uid(None)
     dataset.PositionReferenceIndicator = ""

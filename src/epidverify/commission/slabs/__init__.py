@@ -1,0 +1,1 @@
+"""Commissioning transit images with slabs of solid water."""
