@@ -13,7 +13,7 @@ from epidverify.core.quality import BeamQuality
 from epidverify.formats.plans.write import write_plan
 from epidverify.machine.beam import BeamDataRecord, ChamberLeaves
 from epidverify.machine.folder import load_machine
-from epidverify.predict.dose import axis_dose_gy, reference_gy_per_mu
+from epidverify.predict.dose import Phantom, axis_dose_gy, reference_gy_per_mu
 from epidverify.predict.generic import generic_model
 from epidverify.simulate.catalogue import virtual_linac
 from epidverify.simulate.detector import on_axis
@@ -29,6 +29,10 @@ def with_data(**values):
     return TYPICAL.model_copy(update={"beam_data": BeamDataRecord(**values)})
 
 
+def from_tank(**values):
+    return with_data(**values).model_copy(update={"from_beam_data": True})
+
+
 def chamber(**values):
     return with_data(chamber=ChamberLeaves(depth_mm=50, ssd_mm=950, **values))
 
@@ -37,7 +41,7 @@ def test_without_a_chamber_the_known_response_leads_to_water():
     beam, response = beam_in_water(SEEN, TYPICAL, SIX_MV, LAYERS)
     assert beam.leaves.transmission == pytest.approx(SEEN.leaves.transmission / 0.8)
     assert reference_gy_per_mu(beam) == pytest.approx(reference_gy_per_mu(TYPICAL))
-    assert reference_gy_per_mu(response.seen(beam)) == pytest.approx(reference_gy_per_mu(SEEN))
+    assert reference_gy_per_mu(response.seen(beam)) == pytest.approx(reference_gy_per_mu(TYPICAL))
 
 
 @pytest.mark.parametrize("given", [(1.1, 0.15), (1.1, None), (None, -0.15)])
@@ -61,9 +65,26 @@ def test_a_small_fields_output_tells_the_panels_blur_from_the_sources():
     (true,) = output_factors(TYPICAL, [5], LAYERS)
     without, measured = (
         output_factors(beam_in_water(blurred, prior, SIX_MV, LAYERS)[0], [5], LAYERS)[0]
-        for prior in (TYPICAL, with_data(smallest_field_mm=5))
+        for prior in (TYPICAL, from_tank(smallest_field_mm=5))
     )
     assert without < 0.95 * true and measured == pytest.approx(true, rel=0.005)
+
+
+def test_the_tanks_doses_stay_when_the_images_change_the_head():
+    head = SEEN.head_scatter
+    seen = SEEN.model_copy(
+        update={"head_scatter": head.model_copy(update={"broad_weight": 0.7 * head.broad_weight})}
+    )
+    sides_mm, deep = [25, 40, 120, 240], Phantom(150, 850)
+    generic, (kept, response) = (
+        beam_in_water(seen, TYPICAL, SIX_MV, LAYERS)[0],
+        beam_in_water(seen, from_tank(), SIX_MV, LAYERS),
+    )
+    tank = output_factors(TYPICAL, sides_mm, LAYERS)
+    assert output_factors(generic, sides_mm, LAYERS) != pytest.approx(tank, abs=0.005)
+    assert output_factors(kept, sides_mm, LAYERS) == pytest.approx(tank, abs=0.002)
+    assert reference_gy_per_mu(kept, deep) == pytest.approx(reference_gy_per_mu(TYPICAL, deep), rel=0.005)
+    assert reference_gy_per_mu(response.seen(kept)) == pytest.approx(reference_gy_per_mu(TYPICAL), rel=1e-3)
 
 
 def commission_leaves(folder, rows):

@@ -109,7 +109,8 @@ def commission(
         prior = update.prior_beam(machine, quality)
         if options.reference_gy is not None:
             prior = update.with_measured_dose(prior, options.reference_gy / 100, options.phantom)
-        fit = fits[quality] = fit_images(own_pairs, quality, prior, update.prior_offset(machine), progress)
+        mlc, offset = update.layers_of(machine), update.prior_offset(machine)
+        fit = fits[quality] = fit_images(own_pairs, quality, prior, mlc, offset, progress)
         hashes = [plan.source.sha256 for plan in imaged_plans(plans, own_pairs)]
         hashes += [pair.image.acquisition.source.sha256 for pair in own_pairs]
         if prior.from_beam_data or quality in data_fits:

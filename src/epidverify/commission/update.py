@@ -13,7 +13,7 @@ from epidverify.machine.machine import FORMAT_VERSION, Calibration, Machine, Mlc
 from epidverify.machine.offset import PanelOffset
 from epidverify.machine.transit import SlabFit
 from epidverify.predict.dose import Phantom, reference_gy_per_mu, with_reference_dose
-from epidverify.predict.generic import PLAUSIBLE_OVER_NOMINAL, generic_model, with_typical_leaves
+from epidverify.predict.generic import PLAUSIBLE_OVER_NOMINAL, generic_model
 
 
 class OtherLinac(InputError):
@@ -68,7 +68,7 @@ def prior_beam(machine: Machine, quality: BeamQuality) -> BeamModel:
     """A model from beam data is the next prior. Of any other, only what was measured is kept."""
     layers, stored = layers_of(machine), machine.qualities.get(str(quality))
     if stored and stored.beam.from_beam_data:
-        return with_typical_leaves(stored.beam, quality, layers)
+        return stored.beam
     generic = generic_model(quality, layers).model_copy(
         update={"beam_data": stored and stored.beam.beam_data}
     )

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from epidverify.commission.beam_data.retain import with_tank_doses
 from epidverify.core.arrays import Floats
 from epidverify.core.errors import InputError
 from epidverify.core.grid import Grid
@@ -38,9 +39,6 @@ _TUNGSTEN_PER_MM = 0.1
 # a gap in mm, is of another quality, in another unit, or was tuned. Typical leaves may be further off.
 _MOST_FROM_IMAGES, _MOST_FROM_TYPICAL = (0.3, 0.3), (1.5, 1.5)
 _TRIAL_STEP = 0.05
-_SHOWS_SOURCE_BELOW_MM = 12.0
-# The shares of the variance that the images showed which may be the panel's.
-_PANEL_BLUR_SHARES = (0.0, 0.3, 0.6, 0.85)
 
 # The usual measurement: gaps that sweep 120 mm across the 100 mm field, past a Farmer chamber.
 _FIELD_MM, _SWEEP_MM, _GAPS_MM = 100.0, 120.0, (2.0, 10.0, 20.0)
@@ -74,11 +72,12 @@ def beam_in_water(
     )
     if layers and prior.beam_data and prior.beam_data.chamber:
         response = _from_chamber(seen, response, prior.beam_data.chamber, quality, layers, _MOST_FROM_IMAGES)
-    smallest_mm = prior.beam_data and prior.beam_data.smallest_field_mm
-    if smallest_mm and smallest_mm < _SHOWS_SOURCE_BELOW_MM:
-        response = _from_small_field(seen, response, prior, smallest_mm, layers)
     beam = with_reference_dose(response.inverse().seen(seen), reference_gy_per_mu(prior))
-    return beam, response.model_copy(update={"scale": seen.gy_per_fluence_mu / beam.gy_per_fluence_mu})
+    if prior.from_beam_data:
+        beam = with_tank_doses(beam, prior, quality, layers)
+    response = response.model_copy(update={"blur_mm2": seen.source_sigma_mm**2 - beam.source_sigma_mm**2})
+    scale = reference_gy_per_mu(beam) / reference_gy_per_mu(response.seen(beam))
+    return beam, response.model_copy(update={"scale": scale})
 
 
 def output_factors(model: BeamModel, sides_mm: Sequence[float], layers: Sequence[LeafLayer]) -> Floats:
@@ -86,18 +85,6 @@ def output_factors(model: BeamModel, sides_mm: Sequence[float], layers: Sequence
     squares = (shaped_open_field(BeamQuality(0, None), mm, mm, layers) for mm in (_FIELD_MM, *sides_mm))
     reference_gy, *others_gy = (axis_dose_gy(square, model) for square in squares)
     return np.array([gy / reference_gy for gy in others_gy])
-
-
-def _from_small_field(
-    seen: BeamModel, known: SpectralResponse, tank: BeamModel, side_mm: float, layers: Sequence[LeafLayer]
-) -> SpectralResponse:
-    """An image cannot tell the source's blur from the panel's own, but a small field's output can."""
-    responses = [
-        known.model_copy(update={"blur_mm2": seen.source_sigma_mm**2 * share}) for share in _PANEL_BLUR_SHARES
-    ]
-    outputs = [output_factors(each.inverse().seen(seen), [side_mm], layers)[0] for each in responses]
-    share = np.interp(output_factors(tank, [side_mm], layers)[0], outputs, _PANEL_BLUR_SHARES)
-    return known.model_copy(update={"blur_mm2": seen.source_sigma_mm**2 * float(share)})
 
 
 def with_chamber_leaves(beam: BeamModel, quality: BeamQuality, layers: Sequence[LeafLayer]) -> BeamModel:

@@ -12,6 +12,10 @@ from pydantic import Field, PositiveFloat
 from epidverify.core.criteria import Record
 from epidverify.machine.beam import BeamModel
 
+# Of the hardened beam that passes one tip, a level tip stops three quarters for a point source, and less for
+# a real one, which sees the two at different places. Half is taken, and each bank has half of the gap.
+_LEVEL_SHARE, _LEAST_LEVEL_MM = 0.5 / 2, 1e-6
+
 
 class SpectralResponse(Record):
     """The panel's response over water's, relative to the open beam's.
@@ -36,7 +40,8 @@ class SpectralResponse(Record):
             "transmission": leaves.transmission * self.leaves,
             "interleaf_mm": leaves.interleaf_mm * self.leaves,
             "interleaf_extra_by_pair_mm": tuple(mm * self.leaves for mm in leaves.interleaf_extra_by_pair_mm),
-            "level_tips_mm": leaves.level_tips_mm and leaves.level_tips_mm * self.leaves,
+            "level_tips_mm": leaves.level_tips_mm
+            and max(leaves.level_tips_mm - _LEVEL_SHARE * self.gap_mm, _LEAST_LEVEL_MM),
             "gap_mm": leaves.gap_mm - self.gap_mm,
             "transmission_falloff": max(leaves.transmission_falloff + self.falloff, 0.0),
             "scatter": leaves.scatter * self.scatter,

@@ -121,4 +121,4 @@ def shaped_open_field(quality: BeamQuality, x_mm: float, y_mm: float, layers: Se
         shaped.append(replace(layer, bank1_mm=bank1_mm, bank2_mm=bank2_mm))
     if head is HALCYON:
         beam = open_field(quality, (-140, 140), (-140, 140), mu=1)
-    return replace(beam, layers=tuple(shaped), jaws_x_mm=None if head is AGILITY else beam.jaws_x_mm)
+    return replace(beam, layers=tuple(shaped), jaws_x_mm=beam.jaws_x_mm if head is HALCYON else None)

@@ -20,6 +20,7 @@ from epidverify.commission.water_view import beam_in_water, known_response
 from epidverify.convert.cleaning import CleanImage, clean
 from epidverify.core.criteria import Verdict
 from epidverify.core.errors import InputError
+from epidverify.core.plan import LeafLayer
 from epidverify.core.progress import Progress
 from epidverify.core.quality import BeamQuality
 from epidverify.core.threads import thread_pool
@@ -29,6 +30,7 @@ from epidverify.machine.offset import PanelOffset
 from epidverify.machine.panel import PanelModel
 from epidverify.machine.spread import Spread
 from epidverify.predict.dose import reference_gy_per_mu, with_reference_dose
+from epidverify.predict.generic import with_typical_leaves
 
 _LARGEST_ROTATION_DEG = 1.0
 _MOST_FITS = 3
@@ -44,9 +46,17 @@ class ImageFit:
 
 
 def fit_images(
-    pairs: Sequence[Pair], quality: BeamQuality, beam: BeamModel, offset: PanelOffset, progress: Progress
+    pairs: Sequence[Pair],
+    quality: BeamQuality,
+    beam: BeamModel,
+    mlc: Sequence[LeafLayer],
+    offset: PanelOffset,
+    progress: Progress,
 ) -> ImageFit:
-    """`beam` and `offset` are the priors. The beam's reference dose is kept."""
+    """`beam` and `offset` are the priors, but the leaves start as is typical of the machine's `mlc`.
+
+    The beam's reference dose is kept, and so are its other doses in a tank if they rest on beam data.
+    """
     cleaned = {}
     for done, pair in enumerate(pairs):
         progress(f"Reading the {quality} images", done, len(pairs))
@@ -54,7 +64,7 @@ def fit_images(
     used, layers = list(pairs), max((pair.beam.layers for pair in pairs), key=len)
     # The images are fitted with the beam as the panel sees it. Its view in water follows afterwards.
     response = known_response(quality, layers)
-    seen = prior_head(response.seen(beam), layers)
+    seen = prior_head(response.seen(with_typical_leaves(beam, quality, mlc)), layers)
     for _ in range(_MOST_FITS):
         observations, prior = _prepared({pair: cleaned[pair] for pair in used}, quality, seen, offset)
         free = parameters(prior, observations, has_arm_backscatter(observations[0].acquisition))
