@@ -79,6 +79,7 @@ class LeafModel(Record):
     scatter_sigma_mm: float = Field(default=70.0, gt=0)
     wide_scatter: float = Field(default=0.0, ge=0)
     scatter_growth: float = Field(default=0.0, ge=0, le=2)
+    two_layer_scatter: float | None = Field(default=None, ge=0, le=1)
     transmission_factor_by_pair: tuple[float, ...] = ()
     extra_gap_by_pair_mm: tuple[float, ...] = ()
     extra_offset_by_pair_mm: tuple[float, ...] = ()

@@ -64,7 +64,8 @@ def scattered_mu(aperture: Aperture, beam_model: BeamModel, sad_mm: float) -> Fl
         # The fall-off of transmission is as smooth as scatter, so it is taken off here, on the coarse grid.
         width_mm = np.diff(aperture.layers[0].boundaries_mm).mean()
         through = leaves.transmission + leaves.interleaf_mm / width_mm
-        through **= 1 if leaves.level_tips_mm is not None else len(aperture.layers)
+        # With `two_layer_scatter`, what is blocked is mostly what lies behind a single layer.
+        through **= len(aperture.layers) if leaves.two_layer_scatter is None else 1
         lost = 1 - 1 / (1 + leaves.transmission_falloff * off_axis)
         total -= through * lost * blocked * beam_model.off_axis.on(SCATTER_GRID)
     side_mm = _PIXEL_MM * math.sqrt(max(float(blocked.sum() / aperture.step_mu.sum()), 0))
@@ -75,14 +76,15 @@ def scattered_mu(aperture: Aperture, beam_model: BeamModel, sad_mm: float) -> Fl
 
 
 def _stopped_mu(part: Aperture, past_leaves: Floats) -> Floats:
-    """The MU that leaves stop and scatter onward. A second layer stops the first one's scatter too."""
-    if len(part.layers) < 2 or part.leaves.level_tips_mm is None:
-        return np.asarray(part.step_mu.sum() - past_leaves)
+    """The MU that leaves stop and scatter onward. A second layer stops most of the first one's scatter."""
+    stopped, share = np.asarray(part.step_mu.sum() - past_leaves), part.leaves.two_layer_scatter
+    if len(part.layers) < 2 or share is None:
+        return stopped
     behind_one = -len(part.layers) * past_leaves
     alike = part.leaves.model_copy(update={name: () for name, _ in part.leaves if "by_pair" in name})
     for layer in part.layers:
         behind_one = behind_one + _past_leaves(replace(part, layers=(layer,), leaves=alike))
-    return np.maximum(behind_one, 0)
+    return np.asarray(share * stopped + (1 - share) * np.maximum(behind_one, 0))
 
 
 def _past_leaves(part: Aperture) -> Floats:

@@ -77,7 +77,7 @@ HALCYON = HeadType(
     _jaw(390, 0.4),
     _jaw(390, 0.4),
     # Behind two level tips the beam reaches a quarter as far as behind one.
-    _leaves(390, -0.4, 0.8, 0.004, scatter=0.001, level_tips_mm=0.28),
+    _leaves(390, -0.4, 0.8, 0.004, scatter=0.001, level_tips_mm=0.28, two_layer_scatter=0.0),
     leaves_set="xy",
     tip_radius_mm=234,
 )

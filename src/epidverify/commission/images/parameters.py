@@ -134,6 +134,7 @@ def _stage(path: Key) -> Acts:
         "scatter_sigma_mm",
         "wide_scatter",
         "scatter_growth",
+        "two_layer_scatter",
         "transmission_falloff",
     )
     return Acts.SCATTER if is_scatter else Acts.PRIMARY
@@ -205,6 +206,7 @@ def _leaves(beam: BeamModel) -> list[Parameter]:
         ("Thin leaves, transmission over the others'", "", "thin_leaf_transmission", 0.15, 0.5, 2.0),
         ("Second layer, extra gap", "mm", "second_layer_gap_mm", 0.1, -0.6, 0.6),
         ("Level tips of two layers", "mm", "level_tips_mm", 0.12, 0.01, 0.6),
+        ("Scatter behind two layers, over one's", "", "two_layer_scatter", 0.5, 0.0, 1.0),
     ):
         if getattr(beam.leaves, name) is not None:
             found.append(Parameter(label, unit, ("beam", "leaves", name), _stage((name,)), sigma, low, high))
