@@ -27,7 +27,7 @@ CELL_MM = 40.0
 
 
 @dataclass(frozen=True)
-class Exposure:
+class SquareThroughBody:
     """A square field of the nominal virtual TrueBeam, with the middle of the body at the isocentre."""
 
     body: str
@@ -68,11 +68,11 @@ def _beam(field_mm, quality, gantry_deg):
 
 @cache
 def reference():
-    """The cells of each Exposure."""
+    """The cells of each SquareThroughBody."""
     cells = {}
     with (Path(__file__).parent / "simulate" / "geant4" / "transit.csv").open() as table:
         for body, gantry_deg, quality, sid_mm, field_mm, *values in list(csv.reader(table))[1:]:
-            exposure = Exposure(body, int(gantry_deg), quality, int(sid_mm), int(field_mm))
+            exposure = SquareThroughBody(body, int(gantry_deg), quality, int(sid_mm), int(field_mm))
             cells.setdefault(exposure, []).append(Cell(*map(float, values)))
     return cells
 

@@ -1,7 +1,8 @@
 """The `simulate` command: a virtual linac's plans, deliveries and beam data, as files."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -33,14 +34,34 @@ class Simulated:
     beam_data: Path | None
     template: Path | None
     logs: Path | None = None
+    patient: Path | None = None
 
 
-def _deliverable(plan: Plan | Path) -> Plan:
+def deliverable(plan: Plan | Path) -> Plan:
     read = read_plan(plan) if isinstance(plan, Path) else plan
     if not read.beams:
         causes = "; ".join(f"beam {beam.number}: {beam.reason}" for beam in read.excluded)
         raise InputError(f"{read.source.name}: it has no beam that can be delivered ({causes})")
     return read
+
+
+@contextmanager
+def new_folders(out: Path, names: Collection[str]) -> Iterator[Path]:
+    """A place to fill these folders in. They appear under `out` together, and only if none is there yet."""
+    with staged_folder(out) as stage:
+        if taken := [out / name for name in names if (out / name).exists()]:
+            raise InputError(f"{taken[0]}: it is there already: remove it, or choose another folder")
+        for name in names:
+            (stage / name).mkdir()
+        yield stage
+
+
+def store_plan(stage: Path, plan: Plan | Path) -> None:
+    """A user's plan is copied as it is."""
+    if isinstance(plan, Path):
+        shutil.copyfile(plan, stage / files.DELIVERY / "RP.dcm")
+    else:
+        write_plan(stage / files.DELIVERY / "RP.dcm", plan)
 
 
 def simulate(
@@ -65,7 +86,7 @@ def simulate(
     if seed < 0:
         raise InputError(f"a delivery's seed is 0 or more, not {seed}")
     linac = replace(linac, has_array=linac.has_array or array)
-    read = None if plan is None else _deliverable(plan)
+    read = None if plan is None else deliverable(plan)
     wanted = {
         files.DELIVERY: read is not None,
         files.TRUTH: read is not None,
@@ -75,16 +96,9 @@ def simulate(
         files.LOGS: read is not None and logs,
     }
     folders = {name: out / name for name, is_wanted in wanted.items() if is_wanted}
-    with staged_folder(out) as stage:
-        if taken := [folder for folder in folders.values() if folder.exists()]:
-            raise InputError(f"{taken[0]}: it is there already: remove it, or choose another folder")
-        for name in folders:
-            (stage / name).mkdir()
-        if read is not None:
-            if isinstance(plan, Path):
-                shutil.copyfile(plan, stage / files.DELIVERY / "RP.dcm")
-            else:
-                write_plan(stage / files.DELIVERY / "RP.dcm", read)
+    with new_folders(out, folders) as stage:
+        if plan is not None and read is not None:
+            store_plan(stage, plan)
             progress("Delivering beams", 0, len(read.beams))
             for done, delivery in enumerate(linac.deliver_plan(read, faults, seed), 1):
                 files.write_delivery(stage, linac, read, delivery)

@@ -1,7 +1,10 @@
 """A virtual linac's work as files. Each kind has its own folder, so the truth is never taken for input."""
 
+from __future__ import annotations
+
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from epidverify.core.plan import Plan
 from epidverify.formats.images.write import write_image, write_true_dose
@@ -10,8 +13,11 @@ from epidverify.simulate import beam_data
 from epidverify.simulate.linac import SimulatedDelivery, VirtualLinac
 from epidverify.simulate.parts import SAD_MM
 
+if TYPE_CHECKING:
+    from epidverify.simulate.treatment import SimulatedFraction
+
 DELIVERY, TRUTH, ARRAY, BEAM_DATA = "delivery", "truth", "array", "beam-data"
-LOGS = "logs"
+LOGS, PATIENT = "logs", "patient"
 TRUTH_FORMAT = 1
 
 
@@ -30,24 +36,46 @@ def write_delivery(folder: Path, linac: VirtualLinac, plan: Plan, delivery: Simu
     write_image(image, delivery.image)
     dose = beam_data.on_millimetre_grid(delivery.dose)
     write_true_dose(_file(folder / TRUTH, f"RD.{name}.dcm"), dose, plan, beam, header)
-    truth = {
-        "format": TRUTH_FORMAT,
-        "linac": {"model": linac.model, "seed": linac.seed},
-        "plan_uid": plan.uid,
-        "beam": beam.number,
-        "image_uid": header.uid,
-        "planned_mu": beam.meterset_mu,
-        "delivered_mu": delivery.delivered_mu,
-        "errors": [fault.model_dump(exclude_none=True) for fault in delivery.faults],
-        "variation": {"output_percent": delivery.output_percent, "leaf_gap_mm": delivery.leaf_gap_mm},
-        "axis_on_panel_mm": delivery.axis_mm,
-    }
-    _file(folder / TRUTH, f"errors.{name}.json").write_text(json.dumps(truth, indent=2), encoding="utf-8")
+    _write_json(_file(folder / TRUTH, f"errors.{name}.json"), _truth(linac, plan, delivery))
     if linac.has_array:
         depth_mm = beam_data.DEPTH_MM
         measured = beam_data.measure_with_array(linac, delivery.dose, int(header.uid[-9:]))
         write_array(_file(folder / ARRAY, f"{name}.mcc"), measured, SAD_MM - depth_mm, depth_mm)
     return image
+
+
+def write_fraction(folder: Path, linac: VirtualLinac, plan: Plan, fraction: SimulatedFraction) -> None:
+    """Write one fraction's images, and for each beam what was true of the linac and of the patient."""
+    day = f"fraction-{fraction.number:02d}"
+    patient = {
+        "fraction": fraction.number,
+        "changes": [change.model_dump(exclude_none=True) for change in fraction.changes],
+        "setup_mm": fraction.setup_mm,
+    }
+    for delivery in fraction.deliveries:
+        name = f"{delivery.beam.number:03d}"
+        write_image(_file(folder / DELIVERY / day, f"RI.{name}.dcm"), delivery.image)
+        truth = _truth(linac, plan, delivery) | patient | {"isocentre_gy": delivery.isocentre_gy}
+        _write_json(_file(folder / TRUTH / day, f"errors.{name}.json"), truth)
+
+
+def _truth(linac: VirtualLinac, plan: Plan, delivery: SimulatedDelivery) -> dict[str, object]:
+    return {
+        "format": TRUTH_FORMAT,
+        "linac": {"model": linac.model, "seed": linac.seed},
+        "plan_uid": plan.uid,
+        "beam": delivery.beam.number,
+        "image_uid": delivery.image.acquisition.uid,
+        "planned_mu": delivery.beam.meterset_mu,
+        "delivered_mu": delivery.delivered_mu,
+        "errors": [fault.model_dump(exclude_none=True) for fault in delivery.faults],
+        "variation": {"output_percent": delivery.output_percent, "leaf_gap_mm": delivery.leaf_gap_mm},
+        "axis_on_panel_mm": delivery.axis_mm,
+    }
+
+
+def _write_json(path: Path, content: dict[str, object]) -> None:
+    path.write_text(json.dumps(content, indent=2), encoding="utf-8")
 
 
 def write_log(folder: Path, linac: VirtualLinac, plan: Plan, delivery: SimulatedDelivery) -> None:

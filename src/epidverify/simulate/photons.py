@@ -47,7 +47,7 @@ _UPWARD = {"S": (0.0, -1.0, 0.0), "P": (0.0, 1.0, 0.0), "DR": (1.0, 0.0, 0.0), "
 
 
 @dataclass(frozen=True)
-class Placement:
+class BodyPose:
     """How a body lies on the linac."""
 
     isocentre_mm: Point = (0.0, 0.0, 0.0)
@@ -55,7 +55,7 @@ class Placement:
     position: str = "HFS"
 
     @classmethod
-    def of(cls, beam: Beam) -> "Placement":
+    def of(cls, beam: Beam) -> "BodyPose":
         """What a plan leaves open is as in a made-up plan: head first, supine, and aimed at the origin."""
         return cls(
             beam.isocentre_mm or (0.0, 0.0, 0.0), beam.couch_deg or 0.0, beam.patient_position or "HFS"
@@ -77,7 +77,7 @@ class Placement:
 
 
 @dataclass(frozen=True, eq=False)
-class Rays:
+class SourceRays:
     """Lines from the source through places in the isocentre's plane, each at its sector's gantry angle."""
 
     sector: NDArray[np.intp]
@@ -89,7 +89,7 @@ class Rays:
 class Histories:
     """Photons that stand for a whole beam. `photons` is how many each one counts for."""
 
-    rays: Rays
+    rays: SourceRays
     energy_mev: Floats
     photons: Floats
 
@@ -178,7 +178,7 @@ def _in_voxels(body: VoxelBody, frames: Floats) -> tuple[Floats, Floats, Floats]
     return electrons, 1 / body.spacing_mm, moved
 
 
-def _directions(frames: Floats, rays: Rays) -> Floats:
+def _directions(frames: Floats, rays: SourceRays) -> Floats:
     across, along, forward = np.moveaxis(frames[rays.sector, :3], 1, 0)
     toward = across * rays.x_mm[:, None] + along * rays.y_mm[:, None] + forward * SAD_MM
     return np.ascontiguousarray(toward / np.sqrt(rays.x_mm**2 + rays.y_mm**2 + SAD_MM**2)[:, None])
@@ -225,7 +225,7 @@ def _paths(electrons: Floats, per_mm: Floats, sources: Floats, directions: Float
     return found
 
 
-def paths_mm(body: VoxelBody, frames: Floats, rays: Rays, until_mm: float = 2 * SAD_MM) -> Floats:
+def paths_mm(body: VoxelBody, frames: Floats, rays: SourceRays, until_mm: float = 2 * SAD_MM) -> Floats:
     """For each ray, up to this far from the source: the integrals of the density and of its part over 1."""
     electrons, per_mm, frames = _in_voxels(body, frames)
     return _paths(electrons, per_mm, frames[rays.sector, 3], _directions(frames, rays), until_mm)

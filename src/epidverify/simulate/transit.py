@@ -33,7 +33,7 @@ from epidverify.simulate.linac import (
     output_factor,
 )
 from epidverify.simulate.parts import COARSE, FINE, SAD_MM
-from epidverify.simulate.photons import Histories, Placement, Rays, paths_mm, scatter_signal, transmitted
+from epidverify.simulate.photons import BodyPose, Histories, SourceRays, paths_mm, scatter_signal, transmitted
 from epidverify.simulate.spectrum import GROUPS, RADII_MM, Spectrum, attenuation, by_group, response, rings
 
 NEAREST_PANEL_MM = 1300.0
@@ -94,7 +94,7 @@ class _Sectors:
     """
 
     gantry_deg: Floats
-    rays: Rays
+    rays: SourceRays
     bright: NDArray[np.intp]
     signal: Floats
     sparse: Grid
@@ -105,12 +105,20 @@ class _Sectors:
 
 
 def deliver_transit(
-    linac: VirtualLinac, beam: Beam, body: VoxelBody, faults: Iterable[Fault] = (), seed: int = 0
+    linac: VirtualLinac,
+    beam: Beam,
+    body: VoxelBody,
+    faults: Iterable[Fault] = (),
+    seed: int = 0,
+    day_percent: float = 0.0,
 ) -> TransitDelivery:
-    """Deliver one beam through a body. The seed sets the day, the output and the noise."""
+    """Deliver one beam through a body. The seed sets the day, the noise and the beam's own change of output.
+
+    `day_percent` is a further change of output that is no error.
+    """
     faults = tuple(fault for fault in faults if fault.beam in (None, beam.number))
     random = np.random.default_rng([linac.seed, 9, seed, abs(beam.number)])
-    output_percent = float(random.normal(0, OUTPUT_SD_PERCENT))
+    output_percent = float(random.normal(day_percent, OUTPUT_SD_PERCENT))
     factor = np.float32(output_factor(output_percent, faults))
     emission, sectors = _prepared(linac, beam, _shaping(faults))
     passed, scattered, gy = _through(linac, emission, sectors, body)
@@ -124,10 +132,17 @@ def deliver_transit(
 
 
 def deliver_fraction(
-    linac: VirtualLinac, plan: Plan, body: VoxelBody, faults: Sequence[Fault] = (), seed: int = 0
+    linac: VirtualLinac,
+    plan: Plan,
+    body: VoxelBody,
+    faults: Sequence[Fault] = (),
+    seed: int = 0,
+    day_percent: float = 0.0,
 ) -> Iterator[TransitDelivery]:
     """Deliver each beam in turn through a body, on the day that the seed sets."""
-    return linac.in_turn(plan, faults, seed, lambda beam: deliver_transit(linac, beam, body, faults, seed))
+    return linac.in_turn(
+        plan, faults, seed, lambda beam: deliver_transit(linac, beam, body, faults, seed, day_percent)
+    )
 
 
 def transit_truth(
@@ -152,7 +167,7 @@ def scatter_sample(
     quality: BeamQuality,
     onto: Grid,
     *,
-    placement: Placement = Placement(),  # noqa: B008  (frozen)
+    pose: BodyPose = BodyPose(),  # noqa: B008  (frozen)
     histories: int = HISTORIES // 2,
     seed: int = 0,
 ) -> ScatterSample:
@@ -163,10 +178,10 @@ def scatter_sample(
     _check_clearance(linac)
     spectrum, slab = linac.treatment_head(quality).spectrum, linac.panel.slab
     shape = spectrum.primary / spectrum.dose_profile[:, None] / (spectrum.primary[0] @ response(slab))
-    frames = placement.frames(np.array([gantry_deg]))
+    frames = pose.frames(np.array([gantry_deg]))
     cells, rays = _pixels(fluence.grid), _pixels(onto)
     is_lit = fluence.mu.ravel() > 0
-    cells = Rays(cells.sector[is_lit], cells.x_mm[is_lit], cells.y_mm[is_lit])
+    cells = SourceRays(cells.sector[is_lit], cells.x_mm[is_lit], cells.y_mm[is_lit])
     energy = (
         fluence.mu.ravel()[is_lit, None] * shape[_radii(cells)] * (fluence.grid.dx_mm * fluence.grid.dy_mm)
     )
@@ -195,17 +210,17 @@ def _shaping(faults: tuple[Fault, ...]) -> tuple[Fault, ...]:
     return tuple(fault for fault in faults if fault.kind != "output" or not fault.lasts_throughout)
 
 
-def _pixels(grid: Grid, sectors: int = 1) -> Rays:
+def _pixels(grid: Grid, sectors: int = 1) -> SourceRays:
     sector, y_mm, x_mm = np.meshgrid(np.arange(sectors), grid.y_mm, grid.x_mm, indexing="ij")
-    return Rays(sector.ravel(), x_mm.ravel(), y_mm.ravel())
+    return SourceRays(sector.ravel(), x_mm.ravel(), y_mm.ravel())
 
 
-def _radii(rays: Rays) -> NDArray[np.intp]:
+def _radii(rays: SourceRays) -> NDArray[np.intp]:
     """Indices into RADII_MM."""
     return np.minimum(np.hypot(rays.x_mm, rays.y_mm).round().astype(np.intp), len(RADII_MM) - 1)
 
 
-def _drawn(cells: Rays, widths_mm: Floats, energy: Floats, count: int, seed: int) -> Histories:
+def _drawn(cells: SourceRays, widths_mm: Floats, energy: Floats, count: int, seed: int) -> Histories:
     """Photons of equal energy from pixels that hold `energy[pixel, line]`, spread evenly over both."""
     random, cumulative = np.random.default_rng([10, seed]), np.append(0, energy.T.cumsum(dtype=float))
     count = count if cumulative[-1] > 0 else 0
@@ -215,7 +230,7 @@ def _drawn(cells: Rays, widths_mm: Floats, energy: Floats, count: int, seed: int
     line, cell = np.divmod(chosen - 1, max(len(energy), 1))
     x_mm, y_mm = (widths_mm[cell] * random.uniform(-0.5, 0.5, (count, 2))).T
     energy_mev = attenuation()[0][line]
-    rays = Rays(cells.sector[cell], cells.x_mm[cell] + x_mm, cells.y_mm[cell] + y_mm)
+    rays = SourceRays(cells.sector[cell], cells.x_mm[cell] + x_mm, cells.y_mm[cell] + y_mm)
     return Histories(rays, energy_mev, cumulative[-1] / (count * energy_mev))
 
 
@@ -254,7 +269,7 @@ def _prepared(linac: VirtualLinac, beam: Beam, faults: tuple[Fault, ...]) -> tup
 
     rows, columns = np.divmod(np.concatenate(bright), COARSE.nx)
     wide, count = _pixels(sparse, len(parts)), len(rows)
-    rays = Rays(
+    rays = SourceRays(
         np.r_[np.repeat(np.arange(len(parts)), list(map(len, bright))), wide.sector],
         np.r_[COARSE.x_mm[columns], wide.x_mm],
         np.r_[COARSE.y_mm[rows], wide.y_mm],
@@ -299,7 +314,7 @@ def _through(
     linac: VirtualLinac, emission: Emission, sectors: _Sectors, body: VoxelBody
 ) -> tuple[Incident, Floats, float]:
     """What passes, what is scattered (in MU of the head's scatter, for the same light), and the dose."""
-    frames = Placement.of(emission.actual).frames(sectors.gantry_deg)
+    frames = BodyPose.of(emission.actual).frames(sectors.gantry_deg)
     count, sparse = len(sectors.bright), sectors.sparse
     shares = transmitted(paths_mm(body, frames, sectors.rays))
 
@@ -338,7 +353,7 @@ def _ratio(passed: Floats, whole: Floats) -> Floats:
 
 def _isocentre_gy(sectors: _Sectors, body: VoxelBody, frames: Floats) -> float:
     """Between the kernels' depths the dose falls exponentially, and beyond them it goes on so."""
-    on_axis = Rays(np.arange(len(frames)), np.zeros(len(frames)), np.zeros(len(frames)))
+    on_axis = SourceRays(np.arange(len(frames)), np.zeros(len(frames)), np.zeros(len(frames)))
     depth_mm, known_mm = paths_mm(body, frames, on_axis, SAD_MM)[:, 0], np.array(DEPTHS_MM)
     above = np.searchsorted(known_mm[1:-1], depth_mm)
     shallow, deep = (sectors.depth_gy[on_axis.sector, above + step] for step in (0, 1))
