@@ -38,9 +38,7 @@ def against_geant4() -> None:
                 total = cell.primary + cell.scatter
                 ratios = primary / cell.primary, scatter / cell.scatter, (primary + scatter) / total
                 errors[name].append([*(100 * (ratio - 1) for ratio in ratios), 100 * cell.scatter_sd / total])
-    print(
-        "| Case | Places | Primary, worst | Scatter, mean | Signal, RMS | Signal, worst | Geant4's SD, worst |"
-    )
+    print("| Case | Places | Primary, worst | Scatter, mean | Signal, RMS | Signal, worst | Geant4's SD |")
     for name, found in sorted(errors.items()):
         primary, scatter, total, sd = np.array(found).T
         worst = [each[np.abs(each).argmax()] for each in (primary, total)]
