@@ -1,11 +1,12 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from builders import l_shaped_beam
 from typer.testing import CliRunner
 
-from epidverify.api.simulate import Fault, virtual_linac
+from epidverify.api.simulate import Fault, simulate, virtual_linac
 from epidverify.api.simulate_course import Mishap, PatientChange, simulate_course
 from epidverify.cli.main import app
 from epidverify.core.errors import InputError
@@ -104,3 +105,10 @@ def test_a_course_that_cannot_be_given_leaves_no_files(options, cause, tmp_path)
     with pytest.raises(InputError, match=cause):
         simulate_course(LINAC, tmp_path, PLAN, 2, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_slab_plan_is_delivered_through_the_slabs_that_its_beams_name(tmp_path):
+    plan = plan_of([replace(PLAN.beams[0], name=name) for name in ("01 AIR F120", "02 S190 F120")], "slabs")
+    levels, _ = signals(simulate(LINAC, tmp_path, plan).delivery)
+    # The couch adds 8 mm, and Geant4 gives 0.33 behind 200 mm of water.
+    assert levels[1] / levels[0] == pytest.approx(0.34, abs=0.015)

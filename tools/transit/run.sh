@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Rebuilds the Monte Carlo tables of transit images, in about 13 minutes. Needs g++, Geant4 11 and epidverify:
+# Rebuilds the Monte Carlo tables of transit images, in about 11 minutes. Needs g++, Geant4 11 and epidverify:
 #   micromamba create -n geant4 -c conda-forge geant4 && micromamba run -n geant4 tools/transit/run.sh
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)

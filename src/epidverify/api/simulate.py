@@ -6,16 +6,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from epidverify.commission.slabs.plan import COUCH_BELOW_MM, names_slabs, slabs_mm
 from epidverify.core.errors import InputError
-from epidverify.core.plan import Plan
+from epidverify.core.plan import Beam, Plan
 from epidverify.core.progress import Progress, silent
 from epidverify.formats.plans.read import read_plan
 from epidverify.formats.plans.write import write_plan
 from epidverify.simulate import files
+from epidverify.simulate.bodies import VoxelBody, water_slabs
 from epidverify.simulate.catalogue import LINACS, virtual_linac
 from epidverify.simulate.faults import Fault
-from epidverify.simulate.linac import VirtualLinac
+from epidverify.simulate.linac import SimulatedDelivery, VirtualLinac
 from epidverify.simulate.plans import make_plan, template_plan
+from epidverify.simulate.transit import deliver_transit
 from epidverify.storage import staged_folder
 
 __all__ = ["LINACS", "Fault", "Simulated", "make_plan", "simulate", "virtual_linac"]
@@ -43,6 +46,28 @@ def deliverable(plan: Plan | Path) -> Plan:
         causes = "; ".join(f"beam {beam.number}: {beam.reason}" for beam in read.excluded)
         raise InputError(f"{read.source.name}: it has no beam that can be delivered ({causes})")
     return read
+
+
+def stack_on_couch(thickness_mm: float) -> VoxelBody:
+    """Slabs as the sheet of the commissioning plan places them. 0 gives the couch alone."""
+    own_mm = thickness_mm or 10.0
+    stack = water_slabs(own_mm).on_couch().shifted(y_mm=COUCH_BELOW_MM - own_mm / 2)
+    return stack if thickness_mm else stack.absent()
+
+
+def _deliveries(
+    linac: VirtualLinac, plan: Plan, faults: Sequence[Fault], seed: int
+) -> Iterator[SimulatedDelivery]:
+    """On the bare panel, unless every beam's name states its slabs."""
+    if not all(names_slabs(beam.name) for beam in plan.beams):
+        return linac.deliver_plan(plan, faults, seed)
+
+    def deliver(beam: Beam) -> SimulatedDelivery:
+        if (thickness_mm := slabs_mm(beam)) is None:
+            return linac.deliver(beam, faults, seed)
+        return deliver_transit(linac, beam, stack_on_couch(thickness_mm), faults, seed)
+
+    return linac.in_turn(plan, faults, seed, deliver)
 
 
 @contextmanager
@@ -80,6 +105,7 @@ def simulate(
     """Deliver a plan, measure beam data or write a template plan, each into its own folder under `out`.
 
     Those folders must be new: images left by an earlier run would be mistaken for part of this delivery.
+    A commissioning plan with slabs is delivered through the slabs that its beams' names state.
     With `array`, each beam is also measured with a chamber array, as it always is on a linac that has one.
     With `logs`, the linac's own logs are written, if its format can hold the plan's MLC.
     """
@@ -100,7 +126,7 @@ def simulate(
         if plan is not None and read is not None:
             store_plan(stage, plan)
             progress("Delivering beams", 0, len(read.beams))
-            for done, delivery in enumerate(linac.deliver_plan(read, faults, seed), 1):
+            for done, delivery in enumerate(_deliveries(linac, read, faults, seed), 1):
                 files.write_delivery(stage, linac, read, delivery)
                 if logs:
                     files.write_log(stage, linac, read, delivery)
