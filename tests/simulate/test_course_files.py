@@ -1,5 +1,7 @@
 import json
 from dataclasses import replace
+from datetime import datetime
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from epidverify.cli.main import app
 from epidverify.core.errors import InputError
 from epidverify.formats.discovery import discover
 from epidverify.formats.plans.write import write_plan
+from epidverify.simulate.files import write_log
 from epidverify.simulate.plans import plan_of
 
 PLAN = plan_of([l_shaped_beam()], "L")
@@ -112,3 +115,12 @@ def test_a_slab_plan_is_delivered_through_the_slabs_that_its_beams_name(tmp_path
     levels, _ = signals(simulate(LINAC, tmp_path, plan).delivery)
     # The couch adds 8 mm, and Geant4 gives 0.33 behind 200 mm of water.
     assert levels[1] / levels[0] == pytest.approx(0.34, abs=0.015)
+
+
+def test_dynalogs_of_one_beam_on_two_days_find_their_partners(tmp_path):
+    for day, uid in ((6, "1.2.100000001"), (7, "1.2.100000002")):
+        header = SimpleNamespace(uid=uid, taken_at=datetime(2025, 1, day))
+        delivery = SimpleNamespace(beam=PLAN.beams[0], faults=(), image=SimpleNamespace(acquisition=header))
+        write_log(tmp_path, virtual_linac("clinac"), PLAN, delivery)
+    found = discover([tmp_path])
+    assert (len(found.logs), found.problems) == (2, ())

@@ -46,10 +46,8 @@ def found_log(file: InputFile, options: ReadOptions) -> tuple[LogFile, Hashable]
 
 def gathered(files: Sequence[LogFile]) -> tuple[list[StoredLog], list[Problem]]:
     """Each beam's log, and the Dynalog files that make no pair."""
-    logs, problems, banks = [log for file in files for log in file.logs], [], defaultdict(list)
-    for file in (file for file in files if file.pair_key):
-        banks[file.pair_key].append(file)
-    for group in banks.values():
+    logs, problems = [log for file in files for log in file.logs], []
+    for group in _partners([file for file in files if file.pair_key]):
         pair = group if len(group) == 2 else list({each.source.sha256: each for each in group}.values())
         try:
             if len(pair) != 2:
@@ -66,6 +64,17 @@ def gathered(files: Sequence[LogFile]) -> tuple[list[StoredLog], list[Problem]]:
                 for each in group
             ]
     return logs, problems
+
+
+def _partners(banks: Sequence[LogFile]) -> list[list[LogFile]]:
+    """Two days' logs of one beam can share their key. Then the names tell, which differ only in A and B."""
+    contents, groups = defaultdict(set), defaultdict(list)
+    for bank in banks:
+        contents[bank.pair_key].add(bank.source.sha256)
+    for bank in banks:
+        name = bank.file.unpacked_name()[1:].lower() if len(contents[bank.pair_key]) > 2 else ""
+        groups[bank.pair_key, name].append(bank)
+    return list(groups.values())
 
 
 def read_logs(files: Sequence[InputFile]) -> list[BeamLog]:
