@@ -31,8 +31,8 @@ def against_geant4() -> None:
             continue
         rows = {f"{case.quality} at {case.sid_mm} mm": at_phosphor}
         if is_main:
-            kind = "thorax" if case.body.startswith("thorax") else "water"
-            rows = {f"6x at 1500 mm, {kind}": at_phosphor, f"The same in the image, {kind}": in_image}
+            kind = "phantom" if case.body.startswith("thorax") else "water"
+            rows = {f"6x at 1500 mm, {kind}": at_phosphor, f"In the image: 6x at 1500 mm, {kind}": in_image}
         for name, simulated in rows.items():
             for cell, primary, scatter in simulated(case):
                 total = cell.primary + cell.scatter

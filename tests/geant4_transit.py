@@ -2,7 +2,7 @@
 
 Each value is a mean over a square of CELL_MM at the isocentre's scale, centred at (x_mm, 0), over the mean of
 the same field there with no body. `secondary` is the part of `scatter` from bremsstrahlung and annihilation.
-The panel lies square to the beam, and there is no air. docs/simulator.md describes the bodies and the source.
+The panel lies square to the beam, and there is no air. docs/simulator-transit.md describes bodies and source.
 """
 
 import csv

@@ -38,7 +38,7 @@ from epidverify.simulate.spectrum import GROUPS, RADII_MM, Spectrum, attenuation
 
 NEAREST_PANEL_MM = 1300.0
 SECTOR_DEG = 5.0
-# The scatter's noise is then under 1 % of itself.
+# The scatter's noise is then about 1 % of itself.
 HISTORIES = 6000
 # What is faint, and the head's scatter, are traced on a sparse grid. An arc averages over many.
 _SPARSE = Grid(-252.0, -252.0, 8.0, 8.0, 64, 64)
