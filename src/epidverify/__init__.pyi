@@ -1,3 +1,4 @@
+from epidverify.api.transit import TransitOptions as TransitOptions
 from epidverify.api.verify import VerifyOptions as VerifyOptions
 from epidverify.core.criteria import GammaCriteria as GammaCriteria
 from epidverify.core.criteria import Verdict as Verdict
@@ -28,6 +29,8 @@ from epidverify.library.reading import load_machine as load_machine
 from epidverify.library.reading import read_dose as read_dose
 from epidverify.library.reading import read_image as read_image
 from epidverify.library.reading import read_plan as read_plan
+from epidverify.library.transit import CourseVerification as CourseVerification
+from epidverify.library.transit import verify_course as verify_course
 from epidverify.library.verification import Verification as Verification
 from epidverify.library.verification import verify_plan as verify_plan
 from epidverify.verify.reference import ReferenceOptions as ReferenceOptions

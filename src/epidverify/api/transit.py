@@ -23,7 +23,7 @@ from epidverify.verify.maps import BeamMaps
 from epidverify.verify.measure import image_file
 from epidverify.verify.patient.files import PatientSearch
 from epidverify.verify.result import ImageFile, MachineUsed, plan_file
-from epidverify.verify.transit.course import Course, baselines_in, drift_of
+from epidverify.verify.transit.course import Course, baselines_in, drift_of, identity_of
 from epidverify.verify.transit.fractions import Fraction, fractions_of
 from epidverify.verify.transit.predictions import Predictions
 from epidverify.verify.transit.result import FractionResult
@@ -81,8 +81,8 @@ def transit(
     """
     options = options or TransitOptions()
     inventory, config = _read(sources, machine, options, progress)
-    judged = {image.sha256 for result in options.earlier for image in result.images}
-    new = tuple(image for image in inventory.images if image.acquisition.source.sha256 not in judged)
+    judged = {identity_of(image) for result in options.earlier for image in result.images}
+    new = tuple(each for each in inventory.images if identity_of(image_file(each.acquisition)) not in judged)
     courses, without_plan = fractions_of(replace(inventory, images=new), options.pairings, config, progress)
     courses = {plan: own for plan, own in courses.items() if options.only_plan in (None, plan.uid)}
     earlier = {plan: [r for r in options.earlier if r.plan and r.plan.uid == plan.uid] for plan in courses}

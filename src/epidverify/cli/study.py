@@ -103,6 +103,28 @@ def logs(
         _publish(out, "logs", log_tables(trials), run.left_out())
 
 
+@study.command()
+def transit(
+    out: Out,
+    plans: Annotated[
+        list[Path] | None,
+        typer.Option(help="An RT Plan, or a folder with it and its CT or structures. Repeat for more."),
+    ] = None,
+    fractions: Annotated[int, typer.Option(min=1, max=80, help="Everyday fractions in each course.")] = 20,
+    seed: Seed = 5,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Deliver courses through bodies, and count which fractions are held and how often the cause is right."""
+    from epidverify.jobs.executor import Executor
+    from epidverify.studies.transit import cases_of, run_study
+    from epidverify.studies.transit_tables import transit_tables
+
+    with clear_errors(), shown_progress() as progress, Executor(workers, scheduler) as executor:
+        cases, left_out = cases_of(plans or (), seed)
+        _publish(out, "transit", transit_tables(run_study(cases, fractions, out, executor, progress)), left_out)
+
+
 study.command()(mlp)
 study.command()(unet)
 

@@ -99,7 +99,7 @@ def verify_plan(
     >>> print(epidverify.verify_plan([plan], "linac").verdict)  # without its image
     not_evaluated
     """
-    sources, given = _sources_of(inputs), checked(options, VerifyOptions, "options") or VerifyOptions()
+    sources, given = sources_of(inputs), checked(options, VerifyOptions, "options") or VerifyOptions()
     if (criteria := checked(criteria, GammaCriteria, "criteria")) and given.gamma:
         raise InputError("the gamma criteria are given twice: leave them out of the options")
     maps: dict[int, BeamMaps] = {}
@@ -121,7 +121,7 @@ def verify_plan(
         gamma=criteria.model_dump() if criteria else given.gamma,
         on_maps=keep,
         on_patient_maps=keep_patient,
-        remarks=(*given.remarks, *_remarks(sources, machine)),
+        remarks=(*given.remarks, *remarks_on(sources, machine)),
     )
     folder = None if out is None else ReportFolder(as_path(out, "out"))
     linac = machine if isinstance(machine, StoredMachine) else as_path(machine, "machine")
@@ -135,10 +135,10 @@ def verify_plan(
     )
 
 
-def _sources_of(inputs: Any) -> list[Source]:
+def sources_of(inputs: Any) -> list[Source]:
     """Lists within the list are opened, so that `[plan, images]` serves as well as `[plan, *images]`."""
     if is_many(inputs):
-        return [source for each in inputs for source in _sources_of(each)]
+        return [source for each in inputs for source in sources_of(each)]
     is_object = isinstance(inputs, Plan | PortalImage)
     return [inputs if is_object else as_path(inputs, "an input", "a Plan, a PortalImage or ")]
 
@@ -157,7 +157,7 @@ def _with_paths(options: VerifyOptions) -> VerifyOptions:
     )
 
 
-def _remarks(sources: Sequence[Source], machine: StoredMachine | StrPath) -> Iterator[str]:
+def remarks_on(sources: Sequence[Source], machine: StoredMachine | StrPath) -> Iterator[str]:
     """An object may have been changed since it was read, and its file's hash would not show that."""
     for each in sources:
         if isinstance(each, Plan | PortalImage):

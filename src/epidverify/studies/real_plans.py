@@ -98,7 +98,7 @@ def beams_in(folder: Path, seed: int, most_of_a_plan: int | None = None) -> Plan
                 beam_seed,
                 f"{name}-{plan.source.sha256[:6]}-{beam.number}",
             )
-            cases[_model_for(mlc.name, mlc.panels, beam.quality), mlc.name][case] = index in chosen
+            cases[linac_model_for(mlc.name, mlc.panels, beam.quality), mlc.name][case] = index in chosen
     beams = []
     for (model, mlc_name), own in cases.items():
         qualities = tuple(sorted({case.quality for case in own}, key=lambda q: (q.energy_mv, q.fff)))
@@ -109,7 +109,7 @@ def beams_in(folder: Path, seed: int, most_of_a_plan: int | None = None) -> Plan
     return PlanBeams(beams, left_out)
 
 
-def _model_for(mlc: str, panels: tuple[str, ...], quality: BeamQuality) -> str:
+def linac_model_for(mlc: str, panels: tuple[str, ...], quality: BeamQuality) -> str:
     for model in ("agility", "halcyon"):
         if PANELS[model] in panels:
             return model

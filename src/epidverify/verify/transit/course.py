@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from itertools import combinations
 
 import numpy as np
@@ -20,7 +21,7 @@ from epidverify.verify.logs import plan_log_checks
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.measure import image_file, quality_of
 from epidverify.verify.plan import checks_of_beams, stated_by_user, unsupported_beam
-from epidverify.verify.result import SkippedBeam, UnusedFile, plan_file
+from epidverify.verify.result import ImageFile, SkippedBeam, UnusedFile, plan_file
 from epidverify.verify.transit import beam as beam_checks
 from epidverify.verify.transit.beam import BASELINE, BeamInFraction
 from epidverify.verify.transit.fractions import Fraction
@@ -64,11 +65,11 @@ class Course:
 
     def resume(self, earlier: Sequence[FractionResult], images: Sequence[StoredImage]) -> None:
         """Take the baselines from results that were made before. `images` hold theirs."""
-        by_hash = {image.acquisition.source.sha256: image for image in images}
+        found = {identity_of(image_file(image.acquisition)): image for image in images}
         beams = {beam.number: beam for beam in self._plan.beams}
         for number, (fraction, beam) in baselines_in(earlier, self._chosen).items():
             try:
-                own = [by_hash[image.sha256] for image in beam.images]
+                own = [found[identity_of(image)] for image in beam.images]
                 total = total_of(own, self._bare_of(beams[number], own), self._config.machine)
                 self._adopt(number, fraction, total, beam.verdict == Verdict.PASS)
             except KeyError:
@@ -232,6 +233,11 @@ def _at_isocentre(states: Sequence[BeamInFraction]) -> IsocentreDose | None:
         return None
     means = np.average(doses, axis=0, weights=weights).tolist()
     return IsocentreDose(**dict(zip(IsocentreDose.model_fields, means, strict=True)))
+
+
+def identity_of(image: ImageFile) -> tuple[str, datetime | None]:
+    """An image that was made in memory has no hash."""
+    return image.sha256 or image.file, image.taken_at
 
 
 def baselines_in(

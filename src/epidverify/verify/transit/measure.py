@@ -26,7 +26,7 @@ from epidverify.match.ledger import time_of
 from epidverify.patient.portal_dose import BLUR_MM, PIXEL_MM, portal_dose
 from epidverify.patient.transit import change_per_mm
 from epidverify.predict.choice import panel_view_for
-from epidverify.predict.dose import field_grid
+from epidverify.predict.dose import MARGIN_MM, field_grid
 from epidverify.predict.fluence import predict_fluence
 from epidverify.verify.measure import image_file
 from epidverify.verify.result import JudgedImage
@@ -35,6 +35,8 @@ from epidverify.verify.transit.result import BaselineUsed, PredictionUsed
 # Two encodings of one image differ by less than this share of the maximum, and two deliveries by more.
 _COPY_SHARE = 1e-3
 _USUAL_DISTANCE_MM = 1500.0
+# Half of gamma's usual threshold.
+_LIT_SHARE = 0.05
 
 
 class BareField:
@@ -43,10 +45,21 @@ class BareField:
     def __init__(self, beam: Beam, quality: BeamQuality, machine: Machine) -> None:
         self.beam, self.quality, self._machine = beam, quality, machine
         self._model = panel_view_for(machine, quality, beam)
-        self.coarse_grid, grid = field_grid(beam, SPACING_MM), field_grid(beam, PIXEL_MM)
-        self.dose = Dose(grid, self._gy_of(beam, grid))
+        self.dose = self._cropped(field_grid(beam, PIXEL_MM))
+        self.coarse_grid = Grid.covering(self.dose.grid.box.grown(-SPACING_MM), SPACING_MM)
         # The share of the dose in the patient that 1 mm of water takes, from the tissue-phantom ratio.
         self.dose_per_mm = -math.log(self._model.water.tpr_20_10) / 100
+
+    def _cropped(self, grid: Grid) -> Dose:
+        """An MLC without jaws along its travel has a field that is far smaller than its grid."""
+        gy = self._gy_of(self.beam, grid)
+        lit, margin = gy >= _LIT_SHARE * gy.max(), round(MARGIN_MM / PIXEL_MM)
+        rows, columns = (
+            slice(max(found[0] - margin, 0), found[-1] + margin + 1)
+            for found in (np.flatnonzero(lit.any(axis=axis)) for axis in (1, 0))
+        )
+        kept, moved = gy[rows, columns].copy(), grid.shifted(columns.start * PIXEL_MM, rows.start * PIXEL_MM)
+        return Dose(replace(moved, nx=kept.shape[1], ny=kept.shape[0]), kept)
 
     def _gy_of(self, beam: Beam, grid: Grid) -> Floats:
         mu = predict_fluence(beam, self._model, grid).mu
