@@ -122,7 +122,9 @@ def transit(
 
     with clear_errors(), shown_progress() as progress, Executor(workers, scheduler) as executor:
         cases, left_out = cases_of(plans or (), seed)
-        _publish(out, "transit", transit_tables(run_study(cases, fractions, out, executor, progress)), left_out)
+        _publish(
+            out, "transit", transit_tables(run_study(cases, fractions, out, executor, progress)), left_out
+        )
 
 
 study.command()(mlp)

@@ -38,6 +38,10 @@ class Installation:
     def __str__(self) -> str:
         return f"{self.model} with {self.mlc}"
 
+    @property
+    def folder_name(self) -> str:
+        return "-".join(map(str, (self.model, self.seed, self.mlc.split()[0], *self.qualities)))
+
     def commissioned(self, machines: Path) -> CommissionedLinac:
         """From the commissioning plan's images and the beam data. A machine in `machines` is reused."""
         linac = virtual_linac(self.model, self.seed)
@@ -45,7 +49,7 @@ class Installation:
         linac = replace(
             linac, qualities=self.qualities, collimator=replace(linac.collimator, boundaries_mm=boundaries_mm)
         )
-        name = "-".join(map(str, (self.model, self.seed, self.mlc.split()[0], *self.qualities)))
+        name = self.folder_name
         if not (machines / name / MACHINE_FILE).exists():
             with tempfile.TemporaryDirectory() as scratch, staged_folder(machines / name) as stage:
                 for quality in self.qualities:

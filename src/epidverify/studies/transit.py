@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import TypeAdapter
 
+from epidverify.api.simulate_course import with_room
 from epidverify.api.transit import transit
 from epidverify.commission.delivery_limits import recognise_mlc
 from epidverify.core.criteria import Record
@@ -23,7 +24,6 @@ from epidverify.diagnose.changes import Change, IsocentreDose
 from epidverify.formats.dicom import derived_uid
 from epidverify.formats.discovery import discover
 from epidverify.formats.images.write import write_image
-from epidverify.formats.patients.structures import read_structure_set
 from epidverify.formats.patients.write import write_ct
 from epidverify.formats.plans.write import write_plan
 from epidverify.jobs.executor import Executor
@@ -39,6 +39,7 @@ from epidverify.simulate.transit import deliver_fraction
 from epidverify.simulate.treatment import DAILY_OUTPUT_SD_PERCENT, SETUP_SD_MM, PatientChange, Treatment
 from epidverify.storage import staged_folder
 from epidverify.studies.real_plans import Installation, linac_model_for
+from epidverify.studies.slabs import commission_slabs
 from epidverify.verify.patient.case import read_case
 from epidverify.verify.patient.files import NO_DOSE, PatientFiles, PatientSearch
 from epidverify.verify.transit.result import Basis
@@ -60,7 +61,12 @@ TRIALS = {
 }
 _MOST_ARCS, _MOST_FIELDS = 2, 3
 _MADE_UP_BODIES = ("thorax", "pelvis", "phantom")
-_MADE_UP_PLANS = (("prostate", "arc"), ("lung", "sliding-window"), ("head-and-neck", "arc"), ("lung", "step-and-shoot"))
+_MADE_UP_PLANS = (
+    ("prostate", "arc"),
+    ("lung", "sliding-window"),
+    ("head-and-neck", "arc"),
+    ("lung", "step-and-shoot"),
+)
 _BOLUS_MM, _LUNG_DENSITY = 10.0, 0.25
 _PLAN, _CT, _IMAGES = "RP.dcm", "CT", "images"
 
@@ -150,9 +156,13 @@ def _beams_of(plan: Plan) -> list[Beam]:
     commonest = max(sorted(set(qualities), key=lambda q: q.energy_mv), key=qualities.count)
     beams = [beam for beam in beams if beam.quality == commonest]
     first = beams[0]
-    beams = [b for b in beams if (b.isocentre_mm, b.fraction_group) == (first.isocentre_mm, first.fraction_group)]
+    beams = [
+        b for b in beams if (b.isocentre_mm, b.fraction_group) == (first.isocentre_mm, first.fraction_group)
+    ]
     return [
-        replace(b, isocentre_mm=b.isocentre_mm or (0, 0, 0), couch_deg=b.couch_deg or 0.0, patient_position="HFS")
+        replace(
+            b, isocentre_mm=b.isocentre_mm or (0, 0, 0), couch_deg=b.couch_deg or 0.0, patient_position="HFS"
+        )
         for b in beams[: _MOST_ARCS if first.is_arc else _MOST_FIELDS]
     ]
 
@@ -178,7 +188,11 @@ def _body_of(case: TransitCase) -> VoxelBody:
         return body.on_couch().shifted(*case.plan.beams[0].isocentre_mm or (0, 0, 0))
     plan, files = case.own
     drawn = () if files.ct else read_case(plan, files, BodyOptions()).drawn
-    lungs = {each.name: _LUNG_DENSITY for each in (drawn.structures if drawn else ()) if "lung" in each.name.lower()}
+    lungs = {
+        each.name: _LUNG_DENSITY
+        for each in (drawn.structures if drawn else ())
+        if "lung" in each.name.lower()
+    }
     found = read_case(plan, files, BodyOptions(densities=lungs)).body
     if not isinstance(found, Body):
         raise InputError(f"{plan.source.name}: {found.text}")
@@ -187,7 +201,7 @@ def _body_of(case: TransitCase) -> VoxelBody:
 
 
 def write_course(case: TransitCase, linac: VirtualLinac, everyday: int, folder: Path) -> list[FractionTruth]:
-    """The plan, its CT, a first fraction, the everyday ones and the trials. The truth begins with the plan's."""
+    """The plan, its CT, a first fraction, the everyday ones and the trials. The first truth is the plan's."""
     plan, isocentre_mm = case.plan, case.plan.beams[0].isocentre_mm or (0, 0, 0)
     treatment = Treatment(_body_of(case), 1, bolus_mm=_BOLUS_MM * case.has_bolus)
     planned = treatment.body_with((), isocentre_mm)
@@ -209,7 +223,9 @@ def write_course(case: TransitCase, linac: VirtualLinac, everyday: int, folder: 
         given = replace(plan, beams=case.wrong_beams) if trial == WRONG_PLAN else plan
         faults = [Fault(kind="output", value=percent)] if percent else []
         gy = 0.0
-        for each in deliver_fraction(linac, given, body, faults, day, random.normal(0, DAILY_OUTPUT_SD_PERCENT)):
+        for each in deliver_fraction(
+            linac, given, body, faults, day, random.normal(0, DAILY_OUTPUT_SD_PERCENT)
+        ):
             image = _with_silent_header(each.image) if trial == WRONG_PLAN else each.image
             write_image(folder / _IMAGES / f"RI.{day:03d}.{each.beam.number}.dcm", image)
             gy += each.isocentre_gy
@@ -244,7 +260,13 @@ def judged(name: str, folder: Path, machine: Path, truths: Sequence[FractionTrut
 
 
 def _commission(installation: Installation, machines: Path) -> tuple[VirtualLinac, Path]:
-    return installation.for_transit(machines)
+    """The bare panel at its usual distance, and slabs where there is room for a patient."""
+    ready, folder = installation.commissioned(machines), machines / installation.folder_name
+    linac = replace(ready.linac, panel=with_room(ready.linac).panel)
+    for quality in linac.qualities:
+        if ready.machine.slab_fit(quality, linac.panel.sid_mm) is None:
+            commission_slabs(linac, quality, folder)
+    return linac, folder
 
 
 def _one_case(case: TransitCase, everyday: int, out: Path) -> list[TransitTrial]:

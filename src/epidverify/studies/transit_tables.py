@@ -72,7 +72,9 @@ def transit_tables(trials: Sequence[TransitTrial]) -> str:
 def _isocentre_text(trials: Sequence[TransitTrial]) -> str:
     held = [trial for trial in trials if trial.is_held and trial.trial != EVERYDAY]
     inside = [
-        dose.low_percent - _SLACK_PERCENT <= trial.true_isocentre_percent <= dose.high_percent + _SLACK_PERCENT
+        dose.low_percent - _SLACK_PERCENT
+        <= trial.true_isocentre_percent
+        <= dose.high_percent + _SLACK_PERCENT
         for trial in held
         if (dose := trial.isocentre)
     ]

@@ -1,0 +1,60 @@
+"""Time one two-arc fraction with and without its stored prediction, and weigh a long course against a short.
+
+python benchmarks/transit.py FOLDER
+
+The first run fills FOLDER with a commissioned virtual linac and a simulated course, which takes some minutes.
+Each figure is of the whole command, start-up included, on an aS1200's full images.
+"""
+
+import argparse
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from measuring import measure
+
+FRACTIONS, SEED = 35, 71
+
+
+def prepare(folder):
+    from epidverify.api.simulate_course import simulate_course, with_room
+
+    from epidverify.core.progress import silent
+    from epidverify.simulate.catalogue import virtual_linac
+    from epidverify.simulate.plans import make_plan
+    from epidverify.studies.real_plans import Installation
+    from epidverify.studies.slabs import commission_slabs
+
+    linac = virtual_linac("truebeam", SEED)
+    quality = linac.qualities[0]
+    plan = make_plan(linac, "lung", "arc", quality=quality, beams=2)
+    installation = Installation("truebeam", SEED, "own", (quality,), plan.beams[0])
+    machine = folder / installation.folder_name
+    ready = installation.commissioned(folder)
+    linac = replace(ready.linac, panel=with_room(ready.linac).panel)
+    if ready.machine.slab_fit(quality, linac.panel.sid_mm) is None:
+        commission_slabs(linac, quality, machine)
+    if not (folder / "course").exists():
+        simulate_course(linac, folder / "course", plan, FRACTIONS, progress=silent)
+    return machine
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    machine, delivered = prepare(folder), folder / "course" / "delivery"
+    days, plan = sorted(delivered.glob("fraction-*")), sorted(delivered.glob("*.dcm"))
+    with tempfile.TemporaryDirectory() as scratch:
+        words = ["transit", *plan, folder / "course" / "patient", "--machine", machine, "--json"]
+        words += ["--predictions", Path(scratch, "predictions")]
+        measure("One fraction, with its prediction to be made", *words, days[0])
+        measure("One fraction, with its prediction stored", *words, days[0])
+        for count in (1, 3, FRACTIONS):
+            measure(f"{count} with the reports", *words, *days[:count], "--out", Path(scratch, "out"))
+            shutil.rmtree(Path(scratch, "out"))
+
+
+if __name__ == "__main__":
+    main()
