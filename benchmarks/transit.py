@@ -19,8 +19,8 @@ FRACTIONS, SEED = 35, 71
 
 def prepare(folder):
     from epidverify.api.simulate_course import simulate_course, with_room
-
     from epidverify.core.progress import silent
+    from epidverify.patient.portal_dose import transit_model_for
     from epidverify.simulate.catalogue import virtual_linac
     from epidverify.simulate.plans import make_plan
     from epidverify.studies.real_plans import Installation
@@ -33,7 +33,7 @@ def prepare(folder):
     machine = folder / installation.folder_name
     ready = installation.commissioned(folder)
     linac = replace(ready.linac, panel=with_room(ready.linac).panel)
-    if ready.machine.slab_fit(quality, linac.panel.sid_mm) is None:
+    if transit_model_for(ready.machine, quality, linac.panel.sid_mm).standing != "commissioned":
         commission_slabs(linac, quality, machine)
     if not (folder / "course").exists():
         simulate_course(linac, folder / "course", plan, FRACTIONS, progress=silent)

@@ -135,9 +135,9 @@ def demo(folder: Path, progress: Progress = silent) -> Demo:
             for result in verify([case.folder], folder / _MACHINE, folder / _REPORTS, progress=progress)
         ]
         write_course(course := folder / _SAMPLES / _COURSE, progress)
-        fractions = transit([course], folder / _MACHINE, folder / _REPORTS, progress=progress)
+        fractions = transit([course], folder / _MACHINE, folder / _COURSE, progress=progress)
     except BaseException:
-        for name in (_SAMPLES, _MACHINE, _REPORTS):
+        for name in (_SAMPLES, _MACHINE, _REPORTS, _COURSE):
             shutil.rmtree(folder / name, ignore_errors=True)
         raise
     return Demo(folder, samples, folder / _MACHINE, done, tuple(results), course, tuple(fractions))

@@ -33,11 +33,13 @@ _NOTED = 0.03
 # A named cause leaves no more than this share of the squared difference.
 _LEFT_SHARE = 0.3
 # The couch alone lets this much through, and a limb less.
-UNATTENUATED = 0.88
+UNATTENUATED = 0.85
 # A part of the field that misses the patient, and is clear of the skin by more than a set-up error.
 _BESIDE_PATIENT, _CLEAR_OF_SKIN_MM, _BESIDE_MM2 = 0.93, 6.0, 150.0
 # One place or beam counts as unchanged if it has under this share of another's change, and under this much.
 _UNCHANGED_SHARE, _UNCHANGED = 0.3, 0.025
+# An everyday set-up leaves the beams closer to each other than this, and the output moves them all alike.
+_BEAMS_DIFFER = 0.07
 # No loss of weight, gas or bolus is thicker, and no set-up is further off.
 _MOST_TISSUE_MM, _MOST_SHIFT_MM = 80.0, 30.0
 # An arc this long enters the patient from every side, so about half of any tissue lies before the isocentre.
@@ -238,12 +240,8 @@ def _gross_change(each: _Difference) -> Change | None:
 
 
 def _is_bare(each: _Difference, transmission: Floats) -> bool:
-    return (
-        UNATTENUATED
-        <= each.quantile(transmission, 0.1)
-        <= each.quantile(transmission, 0.9)
-        <= 1 / UNATTENUATED
-    )
+    low, high = (each.quantile(transmission, share) for share in (0.1, 0.9))
+    return UNATTENUATED <= low <= high <= 1 / UNATTENUATED
 
 
 class _Shift:
@@ -289,7 +287,8 @@ class _Shift:
     @property
     def text(self) -> str:
         order = [axis for axis in np.argsort(-np.abs(self.mm)) if abs(self.mm[axis]) >= self._least_mm]
-        return " and ".join(f"{abs(self.mm[a]):.0f} mm {_DIRECTIONS[a][int(self.mm[a] > 0)]}" for a in order)
+        *others, last = (f"{abs(self.mm[a]):.0f} mm {_DIRECTIONS[a][int(self.mm[a] > 0)]}" for a in order)
+        return f"{', '.join(others)} and {last}" if others else last
 
     @property
     def _least_mm(self) -> float:
@@ -349,7 +348,7 @@ def _is_tissue(each: _Difference, beams: Sequence[_Difference], sign: int, shift
     else:
         return True
     return each.images.mu_is_known and any(
-        _is_unchanged(sign * other.mean, sign * each.mean)
+        _is_unchanged(sign * other.mean, sign * each.mean) or sign * (each.mean - other.mean) > _BEAMS_DIFFER
         for other in beams
         if other is not each and other.images.mu_is_known
         if other.images.beam.quality == each.images.beam.quality
@@ -443,5 +442,5 @@ def _shares_before_isocentre(each: _Difference, kind: FindingKind) -> Iterator[f
         yield 1.0
     if kind != "output":
         images = each.images
-        before = (0.35, 0.65) if np.ptp(images.beam.gantry_deg) >= _ALL_ROUND_DEG else (0.0, 1.0)
+        before = (0.25, 0.7) if np.ptp(images.beam.gantry_deg) >= _ALL_ROUND_DEG else (0.0, 1.0)
         yield from (share * images.dose_per_mm / each.average(images.per_mm) for share in before)

@@ -20,14 +20,15 @@ from epidverify.core.plan import Beam, Plan, Planning
 from epidverify.core.progress import Progress
 from epidverify.core.quality import BeamQuality
 from epidverify.core.structures import BodyOptions
+from epidverify.core.volumes import CtVolume, Voxels
 from epidverify.diagnose.changes import Change, IsocentreDose
-from epidverify.formats.dicom import derived_uid
 from epidverify.formats.discovery import discover
 from epidverify.formats.images.write import write_image
 from epidverify.formats.patients.write import write_ct
-from epidverify.formats.plans.write import write_plan
+from epidverify.formats.plans.write import derived_uid, write_plan
 from epidverify.jobs.executor import Executor
 from epidverify.patient.body import Body
+from epidverify.patient.portal_dose import transit_model_for
 from epidverify.simulate.bodies import VoxelBody
 from epidverify.simulate.body_family import varied_body
 from epidverify.simulate.catalogue import virtual_linac
@@ -67,7 +68,7 @@ _MADE_UP_PLANS = (
     ("head-and-neck", "arc"),
     ("lung", "step-and-shoot"),
 )
-_BOLUS_MM, _LUNG_DENSITY = 10.0, 0.25
+_BOLUS_MM, _LUNG_DENSITY, _AIR_VOXELS = 10.0, 0.25, 12
 _PLAN, _CT, _IMAGES = "RP.dcm", "CT", "images"
 
 
@@ -208,7 +209,7 @@ def write_course(case: TransitCase, linac: VirtualLinac, everyday: int, folder: 
     (folder / _CT).mkdir(parents=True)
     (folder / _IMAGES).mkdir()
     write_plan(folder / _PLAN, plan)
-    write_ct(folder / _CT, planned.ct(), plan)
+    write_ct(folder / _CT, _with_air_around(planned.ct()), plan)
     planned_gy = sum(each.isocentre_gy for each in deliver_fraction(linac, plan, planned))
     truths = [FractionTruth(trial="plan", shift_mm=(0, 0, 0), isocentre_gy=planned_gy)]
     trials = [EVERYDAY] * (1 + everyday) + [each for each in TRIALS if each != _NO_BOLUS or case.has_bolus]
@@ -231,6 +232,15 @@ def write_course(case: TransitCase, linac: VirtualLinac, everyday: int, folder: 
             gy += each.isocentre_gy
         truths.append(FractionTruth(trial=trial, shift_mm=tuple(shift_mm), isocentre_gy=gy))
     return truths
+
+
+def _with_air_around(ct: CtVolume) -> CtVolume:
+    """A body that fills its CT to the edge would rightly be taken as cut off."""
+    x_mm, y_mm = (
+        mm[0] + (mm[1] - mm[0]) * np.arange(-_AIR_VOXELS, len(mm) + _AIR_VOXELS) for mm in ct.voxels.axes_mm[:2]
+    )
+    hu = np.pad(ct.hu, [(0, 0), *[(_AIR_VOXELS, _AIR_VOXELS)] * 2], constant_values=ct.hu.min())
+    return CtVolume(Voxels(x_mm, y_mm, ct.voxels.z_mm), hu)
 
 
 def _with_silent_header(image: PortalImage) -> PortalImage:
@@ -264,7 +274,7 @@ def _commission(installation: Installation, machines: Path) -> tuple[VirtualLina
     ready, folder = installation.commissioned(machines), machines / installation.folder_name
     linac = replace(ready.linac, panel=with_room(ready.linac).panel)
     for quality in linac.qualities:
-        if ready.machine.slab_fit(quality, linac.panel.sid_mm) is None:
+        if transit_model_for(ready.machine, quality, linac.panel.sid_mm).standing != "commissioned":
             commission_slabs(linac, quality, folder)
     return linac, folder
 

@@ -263,7 +263,7 @@ def planes_of(state: BeamInFraction, plan: Plan, criteria: Criteria) -> TransitI
         mu_is_known=_given_mu(state, total) is not None,
         has_bolus=bool(plan.planning.of(bare.beam).bolus),
         is_baseline=expected.baseline is not None,
-        is_in_doubt=bool(not expected.baseline and expected.prediction and expected.prediction.doubts),
+        is_in_doubt=expected.is_in_doubt,
         delivered=None if delivered is None else delivered / np.maximum(bare_gy, 1e-9),
         delivered_text=text,
         shifted=expected.shifted,

@@ -122,9 +122,10 @@ class Course:
             if isinstance(baseline, Expected) and not beam_checks.other_distance(total, baseline):
                 # The prediction's own error must not hide a change from day to day.
                 ratios = beam_checks.dose_ratios(total, baseline, bare)
-                if not state.dose_differs or predicted.checks:
+                change = beam_checks.level_check(BASELINE, ratios, baseline, limit)
+                if expected.is_in_doubt or (change.is_objection and not state.dose_differs):
                     state.held_against = _with_maps(baseline, expected)
-                state.checks.append(beam_checks.level_check(BASELINE, ratios, baseline, limit))
+                state.checks.append(change)
         elif expected:
             ratios = beam_checks.dose_ratios(total, expected, bare)
             gross = beam_checks.level_check(PREDICTION, ratios, expected, _GROSS_PERCENT)

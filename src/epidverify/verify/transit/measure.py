@@ -104,7 +104,7 @@ class BeamTotal:
 class Expected:
     """A baseline or a prediction, on the bare field's grid. `whole` covers the panel.
 
-    The maps are those of `TransitImages`.
+    The maps and `is_in_doubt` are those of `TransitImages`.
     """
 
     dose: Dose
@@ -115,6 +115,7 @@ class Expected:
     prediction: PredictionUsed | None = None
     per_mm: Floats | None = None
     shifted: Callable[[Floats], Floats] | None = None
+    is_in_doubt: bool = False
 
 
 def known_in(dose: Dose) -> Mask:

@@ -30,6 +30,8 @@ from epidverify.verify.transit.result import PredictionUsed
 PREDICTION = CheckKind("prediction")
 # A panel's distance differs by a fraction of a mm from day to day, and the scatter hardly within this step.
 _DISTANCE_STEP_MM = 10
+# A doubt about less of the field than this still lets a cause be named.
+_DOUBTED_PERCENT = 10.0
 _PANEL = Grid.centred(240.0, 2.0)
 
 
@@ -128,8 +130,10 @@ class Predictions:
             notes=facts.notes,
         )
         per_mm = np.maximum(-made.gy_per_mm(coarse) / whole_gy, bare.per_mm / 4)
+        shares = (doubt.values.get("field_percent") for doubt in facts.doubts)
+        is_in_doubt = any(not isinstance(each, float) or each >= _DOUBTED_PERCENT for each in shares)
         whole = made.expected(_PANEL)
-        expected = Expected(dose, whole, sid_mm, likeness_of(dose, bare), None, used, per_mm, shifted)
+        expected = Expected(dose, whole, sid_mm, likeness_of(dose, bare), None, used, per_mm, shifted, is_in_doubt)
         return Predicted(expected, tuple(_doubts(made)), facts.can_pass)
 
 
