@@ -21,6 +21,15 @@ def test_one_plan_passes_and_one_does_not_and_no_file_is_touched(demo_folder):
     assert all(str(file.with_suffix(".html")) in printed for file in reports)
 
 
+def test_the_course_shows_its_loss_of_tissue(demo_folder):
+    (report,) = (demo_folder / "course").glob("*.json")
+    *others, last = json.loads(report.read_text())
+    assert [each["verdict"] for each in others] == ["not_evaluated", "pass", "pass"]
+    findings = [finding for beam in last["beams"] for finding in beam["findings"]]
+    assert last["verdict"] in ("review", "fail") and "tissue" in {finding["kind"] for finding in findings}
+    assert all(finding["values"]["tissue_mm"] < 0 for finding in findings)
+
+
 def test_a_demo_that_stops_leaves_nothing_and_a_file_is_no_folder(tmp_path, monkeypatch):
     def stopped(folder, progress):
         folder.mkdir()

@@ -71,10 +71,10 @@ def test_an_interrupted_beam_is_added_and_a_repeated_one_fails(tmp_path, header)
     assert verdicts(results)[:3] == ["baseline", "pass", "fail"] and results[3].needs_a_look
     assert len(results[1].beams[0].images) == 2 and results[1].dose_ratio == pytest.approx(1, abs=0.01)
     assert results[2].dose_ratio == pytest.approx(2, abs=0.01)
-    assert "no_patient" not in kinds(results[2])[0]
+    assert kinds(results[2]) == [["delivery"]]
     if not header:
         assert "beam_repeated" in objections(results[2]) and "mu_differ" in objections(results[3])
-        assert kinds(results[2]) == kinds(results[3]) == [["delivery"]]
+        assert kinds(results[3]) == [["delivery"]]
     assert not any("again" in reason for result in results for reason in result.reasons)
 
 
@@ -127,6 +127,12 @@ def test_files_without_their_plan_and_a_plan_without_files_are_not_evaluated(tmp
         ("not_evaluated", {"no_plan"}),
         ("not_evaluated", {"no_fraction"}),
     ]
+
+
+def test_another_patients_image_of_this_plan_is_held(course):
+    course.give(2, patient=Patient("P9", "Other"))
+    *_, last = course.judge(only_plan=course.plan.uid)
+    assert "image_of_other_patient" in objections(last) and not last.compared_with
 
 
 def test_a_damaged_image_keeps_its_fraction_from_passing(course):

@@ -163,6 +163,17 @@ class _Difference:
     def expected_transmission(self) -> Floats:
         return self.transmission(self.images.expected_gy)
 
+    @property
+    def outside_share(self) -> float:
+        """How much of the squared difference lies at the field's rim and beyond, where leaves put it."""
+        images = self.images
+        expected_gy = images.expected_gy * np.exp(self.mean)
+        if self.of_linac.any() and images.delivered is not None:
+            expected_gy = expected_gy * images.delivered
+        outside = ((images.measured_gy - expected_gy) ** 2)[images.known & ~self.field].sum()
+        inside = ((images.expected_gy * np.exp(self.of_linac) * np.expm1(self.whole)) ** 2).sum()
+        return float(outside / max(outside + inside, 1e-30))
+
     def shifted(self, mm: Floats) -> Floats:
         """Without a CT, the anatomy in the baseline moves. An arc keeps that only along the gantry's axis."""
         if self.images.shifted:
@@ -194,7 +205,7 @@ def explain(beams: Sequence[TransitImages]) -> list[Explanation]:
             continue
         if each.of_linac.any():
             percent = _percent(each.average(each.of_linac))
-            text = f"the linac's own record shows it: {each.images.delivered_text}"
+            text = f"the linac did not give the beam as planned: {each.images.delivered_text}"
             explanation.changes.append(_change(each, "delivery", percent, "%", text, output_percent=percent))
         if gross := _gross_change(each):
             explanation.changes += [] if each.of_linac.any() and gross.kind == "other_field" else [gross]
@@ -306,6 +317,8 @@ def _cause(each: _Difference, beams: Sequence[_Difference], shift: _Shift) -> Ch
     low, high = (each.quantile(each.smooth, share) for share in (0.02, 0.98))
     if each.rms(each.whole - each.smooth) ** 2 > _LEFT_SHARE * each.rms(each.whole) ** 2:
         return _unexplained(each)
+    if each.outside_share > _LEFT_SHARE:
+        return _unexplained(each)
     if max(-low, high) / each.average(each.images.per_mm) > _MOST_TISSUE_MM:
         return _unexplained(each)
     # A change of tissue goes one way. Only a shift takes tissue from one place or beam to another.
@@ -326,6 +339,7 @@ def _cause(each: _Difference, beams: Sequence[_Difference], shift: _Shift) -> Ch
     if any(_shows_output(other, each) for other in beams):
         text = f"{dose}, since the field changed as much where it misses the patient"
         return _change(each, "output", percent, "%", text, output_percent=percent)
+    dose += " by its output or its leaves" * each.images.beam.is_modulated
     text = f"either {dose}, or the beam crossed {_thickness(tissue_mm)} all over the field"
     if shift.explains:
         text += f", as it would if the patient lay {shift.text}"

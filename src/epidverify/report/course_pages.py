@@ -1,6 +1,6 @@
 """A course's report as an HTML page and a PDF: the timeline first, then each fraction."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from reportlab.lib.units import mm
 from reportlab.platypus import Flowable, KeepTogether, PageBreak, Spacer
@@ -8,7 +8,7 @@ from reportlab.platypus import Flowable, KeepTogether, PageBreak, Spacer
 from epidverify.report import content, figure
 from epidverify.report import course as wording
 from epidverify.report import pdf_layout as layout
-from epidverify.report.content import Column, Listing
+from epidverify.report.content import Column, Fact, Listing
 from epidverify.report.course import Course
 from epidverify.report.course_figure import HEIGHT_IN, WIDTH_IN, timeline_figure
 from epidverify.report.page import png_of, render
@@ -38,19 +38,30 @@ def course_pages(course: Course, pictures: Pictures) -> Pages:
     page = render(
         "course.html", course=course, wording=wording, content=content, timeline=timeline, figures=pictures
     )
-    return Pages(page.encode(), _pdf(course, pictures, timeline))
+    return Pages(page.encode(), course_pdf(course, pictures, timeline=timeline))
 
 
-def _pdf(course: Course, pictures: Pictures, timeline: bytes | None) -> bytes:
+def course_pdf(
+    course: Course,
+    pictures: Pictures,
+    decisions: Sequence[Fact] = (),
+    overruling: str = "",
+    timeline: bytes | None = None,
+) -> bytes:
+    """`decisions` stand under the banner. `overruling` is a state that takes the verdict's place."""
     (verdict, counted), title = wording.standing(course), shortened(wording.title(course), 2 * MOST_OF_A_NAME)
-    name, colours, shared = content.verdict_name(verdict), COLOURS[verdict], wording.shared_lists(course)
+    name, colours = (
+        (overruling, layout.GREY) if overruling else (content.verdict_name(verdict), COLOURS[verdict])
+    )
+    timeline = timeline or (timeline_picture(course) if course[0].fraction else None)
+    shared = wording.shared_lists(course)
     rows = [[*wording.cells(each), wording.verdict_name(each)] for each in course]
     marks = {(row, len(wording.COLUMNS)): COLOURS[each.verdict] for row, each in enumerate(course)}
     body = [
         text(title, 14, bold=True),
         text(wording.subtitle(course), textColor=SOFT, spaceAfter=8),
         banner(colours, [text(name, 20, bold=True, textColor=colours[0]), text(counted)]),
-        *facts(wording.labels(course), 8.5, bold=True),
+        *facts([*decisions, *wording.labels(course)], 8.5, bold=True),
         *layout.lists(shared),
     ]
     if timeline:

@@ -46,6 +46,8 @@ from epidverify.verify.patient.files import NO_DOSE, PatientFiles, PatientSearch
 from epidverify.verify.transit.result import Basis
 
 EVERYDAY, WRONG_PLAN, _NO_BOLUS = "everyday", "a wrong plan", "a missing bolus of 10 mm"
+OF_LEAVES = "a fault of the leaves or the collimator"
+_LEAF_FAULTS = ("leaf_gap=2", "bank=4,side=X1", "collimator=8", "leaf_gap=-2", "replanned=4")
 # By the name of each trial, the error of the output in percent, and the change of the patient.
 TRIALS = {
     "7 % more output": (7, None),
@@ -59,6 +61,7 @@ TRIALS = {
     "a shift of 10 mm": (0, "shift=10"),
     "a gas pocket of 40 mm": (0, "gas=40"),
     _NO_BOLUS: (0, "no_bolus"),
+    OF_LEAVES: (0, None),
 }
 _MOST_ARCS, _MOST_FIELDS = 2, 3
 _MADE_UP_BODIES = ("thorax", "pelvis", "phantom")
@@ -223,11 +226,12 @@ def write_course(case: TransitCase, linac: VirtualLinac, everyday: int, folder: 
         body = (treatment.body_with([change], isocentre_mm) if change else planned).shifted(*shift_mm)
         given = replace(plan, beams=case.wrong_beams) if trial == WRONG_PLAN else plan
         faults = [Fault(kind="output", value=percent)] if percent else []
+        faults += [Fault.parse(_LEAF_FAULTS[case.seed % len(_LEAF_FAULTS)])] * (trial == OF_LEAVES)
         gy = 0.0
         for each in deliver_fraction(
             linac, given, body, faults, day, random.normal(0, DAILY_OUTPUT_SD_PERCENT)
         ):
-            image = _with_silent_header(each.image) if trial == WRONG_PLAN else each.image
+            image = _with_silent_header(each.image) if trial in (WRONG_PLAN, OF_LEAVES) else each.image
             write_image(folder / _IMAGES / f"RI.{day:03d}.{each.beam.number}.dcm", image)
             gy += each.isocentre_gy
         truths.append(FractionTruth(trial=trial, shift_mm=tuple(shift_mm), isocentre_gy=gy))
@@ -237,14 +241,15 @@ def write_course(case: TransitCase, linac: VirtualLinac, everyday: int, folder: 
 def _with_air_around(ct: CtVolume) -> CtVolume:
     """A body that fills its CT to the edge would rightly be taken as cut off."""
     x_mm, y_mm = (
-        mm[0] + (mm[1] - mm[0]) * np.arange(-_AIR_VOXELS, len(mm) + _AIR_VOXELS) for mm in ct.voxels.axes_mm[:2]
+        mm[0] + (mm[1] - mm[0]) * np.arange(-_AIR_VOXELS, len(mm) + _AIR_VOXELS)
+        for mm in ct.voxels.axes_mm[:2]
     )
     hu = np.pad(ct.hu, [(0, 0), *[(_AIR_VOXELS, _AIR_VOXELS)] * 2], constant_values=ct.hu.min())
     return CtVolume(Voxels(x_mm, y_mm, ct.voxels.z_mm), hu)
 
 
 def _with_silent_header(image: PortalImage) -> PortalImage:
-    """It still names the right plan, so that only the pixels can give the wrong one away."""
+    """It still names the right plan, so that only the pixels can give the fault away."""
     silent = dict.fromkeys(("meterset_mu", "gantry_deg", "collimator_deg", "jaws_x_mm", "jaws_y_mm"))
     return replace(image, acquisition=replace(image.acquisition, meterset_trusted=False, **silent))  # type: ignore[arg-type]
 

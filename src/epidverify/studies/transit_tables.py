@@ -7,7 +7,7 @@ import numpy as np
 
 from epidverify.diagnose.changes import Change
 from epidverify.studies.tables import markdown_table
-from epidverify.studies.transit import EVERYDAY, TRIALS, WRONG_PLAN, TransitTrial
+from epidverify.studies.transit import EVERYDAY, OF_LEAVES, TRIALS, WRONG_PLAN, TransitTrial
 
 _ANSWERS = ("right", "one of two", "unexplained", "wrong")
 # A shift is named rightly if the named one is closer to the true one than this share of its size.
@@ -29,6 +29,8 @@ def _answer(trial: TransitTrial, finding: Change) -> str:
     kind, _, size = (change or "").partition(",")[0].partition("=")
     if finding.kind == "unexplained":
         return "unexplained"
+    if trial.trial == OF_LEAVES:
+        return {"other_field": "right", "output_or_tissue": "one of two"}.get(finding.kind, "wrong")
     if finding.kind == "patient_shift":
         error_mm = np.linalg.norm(np.subtract(list(finding.values.values()), trial.true_shift_mm))
         is_right = error_mm < _SHIFT_SHARE * np.linalg.norm(trial.true_shift_mm)

@@ -42,6 +42,8 @@ _FIELD, _GIVEN_ONCE, _IN_BEAM = CheckKind("field"), CheckKind("given_once"), Che
 # Behind a patient a beam is at least this like its bare field, and loses no more of its baseline's likeness.
 _OWN_LIKENESS, _LOST_LIKENESS = 0.7, 0.1
 _MOST_SET_SHARE = 1.01
+# Images without MU are each of a whole beam if their mean is within this share of one.
+_WHOLE_SHARE = 0.1
 _IN_RECORD = "look in the linac's record at what was given"
 _AT_PATIENT = "look at what changed, and at the day's set-up images, before the next fraction"
 # The checks that `verify` shares would have a beam delivered again, which is never the answer on a patient.
@@ -276,6 +278,13 @@ def _linac_account(
     """The bare panel's dose by the logs or else by the headers' MU, where they are not as planned."""
     beam = bare.beam
     against = [c for c in state.checks if c.is_objection and c.name in ("log", _GIVEN_ONCE.name, MU.name)]
+    times = len(total.images)
+    if (
+        times > 1
+        and _given_mu(state, total) is None
+        and abs((state.dose_ratio or 0) / times - 1) < _WHOLE_SHARE
+    ):
+        return times * bare.coarse(bare.dose.gy), f"there are {times} images, each of the whole beam"
     if not against and not (state.logs and state.dose_differs):
         return None, ""
     text = against[0].text if against else "its parts were each within their limits, but not as planned"

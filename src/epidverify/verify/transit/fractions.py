@@ -86,6 +86,7 @@ def _fractions_in(session: TreatmentSession, matching: Matching) -> Iterator[Fra
     plans = [match.plan for match in matching.plans]
     has_images = bool(session.images) or any(problem.may_be_delivery for problem in session.problems)
     own = [m for m in matching.plans if not has_images or same_patient(session.patient, m.plan.patient.id)]
+    own += [m for m in matching.plans if m not in own and _names(session, m.plan)]
     strays = [each for each in matching.unmatched if not _is_setup(each, plans)]
     given = [m for m in own if any(b.repeats or logs_of(b) for b in m.beams) or _names(session, m.plan)]
     if not given:
@@ -138,7 +139,10 @@ def _of_strays(strays: Sequence[Unmatched], match: PlanMatch) -> Iterator[Check]
     step = "find out at once what was given; if it was another plan that was due, give that plan too"
     for each in strays:
         name, uid = name_of(each.image), each.image.acquisition.plan_uid
-        if uid not in (None, match.plan.uid):
+        if not same_patient(each.image.acquisition.patient.id, match.plan.patient.id):
+            text = f"{name} is of another patient, in a session that references this plan"
+            yield _EXTRA_IMAGES.review("image_of_other_patient", text, step, file=name)
+        elif uid not in (None, match.plan.uid):
             text = f"{name} is of this patient, but references another plan ({uid})"
             yield _EXTRA_IMAGES.review("image_of_other_plan", text, step, file=name, plan_uid=uid)
         else:

@@ -133,7 +133,9 @@ class Predictions:
         shares = (doubt.values.get("field_percent") for doubt in facts.doubts)
         is_in_doubt = any(not isinstance(each, float) or each >= _DOUBTED_PERCENT for each in shares)
         whole = made.expected(_PANEL)
-        expected = Expected(dose, whole, sid_mm, likeness_of(dose, bare), None, used, per_mm, shifted, is_in_doubt)
+        expected = Expected(
+            dose, whole, sid_mm, likeness_of(dose, bare), None, used, per_mm, shifted, is_in_doubt
+        )
         return Predicted(expected, tuple(_doubts(made)), facts.can_pass)
 
 
