@@ -1,0 +1,114 @@
+"""With a CT, the first fraction is judged too. The images are the prediction, changed by hand."""
+
+import shutil
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache
+
+import numpy as np
+import pytest
+from clinic import Clinic, objections
+from courses import PANEL, Treatment, codes, front, kinds, verdicts
+
+from epidverify.core.plan import Planning
+from epidverify.core.structures import BodyOptions, DensityTable
+from epidverify.core.volumes import CtVolume, Voxels
+from epidverify.formats.patients.write import write_ct
+from epidverify.formats.plans.write import write_plan
+from epidverify.machine.folder import save_machine
+from epidverify.machine.transit import SlabFit, generic_transit_model
+from epidverify.patient.body import body_in_ct
+from epidverify.patient.transit import predict_transit
+from epidverify.verify.transit import predictions
+
+
+def ct_of(left_mm=0.0, hu=0):
+    """A round body with a ball of lung and one of bone, in 4 mm voxels."""
+    voxels = Voxels(*(np.arange(-half, half + 1, 4.0) for half in (120, 100, 88)))
+    z, y, x = np.ix_(voxels.z_mm, voxels.y_mm, voxels.x_mm - left_mm)
+    values = np.where(x**2 / 100**2 + y**2 / 80**2 + 0 * z < 1, hu, -1000)
+    values[(x - 18) ** 2 + y**2 + (z + 10) ** 2 < 24**2] = -750
+    values[(x + 20) ** 2 + y**2 + (z - 15) ** 2 < 18**2] = 1200
+    return CtVolume(voxels, values.astype(np.int16))
+
+
+class WithCt(Treatment):
+    def __init__(self, folder, slabs=True):
+        super().__init__(folder, [front()], Clinic(folder / "machine", elekta=True, pixels=PANEL))
+        self.plan = replace(self.plan, planning=Planning("2.25.77"))
+        write_plan(self.folder / "plan.dcm", self.plan)
+        self.write(ct_of())
+        model = self.clinic.machine.qualities["6x"]
+        fit = SlabFit(
+            commissioned_at=datetime(2025, 1, 1, tzinfo=UTC),
+            software_version="0",
+            quality_sha256=model.sha256,
+            distance_mm=1600,
+            images=1,
+            thickest_mm=280,
+            largest_residual_percent=0,
+            model=generic_transit_model(model.beam, False),
+        )
+        qualities = {"6x": model.model_copy(update={"slab_fits": (fit,)})}
+        self.machine = self.clinic.machine.model_copy(update={"qualities": qualities})
+        if slabs:
+            save_machine(self.machine, self.clinic.folder)
+
+    def write(self, ct):
+        (self.folder / "CT").mkdir(exist_ok=True)
+        write_ct(self.folder / "CT", ct, self.plan)
+
+    def through(self, day, output=1.0, left_mm=0.0):
+        share = _transmission(self.machine.model_dump_json(), left_mm)
+        return self.give(day, edit=lambda values, _: values * output * share)
+
+
+@cache
+def _transmission(machine_json, left_mm):
+    from epidverify.machine.machine import Machine
+
+    body = body_in_ct(ct_of(left_mm), BodyOptions())
+    made = predict_transit(front(), Machine.model_validate_json(machine_json), front().quality, 1600, body)
+    return made.expected(PANEL).gy / made.without_patient(PANEL).gy
+
+
+def test_the_first_fraction_is_judged_and_only_one_that_passed_is_a_baseline(tmp_path):
+    results = (
+        WithCt(tmp_path).through(1, 1.08).through(2, 0.965).through(3, 1.035).through(4, left_mm=12).judge()
+    )
+    assert [each.compared_with for each in results] == ["prediction"] * 4
+    assert [each.verdict == "pass" for each in results] == [False, True, False, False]
+    assert [each.is_baseline for each in results] == [False, True, False, False]
+    assert kinds(results[0]) == [["output_or_tissue"]]
+    assert {check.name for check in results[2].checks if check.is_objection} == {"baseline"}
+    (shift,) = results[3].beams[0].findings
+    assert shift.kind == "patient_shift" and shift.values["left_mm"] == pytest.approx(12, abs=2.5)
+
+
+def test_without_slabs_the_prediction_passes_nothing_but_finds_a_missing_patient(tmp_path):
+    course = WithCt(tmp_path, slabs=False).give(1, edit=lambda values, _: values).through(2).through(3)
+    results = course.judge()
+    assert verdicts(results) == ["not_evaluated", "baseline", "pass"]
+    assert kinds(results[0]) == [["no_patient"]] and "dose_differs" in objections(results[0])
+    assert results[2].compared_with == "baseline" and "no_slab_fit" in codes(results[2])
+
+
+def test_a_prediction_is_used_again_only_while_its_inputs_are_the_same(tmp_path, monkeypatch):
+    made, course, kept = [], WithCt(tmp_path).through(1), tmp_path / "kept"
+    monkeypatch.setattr(predictions, "predict_transit", lambda *a: made.append(1) or predict_transit(*a))
+
+    def judged(**options):
+        (result,) = course.judge(predictions=kept, **options)
+        return len(made), result.dose_ratio
+
+    count, ratio = judged()
+    shutil.move(course.folder / "CT", course.folder / "moved")
+    assert (count, judged()) == (1, (1, ratio))
+    next(kept.iterdir()).write_bytes(b"cut")
+    assert judged() == (2, ratio)
+    table = DensityTable((-1000, 0, 1200), (0, 1.2, 2), "denser")
+    assert judged(body=BodyOptions(table=table)) > (3, ratio + 0.05)
+    shutil.rmtree(course.folder / "moved")
+    course.write(ct_of(hu=-200))
+    count, other = judged()
+    assert count == 4 and other < ratio - 0.05
