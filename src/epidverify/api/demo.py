@@ -35,10 +35,8 @@ _PANEL = PanelType(384, 384, 0.784, "CU")
 _PANEL_OFFSET_MM = (-0.3, 0.4)
 _COMMISSIONING_BEAMS = ("Closed X1", "Gap 2", "Gap 10", "Square 150", "Square 30", "Gantry 180")
 _TRANSIT_PANEL_MM, _FRACTIONS, _FIRST_DAY = 1500.0, 4, 3
-_MISHAPS = (Mishap(PatientChange(kind="tissue", value=-20, side="left"), first=4),)
-COURSE_STORY = (
-    "Four fractions through the thorax phantom, which in the last has 20 mm less tissue on its left"
-)
+_MISHAPS = (Mishap(PatientChange(kind="tissue", value=-10, side="left"), first=4),)
+COURSE_STORY = "Four fractions on the phantom, whose left half loses 10 mm in front and behind before the last"
 
 
 @dataclass(frozen=True)

@@ -121,4 +121,4 @@ def show_course(course: "Sequence[FractionResult]") -> None:
     for report in course[-1].reports:
         say(f"Wrote {report}")
     verdict, counted = wording.standing(course)
-    console.print(verdict_text(verdict), plain(counted))
+    console.print(verdict_text(verdict), plain(counted), soft_wrap=True)

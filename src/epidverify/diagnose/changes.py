@@ -38,8 +38,8 @@ UNATTENUATED = 0.85
 _BESIDE_PATIENT, _CLEAR_OF_SKIN_MM, _BESIDE_MM2 = 0.93, 6.0, 150.0
 # One place or beam counts as unchanged if it has under this share of another's change, and under this much.
 _UNCHANGED_SHARE, _UNCHANGED = 0.3, 0.025
-# An everyday set-up leaves the beams closer to each other than this, and the output moves them all alike.
-_BEAMS_DIFFER = 0.07
+# An everyday set-up is off by less than this, and leaves the beams' levels closer to each other than this.
+_EVERYDAY_MM, _BEAMS_DIFFER = 7.0, 0.07
 # No loss of weight, gas or bolus is thicker, and no set-up is further off.
 _MOST_TISSUE_MM, _MOST_SHIFT_MM = 80.0, 30.0
 # An arc this long enters the patient from every side, so about half of any tissue lies before the isocentre.
@@ -334,6 +334,8 @@ def _cause(each: _Difference, beams: Sequence[_Difference], shift: _Shift) -> Ch
     sign = 1 if gained > lost else -1
     if _is_tissue(each, beams, sign, shift) and not _follows_leaves(beams):
         return _tissue(each, sign, shift)
+    if each.rms(each.smooth - each.mean) ** 2 > _LEFT_SHARE * each.rms(each.smooth) ** 2:
+        return _unexplained(each)
     percent, tissue_mm = _percent(each.mean), -each.mean / each.average(each.images.per_mm)
     dose = f"the linac gave {abs(percent):.1f} % {'more' if percent > 0 else 'less'} dose"
     if any(_shows_output(other, each) for other in beams):
@@ -356,7 +358,8 @@ def _is_tissue(each: _Difference, beams: Sequence[_Difference], sign: int, shift
     if (beside := each.beside_patient) is not None and each.share(~beside) > 0.1:
         return _is_unchanged(*(sign * each.average(each.smooth, part) for part in (beside, ~beside)))
     # An everyday error of set-up must not pass for a part that did not change.
-    for values in (each.smooth, *([] if shift.explains else [shift.left(each)])):
+    is_everyday = not shift.explains and np.linalg.norm(shift.mm) <= _EVERYDAY_MM
+    for values in (each.smooth, shift.left(each)) if is_everyday else (each.smooth,):
         if not _is_unchanged(each.quantile(sign * values, 0.2), each.quantile(sign * values, 0.98)):
             break
     else:

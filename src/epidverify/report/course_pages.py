@@ -99,6 +99,7 @@ def _fraction(result: FractionResult, pictures: Pictures, shared: list[Listing])
         banner(colours, [text(title, 11, bold=True, textColor=colours[0]), *bullets(result.reasons, 8.5)])
     ]
     head += [table([*wording.BEAM_COLUMNS, _VERDICT], rows, marks)] if rows else []
+    head += [*facts(list(wording.fraction_facts(result)), 6.5)]
     parts = [KeepTogether(head), *layout.lists(wording.fraction_lists(result, shared))]
     for beam in result.beams:
         if png := pictures.get((result.fraction, beam.number)):
@@ -107,4 +108,4 @@ def _fraction(result: FractionResult, pictures: Pictures, shared: list[Listing])
                 f"Fraction {result.fraction}, {content.beam_title(beam)}", 9.5, bold=True, spaceBefore=7
             )
             parts.append(KeepTogether([heading, shown, text(wording.FIGURE_CAPTION, 7, textColor=SOFT)]))
-    return [*parts, Spacer(0, 4), *facts(list(wording.fraction_facts(result)), 6.5), Spacer(0, 14)]
+    return [*parts, Spacer(0, 14)]
