@@ -244,4 +244,7 @@ def test_a_report_shows_a_held_fraction_and_keeps_names_as_text(tmp_path):
     (*_, held) = course.give(1).give(2, edit=behind(output=0.9)).judge(tmp_path / "out")
     page = (tmp_path / held.reports[0]).read_text("utf-8")
     assert "<script>" not in page and page.count("<img") == 2
-    assert held.beams[0].findings[0].text in page
+    assert held.beams[0].findings[0].text in page and "Held before" not in page
+    shutil.rmtree(course.folder / "day-2")
+    course.judge(tmp_path / "out")
+    assert "2025-03-04 09:00 (in earlier/" in (tmp_path / held.reports[0]).read_text("utf-8")

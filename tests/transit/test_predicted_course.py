@@ -16,6 +16,7 @@ from epidverify.core.volumes import CtVolume, Voxels
 from epidverify.formats.patients.write import write_ct
 from epidverify.formats.plans.write import write_plan
 from epidverify.machine.folder import save_machine
+from epidverify.machine.machine import Machine
 from epidverify.machine.transit import SlabFit, generic_transit_model
 from epidverify.patient.body import body_in_ct
 from epidverify.patient.transit import predict_transit
@@ -65,8 +66,6 @@ class WithCt(Treatment):
 
 @cache
 def _transmission(machine_json, left_mm):
-    from epidverify.machine.machine import Machine
-
     body = body_in_ct(ct_of(left_mm), BodyOptions())
     made = predict_transit(front(), Machine.model_validate_json(machine_json), front().quality, 1600, body)
     return made.expected(PANEL).gy / made.without_patient(PANEL).gy
@@ -107,7 +106,8 @@ def test_a_prediction_is_used_again_only_while_its_inputs_are_the_same(tmp_path,
     next(kept.iterdir()).write_bytes(b"cut")
     assert judged() == (2, ratio)
     table = DensityTable((-1000, 0, 1200), (0, 1.2, 2), "denser")
-    assert judged(body=BodyOptions(table=table)) > (3, ratio + 0.05)
+    count, other = judged(body=BodyOptions(table=table))
+    assert count == 3 and other > ratio + 0.05
     shutil.rmtree(course.folder / "moved")
     course.write(ct_of(hu=-200))
     count, other = judged()

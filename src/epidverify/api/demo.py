@@ -36,7 +36,9 @@ _PANEL_OFFSET_MM = (-0.3, 0.4)
 _COMMISSIONING_BEAMS = ("Closed X1", "Gap 2", "Gap 10", "Square 150", "Square 30", "Gantry 180")
 _TRANSIT_PANEL_MM, _FRACTIONS, _FIRST_DAY = 1500.0, 4, 3
 _MISHAPS = (Mishap(PatientChange(kind="tissue", value=-10, side="left"), first=4),)
-COURSE_STORY = "Four fractions on the phantom, whose left half loses 10 mm in front and behind before the last"
+COURSE_STORY = (
+    "Four fractions on the phantom, whose left half loses 10 mm in front and behind before the last"
+)
 
 
 @dataclass(frozen=True)

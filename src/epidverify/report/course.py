@@ -96,6 +96,9 @@ def labels(course: Course) -> list[Fact]:
         b.compared_with == "baseline" or (b.is_baseline and not b.points) for b in beams
     )
     last = course[-1]
+    if last.planned_fractions and (last.fraction or 0) > last.planned_fractions:
+        text = f"The files hold {last.fraction} sessions, and the plan has {last.planned_fractions}."
+        found.append(Fact("More fractions than planned", text))
     if last.machine_criteria and last.criteria and last.machine_criteria.gamma != last.criteria.gamma:
         text = f"Judged at {last.criteria.gamma}, where the machine has {last.machine_criteria.gamma}."
         found.append(Fact("Changed criteria", text))

@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 from epidverify.core.plan import Plan
-from epidverify.report.folder import held, set_aside_files
+from epidverify.report.content import Fact
+from epidverify.report.folder import EARLIER, held, set_aside_files
 from epidverify.report.text import file_stem, fingerprint
 from epidverify.storage import staged_folder
 from epidverify.verify.maps import BeamMaps
@@ -40,14 +43,29 @@ class CourseReport:
         files = [self._folder / (self._stem + suffix) for suffix in _SUFFIXES]
         results = [result.model_copy(update={"reports": tuple(map(str, files))}) for result in results]
         course = sorted([*earlier, *results], key=lambda result: result.fraction or 0)
-        pages = course_pages(course, self._pictures)
         stored = json.dumps([result.model_dump(mode="json") for result in course], indent=1) + "\n"
         with held(self._folder):
             self._set_aside()
+            pages = course_pages(course, self._pictures, self._held_before(course))
             with staged_folder(self._folder) as stage:
                 for file, data in zip(files, (pages.html, pages.pdf, stored.encode()), strict=True):
                     (stage / file.name).write_bytes(data)
         return results
+
+    def _held_before(self, course: Sequence[FractionResult]) -> list[Fact]:
+        """A run with fewer files, another baseline or wider limits must not make bad news vanish."""
+        shown = {each.started_at for each in course if each.needs_a_look}
+        lost: dict[datetime, str] = {}
+        for file in sorted(self._folder.glob(f"{EARLIER}/*/{_PREFIX}*_{self._identity}.json")):
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                for result in json.loads(file.read_bytes()):
+                    is_held = any(check["outcome"] in ("review", "failed") for check in result["checks"])
+                    if is_held and result["started_at"]:
+                        time = datetime.fromisoformat(result["started_at"])
+                        lost[time] = f"{time:%Y-%m-%d %H:%M} (in {EARLIER}/{file.parent.name})"
+        places = ", ".join(lost[time] for time in sorted(lost) if time not in shown)
+        text = f"An earlier report held fractions that this one lacks or passes: {places}."
+        return [Fact("Held before", text)] * bool(places)
 
     def _set_aside(self) -> None:
         """The label may have changed since the last run."""

@@ -33,12 +33,18 @@ def timeline_picture(course: Course) -> bytes:
     return png_of(timeline_figure(course))
 
 
-def course_pages(course: Course, pictures: Pictures) -> Pages:
+def course_pages(course: Course, pictures: Pictures, remarks: Sequence[Fact] = ()) -> Pages:
     timeline = timeline_picture(course) if course[0].fraction else None
     page = render(
-        "course.html", course=course, wording=wording, content=content, timeline=timeline, figures=pictures
+        "course.html",
+        course=course,
+        wording=wording,
+        content=content,
+        timeline=timeline,
+        figures=pictures,
+        remarks=list(remarks),
     )
-    return Pages(page.encode(), course_pdf(course, pictures, timeline=timeline))
+    return Pages(page.encode(), course_pdf(course, pictures, remarks, timeline=timeline))
 
 
 def course_pdf(

@@ -184,6 +184,7 @@ class Course:
         checks = (*fraction.checks, *checks_of_beams(beams), *plan_log_checks(match))
         verdict, reasons = decide(checks)
         own_criteria, bases = config.machine.criteria.in_transit(), {beam.compared_with for beam in beams}
+        planned = {beam.fraction_group: beam.fractions for beam in plan.beams}
         ratios = [beam.dose_ratio for beam in beams if beam.dose_ratio]
         return FractionResult(
             verdict=verdict,
@@ -202,6 +203,7 @@ class Course:
             stated_by_user=(*dict.fromkeys(stated_by_user(config.read, beams)), *config.remarks),
             simulated=any(image.acquisition.simulated for image in fraction.images),
             fraction=number,
+            planned_fractions=None if None in planned.values() else sum(filter(None, planned.values())),
             started_at=fraction.started_at,
             ended_at=fraction.times[-1] if fraction.times else None,
             images=tuple(image_file(image.acquisition) for image in fraction.images),

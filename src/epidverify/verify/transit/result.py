@@ -70,6 +70,7 @@ class FractionResult(PlanResult):
     beams: tuple[FractionBeam, ...] = ()
     compared_with: Basis | None = None  # type: ignore[assignment]
     fraction: int | None = None
+    planned_fractions: int | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
     images: tuple[ImageFile, ...] = ()
