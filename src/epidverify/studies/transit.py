@@ -126,7 +126,7 @@ def cases_of(paths: Sequence[Path], seed: int) -> tuple[list[TransitCase], list[
             left_out.append(f"{plan.source.name}: {error}")
             continue
         chosen[linac_model_for(mlc.name, mlc.panels, beams[0].quality), mlc.name].append((plan, beams))
-    cases, sites = [], cycle(_MADE_UP_BODIES)
+    cases, sites = list[TransitCase](), cycle(_MADE_UP_BODIES)
     for (model, mlc_name), own in chosen.items():
         qualities = tuple(sorted({beams[0].quality for _, beams in own}, key=lambda q: (q.energy_mv, q.fff)))
         installation = Installation(model, seed, mlc_name, qualities, own[0][1][0])

@@ -65,8 +65,8 @@ def transit_tables(trials: Sequence[TransitTrial]) -> str:
     rows = []
     for case in dict.fromkeys(trial.case for trial in trials):
         everyday = [trial for trial in trials if (trial.case, trial.trial) == (case, EVERYDAY)]
-        held = ([t.is_held for t in everyday if t.basis == basis] for basis in ("baseline", "prediction"))
-        rows.append([case, *(f"{sum(each)} of {len(each)}" for each in held)])
+        by_basis = ([t.is_held for t in everyday if t.basis == basis] for basis in ("baseline", "prediction"))
+        rows.append([case, *(f"{sum(each)} of {len(each)}" for each in by_basis)])
     heads = ["Everyday fractions held", "Against the baseline", "Against the prediction"]
     return "\n".join([*parts, markdown_table(heads, rows)])
 
