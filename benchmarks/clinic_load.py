@@ -12,22 +12,36 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime, timedelta
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from clinic import Clinic
+from courses import Treatment
 from service.harness import PASSWORD, SQUARE, STRIP, Server, send
-from sqlalchemy import insert
+from sqlalchemy import insert, update
 
 from epidverify.clinic.accounts.users import add_account
 from epidverify.clinic.store.case_files import search_text_of
 from epidverify.clinic.store.database import Store
-from epidverify.clinic.store.tables import Case, Effect, File, LogEntry, Result, Series, TrendPoint
+from epidverify.clinic.store.tables import (
+    Case,
+    Course,
+    Effect,
+    File,
+    Fraction,
+    FractionVersion,
+    LogEntry,
+    Result,
+    Series,
+    TrendPoint,
+)
 from epidverify.core.grid import Grid
 from epidverify.core.plan import Patient
 
 BEAMS, SENDERS, PLANS_A_SENDER, REPEATS = 50_000, 4, 2, 15
+COURSES, UNDER_TREATMENT, FRACTIONS = 2000, 200, 35
 PAGES = (
     "/",
     "/?show=all&page=100",
@@ -36,6 +50,10 @@ PAGES = (
     "/?show=all&sort=patient&page=100",
     "/?show=all&sort=status",
     "/plans/50",
+    "/courses",
+    "/courses?show=all&page=20",
+    "/courses?q=name+77",
+    "/courses/60",
     "/trends",
     "/files",
     "/files?show=all",
@@ -105,6 +123,33 @@ def store_history(store, beams_in_a_plan, document):
     return len(rows[Case])
 
 
+def store_courses(store, result):
+    """The first plans are under treatment, and one fraction in a hundred of theirs needs a look."""
+    chance, start, rows = random.Random(0), datetime(2025, 1, 1), []
+    for plan, number in product(range(1, COURSES + 1), range(1, FRACTIONS + 1)):
+        is_held = plan <= UNDER_TREATMENT and chance.random() < 0.01
+        state = {"status": "review" if is_held else "pass", "needs_a_look": is_held, "version": 1}
+        rows.append({"case_id": plan, "number": number, "started_at": start + timedelta(number), **state})
+    # Only the course whose page is opened needs its results.
+    versions = [
+        {
+            "fraction_id": place,
+            "version": 1,
+            **dict.fromkeys(("status", "summary", "pictures"), "pass"),
+            "document": result.model_copy(update={"fraction": row["number"]}).model_dump_json(),
+        }
+        for place, row in enumerate(rows, 1)
+        if row["case_id"] == 60
+    ]
+    with store.writing() as session:
+        session.execute(update(Case).where(Case.id <= COURSES).values(treated_from=start))
+        ended = Case.id.between(UNDER_TREATMENT + 1, COURSES)
+        session.execute(update(Case).where(ended).values(treated_until=start + timedelta(60)))
+        session.execute(insert(Course), [{"id": plan + 1, "status": "done"} for plan in range(COURSES)])
+        session.execute(insert(Fraction), rows)
+        session.execute(insert(FractionVersion), versions)
+
+
 def seconds_for(client, page):
     start = time.perf_counter()
     client.get(page).raise_for_status()
@@ -134,7 +179,8 @@ def main(folder, beams_in_a_plan):
         shutil.copytree(linac.folder, store.folder.machines / "one")
         add_account(store, "pat", PASSWORD, "physicist", "benchmark")
         plans = store_history(store, beams_in_a_plan, linac.verify(folder / "in/0/0").model_dump_json())
-    print(f"{BEAMS:,} beams in {plans:,} plans")
+        store_courses(store, Treatment(folder / "treated").give(1).give(2).judge()[-1])
+    print(f"{BEAMS:,} beams in {plans:,} plans, and {COURSES * FRACTIONS:,} fractions in {COURSES:,} courses")
     with Server(folder / "data") as server, server.client("pat") as client:
         for page in PAGES:
             before_s, times = cpu_seconds(server), [seconds_for(client, page) for _ in range(REPEATS)]

@@ -20,9 +20,7 @@ def cheap_hashes(monkeypatch):
 @pytest.fixture
 def quick_analyses(monkeypatch):
     """Without the figures and the search for the smallest errors, which take most of the time."""
-    monkeypatch.setattr(
-        "epidverify.report.figure.beam_figure", lambda beam, maps: PIL.Image.new("RGB", (8, 8))
-    )
+    monkeypatch.setattr("epidverify.report.figure.beam_figure", lambda *_: PIL.Image.new("RGB", (8, 8)))
     monkeypatch.setattr("epidverify.diagnose.diagnosis._detectable", lambda *_, **__: {})
 
 

@@ -4,27 +4,38 @@ import random
 import shutil
 import sqlite3
 import threading
+import time
 from collections import Counter
 from contextlib import closing, suppress
 
 from clinic import Clinic
 from pydicom import dcmread
 from service.harness import SQUARE, STRIP, Server, association
+from service.ward import BEAMS, FIRST_DAY, Ward
 
+from epidverify.clinic.intake.files import Origin, take
+from epidverify.clinic.review.treatment import NewStage, set_stage
 from epidverify.clinic.store.database import Store
 from epidverify.clinic.store.folder import DataFolder
 from epidverify.core.plan import Patient
 
 
-def survive_kills(folder, kills, seed):
+def survive_kills(folder, kills, seed, with_course=False):
     """Each round sends a new plan of two beams, what is still unacknowledged, and two files a second time.
 
     Even rounds are killed within 0.1 s of the start of a file's transfer. Odd rounds are killed within
-    2 s of the start of an analysis, which is by turns the worker's first and the one after it.
+    2 s of the start of an analysis, which is by turns the worker's first and the one after it. `with_course`
+    adds a fraction of one further plan to each round.
     """
     chance, clinic, data = random.Random(seed), Clinic(folder / "linac"), DataFolder(folder / "data")
-    with Store(data.root):
+    with Store(data.root) as store:
         shutil.copytree(clinic.folder, data.machines / "one")
+        if with_course:
+            ward = Ward(
+                None, clinic, folder, clinic.plan(folder, BEAMS, patient=Patient("T", "Test^Treated"))
+            )
+            take(store, (folder / "plan.dcm").read_bytes(), "plan.dcm", Origin("the test"))
+            set_stage(store, 1, NewStage(stage="under_treatment", treated_from=FIRST_DAY), "")
     files, acknowledged, counts = [], set(), Counter(lost=0)
 
     def rows(query):
@@ -49,6 +60,7 @@ def survive_kills(folder, kills, seed):
     for turn in range(kills):
         clinic.case(folder / str(turn), [SQUARE, STRIP], patient=Patient(f"P{turn}", "Test^Phantom"))
         files += sorted((folder / str(turn)).iterdir())
+        files += ward.images(turn + 1) if with_course else []
         batch = [path for path in files if path not in acknowledged] + chance.choices(files, k=2)
         chance.shuffle(batch)
         with Server(data.root) as server:
@@ -65,10 +77,18 @@ def survive_kills(folder, kills, seed):
         count_lost()
     with Server(data.root) as server:
         send_all(server, [path for path in files if path not in acknowledged])
-        for number in range(1, kills + 1):
+        for number in range(1 + with_course, kills + 1 + with_course):
             if rows(f"SELECT status FROM cases WHERE id = {number}") != [("pass",)]:
                 server.printed(f"case {number}: pass", 600)
+        # No file comes any more, so the course is judged whole once it has left the queue.
+        while rows("SELECT id FROM courses WHERE status = 'queued'"):
+            assert server.process.poll() is None
+            time.sleep(0.5)
     count_lost()
+    if with_course:
+        judged = "SELECT number FROM fractions WHERE status IN ('pass', 'baseline') AND NOT needs_a_look"
+        counts["fractions judged"] = len(set(rows(judged)))
+        counts["fractions doubled"] = len(rows("SELECT id FROM fractions")) - kills
     versions = Counter(dict(rows("SELECT case_id, count(*) FROM results WHERE verdict = 'pass' GROUP BY 1")))
     counts["acknowledged"] = len(acknowledged)
     counts["plans that passed"] = len(versions)

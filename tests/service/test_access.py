@@ -12,6 +12,7 @@ from clinic import run
 from fastapi.routing import iter_route_contexts
 from fastapi.testclient import TestClient
 from service.harness import PASSWORD, SQUARE, log_in
+from service.ward import Ward
 
 from epidverify.clinic.machines.labels import groups_of
 from epidverify.clinic.store.database import Store
@@ -142,6 +143,9 @@ def test_markup_and_formulas_stay_text(desk, linac, tmp_path):
     desk.upload(tmp_path / "in")
     desk.work()
     desk.decide(comment=markup).raise_for_status()
+    ward = Ward(desk, linac, tmp_path / "in", plan).begin()
+    ward.give(1, plan_uid="1.2.3")
+    ward.review(ward.fractions()[0], comment=markup).raise_for_status()
     desk.do("machines/one/names", names=[markup])
     desk.do("machines/one/title", desk.boss, title=markup[:40])
     desk.do("techniques", desk.boss, name="T", rule={"label_words": [markup]})
@@ -149,7 +153,7 @@ def test_markup_and_formulas_stay_text(desk, linac, tmp_path):
     texts = {page: desk.client.get(page, params={"q": markup}).raise_for_status().text for page in pages}
     for page, text in texts.items():
         assert not re.search(r"<img src=x|<i>|(src|href)=\"(https?:)?//", text), page
-    for page in ("/", "/plans/1", "/files", "/files/1", "/log", "/machines", "/techniques"):
+    for page in ("/", "/plans/1", "/files", "/files/1", "/log", "/machines", "/techniques", "/courses/1"):
         assert "&lt;img src=x onerror=alert(1)&gt;&#34;&#39;{{7*7}}" in texts[page], page
     table = desk.client.get("/api/trends/1/beams.csv").content.decode("utf-8-sig")
     (row,) = csv.DictReader(StringIO(table))
@@ -158,7 +162,8 @@ def test_markup_and_formulas_stay_text(desk, linac, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "path", ["/plans/9", f"/plans/{10**30}", "/api/plans/1/versions/1", "/machines/x", "/static/x"]
+    "path",
+    ["/plans/9", f"/plans/{10**30}", "/api/plans/1/versions/1", "/courses/1", "/machines/x", "/static/x"],
 )
 def test_what_does_not_exist_gets_a_message(desk, path):
     answer = desk.client.get(path)

@@ -11,6 +11,7 @@ import pytest
 from pypdf import PdfReader
 from service.browser import CHROMIUM, browser_page, click_on_plot, log_in_at, served
 from service.harness import PASSWORD, SQUARE, STRIP, WHY, Server
+from service.ward import Ward
 
 from epidverify.clinic.web.gate import COOKIE
 from epidverify.core.plan import Patient
@@ -63,6 +64,24 @@ def press(page, name, says=None):
 def look(page):
     """What the page does by itself every two seconds."""
     page.evaluate("look()")
+
+
+def test_a_treatment(desk, linac, approved, page, visit, tmp_path):
+    ward = Ward(desk, linac, tmp_path, approved)
+    ward.give(1)
+    ward.give(2, output=0.93)
+    page.route("**/timeline.png*", lambda route: route.abort())
+    visit("/plans/1")
+    press(page, "Yes, these were fractions")
+    page.locator("#stage").wait_for()
+    desk.work()
+    visit("/courses")
+    page.get_by_role("link", name="Fraction 2").click()
+    page.get_by_label("Outcome of the review").select_option("setup")
+    page.get_by_label("What you found").fill(WHY)
+    press(page, "Mark as reviewed")
+    page.locator("#decision q").get_by_text(WHY).wait_for()
+    assert ward.states() == ["baseline", "fail"] and desk.state() == ("pass", "approved", 1)
 
 
 def test_decisions(desk, linac, passed, page, visit, tmp_path):

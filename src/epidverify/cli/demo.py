@@ -30,7 +30,7 @@ def demo(
         done = api.demo(folder, progress)
         if data:
             progress("Filling the service's data folder", 0, 1)
-            samples.fill(data, done.machine, [case.folder for case in done.samples.cases])
+            samples.fill(data, done.machine, [case.folder for case in done.samples.cases], [done.course])
     for case, result in zip(done.samples.cases, done.results, strict=True):
         say()
         say(f"== {case.story} ==", "bold")

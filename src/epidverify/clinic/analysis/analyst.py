@@ -11,10 +11,24 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
-from epidverify.clinic.analysis import log_placing, tasks
-from epidverify.clinic.analysis.readiness import Hold, counting, hold_after, request_for
-from epidverify.clinic.analysis.recording import record_hold, record_result, restore_verdict
+from epidverify.clinic.analysis import courses, log_placing, tasks
+from epidverify.clinic.analysis.readiness import (
+    Hold,
+    counting,
+    hold_after,
+    question_after_approval,
+    request_for,
+)
+from epidverify.clinic.analysis.recording import (
+    is_covered,
+    is_news,
+    record_hold,
+    record_result,
+    restore_verdict,
+    step_back,
+)
 from epidverify.clinic.logs import log
 from epidverify.clinic.machines import constancy, drafts
 from epidverify.clinic.machines.commissioning import CommissionRequest, commission_draft
@@ -25,7 +39,7 @@ from epidverify.clinic.machines.installed import (
     machines_stamp,
 )
 from epidverify.clinic.machines.techniques import all_techniques
-from epidverify.clinic.store.case_files import WAITING_LOGS, files_of, requeue
+from epidverify.clinic.store.case_files import WAITING_LOGS, files_of, requeue, retry_waiting
 from epidverify.clinic.store.database import DISK_ERRORS, Store
 from epidverify.clinic.store.folder import move_flushed
 from epidverify.clinic.store.outbox import follow_up
@@ -36,6 +50,7 @@ from epidverify.clinic.store.tables import (
     QUEUED,
     WAITING,
     Case,
+    Course,
     File,
     Job,
     LogEntry,
@@ -48,6 +63,7 @@ from epidverify.jobs.executor import Executor, Stopped, Supervision
 from epidverify.verify.result import PlanResult
 
 T = TypeVar("T")
+Work = Job | OpenField | File | Case | Course
 # A trial keeps numbers alone. It has no verdict that could be taken for the plan's.
 _TRIAL_FIELDS = {"number", "name", "pass_rate_percent", "mean_gamma", "max_gamma", "points"}
 # A task that crashes or hangs must not stop the service. No analysis or commissioning needs an hour.
@@ -77,6 +93,8 @@ class Analyst:
                 self._do_open_field(work)
             elif isinstance(work, File):
                 self._place_logs(scratch)
+            elif isinstance(work, Course):
+                self._do_course(work.id, scratch)
             else:
                 self._do_case(work.id, scratch)
         except (*DISK_ERRORS, Stopped):
@@ -88,19 +106,22 @@ class Analyst:
             shutil.rmtree(scratch, ignore_errors=True)
         return True
 
-    def _next_work(self) -> Job | OpenField | File | Case | None:
-        """A plan comes last, since the others can change what it is judged with."""
+    def _next_work(self) -> Work | None:
+        """Plans and courses come last, since the others can change what they are judged with."""
         now = time.time()
         quiet = ~Case.queued_at.between(now - self._quiet_s, now + self._quiet_s)
         cases = select(Case).where(Case.status == QUEUED, quiet).order_by(Case.last_file_at.desc())
         logs = select(File).where(WAITING_LOGS, File.unplaced_reason == "")
         logs = logs.where(~File.received_at.between(now - self._quiet_s, now + self._quiet_s))
+        treated = select(Course).filter_by(status=QUEUED).order_by(Course.queued_at.desc())
+        treated = treated.where(~Course.queued_at.between(now - self._quiet_s, now + self._quiet_s))
         with self._store.reading() as session:
             return (
                 session.scalar(select(Job).filter_by(status=QUEUED).order_by(Job.id).limit(1))
                 or session.scalar(select(OpenField).filter_by(status=QUEUED).limit(1))
                 or session.scalar(logs.limit(1))
                 or session.scalar(cases.limit(1))
+                or session.scalar(treated.limit(1))
             )
 
     def drain(self) -> None:
@@ -113,7 +134,7 @@ class Analyst:
             raise outcome  # It is no fault of the plan, which stays queued.
         return outcome
 
-    def _give_up(self, work: Job | OpenField | File | Case) -> None:
+    def _give_up(self, work: Work) -> None:
         """Left in the queue, work that meets a bug would keep all the rest from its turn."""
         reason = "epidverify itself failed: please report it, with service.log"
         with self._store.writing() as session:
@@ -125,30 +146,31 @@ class Analyst:
                 field.status, field.problem = FAILED, reason
             elif isinstance(work, File):
                 session.get_one(File, work.id).unplaced_reason = reason
+            elif isinstance(work, Course):
+                course = session.get_one(Course, work.id)
+                course.status, course.summary = WAITING, reason
             else:
                 case = session.get_one(Case, work.id)
-                case.status, case.summary, case.decision = WAITING, reason, None
+                case.status, case.summary, case.decision, case.in_question = WAITING, reason, None, []
                 follow_up(session, case)
 
     def _retry_if_machines_changed(self) -> None:
         if (stamp := machines_stamp(self._store)) != self._machines_stamp:
             with self._store.writing() as session:
-                requeue(session, Case.status == WAITING)
+                retry_waiting(session)
             self._machines_stamp = stamp
 
     def _do_case(self, case_id: int, pictures: Path) -> None:
         with self._store.writing() as session:
             case, known = session.get_one(Case, case_id), installed_machines(self._store, session)
+            step_back(session, case)
             request = request_for(session, case, known)
             if isinstance(request, Hold):
                 record_hold(session, case, request)
-            elif case.result_request and request == Request.model_validate_json(case.result_request):
+            elif is_covered(session, case, request):
                 restore_verdict(session, case)
             else:
-                machine = machine_by_key(known, request.machine)
-                plan = [file for file in counting(case, files_of(session, case)) if file.is_plan][-1]
-                table = machine.practice.table()
-                judging = tasks.Judging(machine.aliases, all_techniques(session), plan.sha256, table)
+                judging = _judging(session, case, machine := machine_by_key(known, request.machine))
         if isinstance(request, Request) and case.status == QUEUED:
             case = self._analyse(case, request, judging, machine, pictures)
         log.info("case %d: %s", case_id, case.status)
@@ -171,13 +193,41 @@ class Analyst:
             case = session.get_one(Case, queued.id)
             if case.revision != queued.revision:
                 return case
+            hours = (machine.machine.criteria if machine.machine else Criteria()).session_hours
             if isinstance(outcome, Hold):
-                record_hold(session, case, outcome)
+                record_hold(session, case, question_after_approval(session, case, hours) or outcome)
+            elif is_news(session, case, outcome.result) and (
+                question := question_after_approval(session, case, hours)
+            ):
+                record_hold(session, case, question)
             elif hold := hold_after(session, case, request, outcome.result, machine):
                 record_hold(session, case, hold, outcome.result)
             else:
                 record_result(session, self._store, case, request, outcome, pictures)
         return case
+
+    def _do_course(self, case_id: int, pictures: Path) -> None:
+        """One session at a time, so that a long course keeps no plan waiting, and a crash loses little."""
+        with self._store.writing() as session:
+            course, known = session.get_one(Course, case_id), installed_machines(self._store, session)
+            if due := courses.next_due(session, course, known):
+                judging = _judging(session, course.case, machine_by_key(known, due.request.machine))
+        if not due:
+            log.info("course %d: %s", case_id, course.status)
+            return
+        results, error = [], ""
+        try:
+            given = due.request, pictures, judging, due.so_far
+            results = self._run(tasks.judge_session, self._store.folder, *given)
+        except EpidVerifyError as failure:
+            error = f"the session of {due.began:%Y-%m-%d %H:%M} could not be judged: {failure}"
+        with self._store.writing() as session:
+            if (now := session.get_one(Course, case_id)).revision != course.revision:
+                return
+            if error:
+                now.status, now.summary = WAITING, error
+            else:
+                courses.record_fractions(session, self._store, now, due, results, pictures)
 
     def _do_open_field(self, queued: OpenField) -> None:
         key, image = queued.file.open_field_of, Input.of(queued.file)
@@ -266,6 +316,11 @@ class Analyst:
         )
         _put(draft, folder.draft(job.folder))
         return outcome
+
+
+def _judging(session: Session, case: Case, machine: InstalledMachine) -> tasks.Judging:
+    plan = [file for file in counting(case, files_of(session, case)) if file.is_plan][-1]
+    return tasks.Judging(machine.aliases, all_techniques(session), plan.sha256, machine.practice.table())
 
 
 def _put(made: Path, place: Path) -> None:

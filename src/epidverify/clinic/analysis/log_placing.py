@@ -14,11 +14,12 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from epidverify.clinic.store.case_files import RECENT_S, WAITING_LOGS, cases_of, requeue
+from epidverify.clinic.store.case_files import RECENT_S, WAITING_LOGS
 from epidverify.clinic.store.folder import DataFolder
+from epidverify.clinic.store.fraction_files import reopen
 from epidverify.clinic.store.records import Input
 from epidverify.clinic.store.remedies import for_pages
-from epidverify.clinic.store.tables import Case, File, LogEntry
+from epidverify.clinic.store.tables import Case, Course, File, LogEntry
 from epidverify.core.criteria import Criteria
 from epidverify.formats.logs.marks import name_hints
 from epidverify.match.belonging import patient_key
@@ -49,14 +50,13 @@ def _ids_in(name: str) -> list[str]:
 
 
 def plans_for(session: Session, logs: Sequence[File]) -> list[Input]:
-    """Those of the patients that the logs are named for, and those that had a file lately."""
+    """Those of the patients that the logs are named for, and those that had a file or a fraction lately."""
     named = select(Case).where(Case.patient_key.in_({key for log in logs for key in _ids_in(log.name)}))
     recent = select(Case).where(Case.last_file_at > time.time() - RECENT_S)
-    cases = [
-        c
-        for q in (named, recent)
-        for c in session.scalars(q.order_by(Case.last_file_at.desc()).limit(_MOST_PLANS))
-    ]
+    treated = select(Case).join(Course).where(Course.last_file_at > time.time() - RECENT_S)
+    queries = [query.order_by(Case.last_file_at.desc()) for query in (named, recent)]
+    queries.append(treated.order_by(Course.last_file_at.desc()))
+    cases = [case for query in queries for case in session.scalars(query.limit(_MOST_PLANS))]
     plans = (
         select(File).filter_by(kind="plan", problem="").where(File.plan_uid.in_({c.plan_uid for c in cases}))
     )
@@ -112,4 +112,4 @@ def record_owner(session: Session, log: File, owner: LogOwner) -> None:
     if owner.patient_id:
         log.patient_id, log.patient_key = owner.patient_id, patient_key(owner.patient_id)
         entry = LogEntry(action="placed a log", file_id=log.id, detail=f"it is of patient {owner.patient_id}")
-        requeue(session, cases_of(log), entry, new_file=True)
+        reopen(session, log, entry, new_file=True)

@@ -2,38 +2,40 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from epidverify.clinic.machines.constancy import constancy_check, fields_for_drift
 from epidverify.clinic.machines.installed import InstalledMachine
 from epidverify.clinic.review.actions import DOSE_KINDS
 from epidverify.clinic.store.case_files import files_of, other_plans
+from epidverify.clinic.store.fraction_files import leaves_no_room, strays_of
 from epidverify.clinic.store.records import Input, Request, Statements
-from epidverify.clinic.store.tables import WAITING, WITHDRAWN, Case, File
+from epidverify.clinic.store.tables import APPROVED, CHECK, WAITING, WITHDRAWN, Case, Decision, File, Result
+from epidverify.match.fractions import in_sessions
 from epidverify.match.matching import NO_IMAGE
 from epidverify.verify.result import PlanResult
 
 
 @dataclass(frozen=True)
 class Hold:
-    """Why a plan has no verdict."""
+    """Why a plan has no verdict. `in_question` are the files that may be fractions."""
 
     reason: str
     status: str = WAITING
+    in_question: tuple[int, ...] = ()
 
 
 def request_for(session: Session, case: Case, machines: Sequence[InstalledMachine]) -> Request | Hold:
     statements, files = Statements.model_validate(case.statements), files_of(session, case)
     given = counting(case, files)
     plans, images = [file for file in given if file.is_plan], [file for file in given if file.kind == "image"]
-    if not plans:
-        return Hold("its plan file was set aside, or is that of a routine open field", WITHDRAWN)
-    for file in given:
-        if file.kind == "plan" and file.problem:
-            return Hold(f"{file.title} may be a change to this plan, and cannot be read: {file.problem}")
+    if hold := lack_of_plan(given):
+        return hold
+    if strays := strays_of(session, case):
+        return _question(strays, "while the patient was under treatment with another plan")
     paired = {(image.uid, image.taken_at) for image in images if image.uid and image.paired_case_id}
     for image in images:
         is_settled = image.paired_case_id or (image.uid, image.taken_at) in paired
@@ -42,7 +44,7 @@ def request_for(session: Session, case: Case, machines: Sequence[InstalledMachin
                 f"{image.title} references the same plan as an image that was matched by hand: "
                 "match it too, or set it aside"
             )
-    machine = _machine_for(plans, statements, machines)
+    machine = machine_for(plans, statements, machines)
     if isinstance(machine, Hold):
         return machine
     case.machine = machine.key
@@ -64,8 +66,7 @@ def request_for(session: Session, case: Case, machines: Sequence[InstalledMachin
     given = [
         file for file in given if not (file.kind == "text dose" or (file.kind == "dose" and file.paired_by))
     ]
-    whole = {file.uid for file in given if file.kind == "ct" and file.uid and not file.problem}
-    given = [file for file in given if not (file.kind == "ct" and file.problem and file.uid in whole)]
+    given = without_replaced_slices(given)
     if any(not file.plan_uid for file in given if file.kind in ("image", "log", "record")):
         given += other_plans(session, case)
     # Of two copies of an image, the first is kept: it must be the one that was paired.
@@ -75,11 +76,60 @@ def request_for(session: Session, case: Case, machines: Sequence[InstalledMachin
         machine=machine.key,
         inputs=tuple(map(Input.of, given)),
         statements=statements,
-        remarks=tuple(_remarks(case, files, statements)),
+        remarks=tuple(remarks_on(case, files, statements)),
         references=tuple(references),
         open_fields=tuple(open_fields),
         checks=(constancy,) if constancy else (),
     )
+
+
+def lack_of_plan(given: Sequence[File]) -> Hold | None:
+    if not any(file.is_plan for file in given):
+        return Hold("its plan file was set aside, or is that of a routine open field", WITHDRAWN)
+    for file in given:
+        if file.kind == "plan" and file.problem:
+            return Hold(f"{file.title} may be a change to this plan, and cannot be read: {file.problem}")
+    return None
+
+
+def without_replaced_slices(files: Sequence[File]) -> list[File]:
+    whole = {file.uid for file in files if file.kind == "ct" and file.uid and not file.problem}
+    return [file for file in files if not (file.kind == "ct" and file.problem and file.uid in whole)]
+
+
+def _question(files: Sequence[File], when: str) -> Hold:
+    reason = f"a delivery of {files[0].moment:%Y-%m-%d %H:%M} came {when}: say whether it was a fraction"
+    return Hold(reason, in_question=tuple(file.id for file in files))
+
+
+def question_after_approval(session: Session, case: Case, session_hours: float) -> Hold | None:
+    """Asks about new deliveries that would change an approved check, and may have gone through the patient.
+
+    Those are of a later session than the check's, or were made after its approval.
+    """
+    latest = session.get(Result, case.result_id) if case.ever_approved and case.result_id else None
+    if latest is None:
+        return None
+    known = {
+        each.sha256 for each in Request.model_validate_json(case.result_request or latest.request).inputs
+    }
+    files = [
+        file
+        for file in counting(case, files_of(session, case))
+        if not file.problem and (file.kind == "image" or file.taken_at)
+    ]
+    approvals = select(func.min(Decision.at)).filter_by(result_id=latest.id, decision=APPROVED)
+    ends = [datetime.fromtimestamp(at) for at in session.scalars(approvals) if at]
+    judged = latest.hashes
+    times = [file.taken_at for file in files if file.sha256 in judged and file.taken_at]
+    ends += [max(times) + timedelta(hours=session_hours)] if times else []
+    new, doubtful = [file for file in files if file.sha256 not in known], []
+    for group in in_sessions(files, lambda file: file.moment, session_hours):
+        images = [file for file in group if file.kind == "image"]
+        if not images or not all(image.said_to_be == CHECK or leaves_no_room(image) for image in images):
+            late = (file for file in group if file in new and file.moment > min(ends, default=datetime.max))
+            doubtful += [file for file in late if not (file.said_to_be or leaves_no_room(file))]
+    return _question(doubtful, "after its approval") if doubtful else None
 
 
 def _references(session: Session, case: Case) -> list[Input]:
@@ -111,7 +161,7 @@ def awaits_images(case: Case, files: Sequence[File]) -> bool:
     return case.result_id is None and not case.statements.get("times_asked") and not was_there
 
 
-def _machine_for(
+def machine_for(
     plans: list[File], statements: Statements, machines: Sequence[InstalledMachine]
 ) -> InstalledMachine | Hold:
     names = sorted({name for plan in plans for name in plan.linacs})
@@ -134,7 +184,7 @@ def _machine_for(
     return Hold(f"no machine is set up for the linac {' and '.join(names)}: add one, or choose one")
 
 
-def _remarks(case: Case, files: list[File], statements: Statements) -> Iterator[str]:
+def remarks_on(case: Case, files: list[File], statements: Statements) -> Iterator[str]:
     if statements.machine:
         yield f"the machine {statements.machine} was chosen by {statements.machine_chosen_by}"
     for file in (file for file in files if not file.part_of):

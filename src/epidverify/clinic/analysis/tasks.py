@@ -2,7 +2,8 @@
 
 import shutil
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from io import BytesIO
@@ -24,12 +25,14 @@ from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.core.structures import DEFAULT_TABLE, DensityTable
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.result import BeamResult, PlanResult
+from epidverify.verify.transit.result import FractionResult
 from epidverify.verify.verdict import decide
 
 if TYPE_CHECKING:
     from epidverify.api.verify import VerifyOptions
 
 T = TypeVar("T")
+R = TypeVar("R", bound=PlanResult)
 _COPIES = "copies"
 
 
@@ -82,6 +85,70 @@ class Analysis:
 
 def analyse(folder: DataFolder, request: Request, pictures: Path, judging: Judging) -> Analysis:
     """Verify the plan, and write each beam's maps and figure into the new folder `pictures`."""
+    with _laid_out(folder, request, pictures) as (inputs, titles):
+        name, criteria, choice = _criteria_for(folder, request, judging)
+        options = replace(_options(folder, request, judging, pictures), criteria=criteria)
+        result = _verified(folder, request, inputs, _saving(options, pictures))
+        trended, unused = result.beams, {file.file for file in result.unused_files}
+        usable = {path: each for path, each in inputs.items() if str(path) not in unused}
+        if len(usable) < len(inputs) and any(beam.unjudged_images and not beam.images for beam in trended):
+            trended = _verified(folder, request, usable, options).beams
+    return Analysis(_completed(result, (*request.checks, *choice), name, titles), trended)
+
+
+@dataclass(frozen=True)
+class CourseSoFar:
+    """What a session is judged beside: the `earlier` results, and their `images` by hash.
+
+    `baseline` is the number that the chosen fraction has, or will get.
+    """
+
+    earlier: Sequence[FractionResult]
+    images: Mapping[str, Input]
+    baseline: int | None
+
+
+def judge_session(
+    folder: DataFolder, request: Request, pictures: Path, judging: Judging, course: CourseSoFar
+) -> list[FractionResult]:
+    """The plan's fractions among one session's files. Each beam's figure goes to `pictures`/fraction."""
+    from epidverify.api.transit import TransitOptions, baseline_images, transit
+    from epidverify.report.course_pages import beam_picture
+
+    def save(result: FractionResult, maps: Mapping[int, BeamMaps]) -> None:
+        (own := pictures / str(result.fraction)).mkdir(exist_ok=True)
+        for beam in (beam for beam in result.beams if beam.number in maps):
+            write_flushed(own / f"{beam.number}.png", beam_picture(beam, maps[beam.number]))
+
+    needed = (course.images[image.sha256] for image in baseline_images(course.earlier, course.baseline))
+    # A pairing is of a file that is being matched, which these are not.
+    unpaired = tuple(each.model_copy(update={"beam": None}) for each in needed)
+    request = request.model_copy(update={"inputs": (*request.inputs, *unpaired)})
+    with _laid_out(folder, request, pictures) as (inputs, titles):
+        name, criteria, choice = _criteria_for(folder, request, judging)
+        shared = _reading(folder, request, inputs, _options(folder, request, judging, pictures))
+        options = TransitOptions(
+            shared.read,
+            pairings=shared.pairings,
+            baseline=course.baseline,
+            predictions=folder.predictions,
+            earlier=course.earlier,
+            only_plan=request.plan_uid,
+            other_names=shared.other_names,
+            remarks=shared.remarks,
+            criteria=criteria,
+            body=shared.body,
+            on_maps=save,
+        )
+        results = transit(list(inputs), folder.machines / request.machine, None, options)
+    return [_completed(each, (*request.checks, *choice), name, titles) for each in results if each.fraction]
+
+
+@contextmanager
+def _laid_out(
+    folder: DataFolder, request: Request, pictures: Path
+) -> Iterator[tuple[dict[Path, Input], dict[str, str]]]:
+    """The inputs by their paths, and what the pages call each path. An error is worded for the pages."""
     given = (*request.inputs, *request.references, *request.open_fields)
     for each in given:
         if not folder.is_intact(each.sha256):
@@ -95,23 +162,19 @@ def analyse(folder: DataFolder, request: Request, pictures: Path, judging: Judgi
     titles[str(folder.machines / request.machine)] = f"machines/{request.machine}"
     log.info("analysing %d files", len(given))
     try:
-        name, criteria, choice = _criteria_for(folder, request, judging)
-        options = replace(_options(folder, request, judging, pictures), criteria=criteria)
-        result = _verified(folder, request, inputs, _saving(options, pictures))
-        trended, unused = result.beams, {file.file for file in result.unused_files}
-        usable = {path: each for path, each in inputs.items() if str(path) not in unused}
-        if len(usable) < len(inputs) and any(beam.unjudged_images and not beam.images for beam in trended):
-            trended = _verified(folder, request, usable, options).beams
+        yield inputs, titles
     except EpidVerifyError as error:
         raise EpidVerifyError(for_pages(retitled(str(error), titles))) from None
     shutil.rmtree(pictures / _COPIES, ignore_errors=True)
-    verdict, reasons = decide(checks := (*result.checks, *request.checks, *choice))
+
+
+def _completed(result: R, own: Sequence[Check], criteria_set: str, titles: Mapping[str, str]) -> R:
+    """With the service's own checks, and in the pages' words."""
+    verdict, reasons = decide(checks := (*result.checks, *own))
     result = result.model_copy(
-        update={"verdict": verdict, "reasons": reasons, "checks": checks, "criteria_set": name}
+        update={"verdict": verdict, "reasons": reasons, "checks": checks, "criteria_set": criteria_set}
     )
-    return Analysis(
-        PlanResult.model_validate(result_for_pages(retitled(result.model_dump(mode="json"), titles))), trended
-    )
+    return type(result).model_validate(result_for_pages(retitled(result.model_dump(mode="json"), titles)))
 
 
 def _criteria_for(
@@ -160,19 +223,26 @@ def _options(folder: DataFolder, request: Request, judging: Judging, scratch: Pa
     )
 
 
-def _verified(
+def _reading(
     folder: DataFolder, request: Request, inputs: Mapping[Path, Input], options: "VerifyOptions"
-) -> PlanResult:
-    from epidverify.api.verify import CRASHED, verify
-
+) -> "VerifyOptions":
+    """With what was said of these files."""
     scaled = (each for each in (*inputs.values(), *request.open_fields) if each.scale_factor)
-    options = replace(
+    return replace(
         options,
         read=request.statements.reading.options(
             {str(folder.file(e.sha256)): e.scale_factor or 1 for e in scaled}
         ),
         pairings={str(path): each.beam for path, each in inputs.items() if each.beam is not None},
     )
+
+
+def _verified(
+    folder: DataFolder, request: Request, inputs: Mapping[Path, Input], options: "VerifyOptions"
+) -> PlanResult:
+    from epidverify.api.verify import CRASHED, verify
+
+    options = _reading(folder, request, inputs, options)
     results = verify(list(inputs), folder.machines / request.machine, None, options)
     # There are several only where plans share the UID or cannot be read, and none of those is a pass.
     result = next((result for result in results if result.plan is None), results[0])

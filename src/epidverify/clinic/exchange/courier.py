@@ -80,7 +80,7 @@ class Courier:
         with self._store.reading() as session:
             version = session.get_one(Result, transfer.result_id)
             case = session.get_one(Case, version.case_id)
-            if case.status == QUEUED:
+            if case.status == QUEUED or case.in_question:
                 raise InputError(
                     "the plan is being analysed again, so it is not known how this version stands"
                 )

@@ -15,12 +15,14 @@ from epidverify.clinic.intake.identify import identified, kind_by, why_ignored
 from epidverify.clinic.logs import log
 from epidverify.clinic.machines.constancy import machine_for_routine, take_as_open_field
 from epidverify.clinic.machines.installed import installed_machines
-from epidverify.clinic.store.case_files import cases_of, describe, requeue, retry_logs
+from epidverify.clinic.machines.slabs import keep_apart_if_of_slabs
+from epidverify.clinic.store.case_files import IS_JUDGED, describe, retry_logs, retry_waiting
 from epidverify.clinic.store.database import Store, count
 from epidverify.clinic.store.folder import move_flushed, write_flushed
+from epidverify.clinic.store.fraction_files import LOG_NEAR_IMAGE, patients, reopen
 from epidverify.clinic.store.refusals import name_of
 from epidverify.clinic.store.remedies import for_pages
-from epidverify.clinic.store.tables import ESSENTIAL_KINDS, WAITING, WITHDRAWN, Case, File, LogEntry
+from epidverify.clinic.store.tables import ESSENTIAL_KINDS, Case, File, LogEntry
 from epidverify.core.errors import InputError
 from epidverify.formats import limits
 from epidverify.formats.archives import SUFFIXES
@@ -146,7 +148,7 @@ def _keep(store: Store, scratch: Path, content: bytes, file: File, name: str, or
         if not store.folder.is_intact(file.sha256):
             move_flushed(scratch, store.folder.file(file.sha256))
             if earlier:
-                requeue(session, Case.status == WAITING)
+                retry_waiting(session)
         is_new = not earlier or (
             file.is_nameless
             and not earlier.paired_case_id
@@ -164,7 +166,7 @@ def _keep(store: Store, scratch: Path, content: bytes, file: File, name: str, or
         elif earlier and _is_other_bank(earlier, file):
             earlier.facts = {"twin": [file.name]}
             retry_logs(session)
-            requeue(session, cases_of(earlier))
+            reopen(session, earlier)
         name, file = file.name, earlier or file
         if is_new:
             session.add(file)
@@ -186,9 +188,11 @@ def _is_other_bank(earlier: File, copy: File) -> bool:
 
 
 def _record_arrival(store: Store, session: Session, file: File, origin: Origin) -> None:
-    # A repeat of a plan that has been judged is a delivery, whatever its sender calls it.
-    judged = (Case.plan_uid == file.plan_uid, Case.result_id.is_not(None), Case.status != WITHDRAWN)
-    if file.kind in ("plan", "image") and not count(session, Case, *judged):
+    keep_apart_if_of_slabs(session, file)
+    # A repeat of a plan that has been judged is a delivery, whatever its sender calls it. So is a fraction.
+    is_treated = patients(file) & Case.treated_from.is_not(None) & Case.treated_until.is_(None)
+    claimed = ((Case.plan_uid == file.plan_uid) & IS_JUDGED) | is_treated
+    if file.kind in ("plan", "image") and not count(session, Case, claimed):
         if key := origin.open_field_of or machine_for_routine(file, installed_machines(store, session)):
             take_as_open_field(session, file, key)
     elif file.kind == "ct" and not file.problem:
@@ -212,7 +216,10 @@ def _record_arrival(store: Store, session: Session, file: File, origin: Origin) 
         machine=file.open_field_of,
         detail=f"from {origin.source}" + ", as a routine open field" * bool(file.open_field_of),
     )
-    requeue(session, cases_of(file), None if file.part_of else entry, new_file=True)
+    reopen(session, file, None if file.part_of else entry, new_file=True)
+    if file.is_fraction:
+        # Its log may have come first, while the plan was not among the recent ones.
+        retry_logs(session, File.taken_at.between(file.moment - LOG_NEAR_IMAGE, file.moment + LOG_NEAR_IMAGE))
 
 
 def _join_series(session: Session, ct: File) -> None:

@@ -65,9 +65,11 @@ def _further(kind: str, path: Path, content: bytes) -> File:
             check_slice_is_whole(InputFile(path))
         except InputError as error:
             problem = _cause(error, path)
+    starts = [log.facts.started_at for log in discover([path]).logs] if kind == "record" else []
     return File(
         kind=kind,
         problem=problem,
+        taken_at=min(filter(None, starts), default=None),
         uid=found.uid,
         plan_uid=found.plan_uid,
         frame_uid=found.frame_uid,
@@ -133,7 +135,8 @@ def _plan_facts(plan: Plan) -> dict[str, Any]:
 
 def _image_facts(header: Acquisition) -> dict[str, Any]:
     gantry_deg = [] if header.gantry_deg is None else [header.gantry_deg]
-    return {"mu": header.meterset_mu, "gantry_deg": gantry_deg, "collimator_deg": header.collimator_deg}
+    angles = {"gantry_deg": gantry_deg, "collimator_deg": header.collimator_deg}
+    return {"mu": header.meterset_mu, "distance_mm": header.sid_mm, **angles}
 
 
 def facts_of(file: File, path: Path) -> dict[str, Any]:

@@ -92,6 +92,11 @@ def commission_draft(
     notes += [f"Check {each.quality}, {text}" for each in done.replacements for text in each.objections]
     notes += [warning for fit in done.beam_data_fits.values() for warning in fit.warnings]
     notes += [f"{i.file}: {i.misfit}" for fit in done.image_fits.values() for i in fit.images if i.misfit]
+    notes += [
+        f"The slabs of {each.quality}, at {each.fit.distance_mm:.0f} mm, differ from their fit by up to "
+        f"{each.fit.largest_residual_percent:.1f} %."
+        for each in done.slab_fits
+    ]
     notes += done.outdated_slab_fits
     notes += [f"Not used: {unused.file}: {unused.reason}" for unused in done.unused]
     stored = {key: model.whole_sha256 for key, model in before.qualities.items()} if before else {}

@@ -14,10 +14,10 @@ from sqlalchemy.orm import Session
 
 from epidverify.clinic.errors import Conflict, NotAllowed, NotFound, check_seen, revision_of
 from epidverify.clinic.machines.labels import changes_between, in_labels
-from epidverify.clinic.store.case_files import requeue
+from epidverify.clinic.store.case_files import IS_JUDGED, retry_waiting
 from epidverify.clinic.store.database import Store, count
 from epidverify.clinic.store.remedies import for_pages
-from epidverify.clinic.store.tables import WAITING, WITHDRAWN, Alias, Case, LogEntry, MachineRow
+from epidverify.clinic.store.tables import Alias, Case, LogEntry, MachineRow
 from epidverify.core.criteria import Criteria, Record
 from epidverify.core.errors import InputError, MachineError
 from epidverify.core.structures import DEFAULT_TABLE, DensityTable
@@ -113,7 +113,10 @@ def installed_machines(store: Store, session: Session) -> list[InstalledMachine]
             "practice": practice,
             "criteria": machine and machine.criteria,
         }
-        forms["models"] = machine and [(q, model.commissioned_at) for q, model in machine.qualities.items()]
+        forms["models"] = machine and [
+            (quality, model.commissioned_at, [fit.commissioned_at for fit in model.slab_fits or ()])
+            for quality, model in machine.qualities.items()
+        ]
         revisions = {form: revision_of(state) for form, state in forms.items()}
         machines.append(
             InstalledMachine(key, title, machine, problem, names, reports, row.retired, practice, revisions)
@@ -161,7 +164,7 @@ def check_names_are_free(machines: Iterable[InstalledMachine], key: str, names: 
 def note_change(session: Session, key: str, by: str, action: str, detail: str) -> None:
     """Log a change to a machine, and look again at the plans that may have waited for it."""
     session.add(LogEntry(user=by, action=action, machine=key, detail=detail))
-    requeue(session, Case.status == WAITING)
+    retry_waiting(session)
 
 
 def read_back(store: Store, settings: bytes | Machine) -> Machine:
@@ -257,11 +260,7 @@ def save_practice(store: Store, key: str, practice: Practice, by: str, seen: str
         machine, _ = _to_change(store, session, key, "practice", seen)
         typed = practice.open_field_patient_id.strip()
         practice = practice.model_copy(update={"open_field_patient_id": typed})
-        judged = (
-            Case.patient_key == patient_key(typed),
-            Case.result_id.is_not(None),
-            Case.status != WITHDRAWN,
-        )
+        judged = (Case.patient_key == patient_key(typed), IS_JUDGED)
         if typed and typed != machine.practice.open_field_patient_id and count(session, Case, *judged):
             raise InputError(
                 f"{typed} has plans with a verdict, whose repeats would go unseen: use another ID"

@@ -10,9 +10,9 @@ from sqlalchemy.orm import Session
 from epidverify.clinic.errors import Conflict, NotFound, check_seen, revision_of
 from epidverify.clinic.machines.installed import installed_machines, read_back
 from epidverify.clinic.machines.labels import in_labels, labelled, shown
-from epidverify.clinic.store.case_files import requeue, search_words
+from epidverify.clinic.store.case_files import retry_waiting, search_words
 from epidverify.clinic.store.database import Store
-from epidverify.clinic.store.tables import WAITING, Case, LogEntry, TechniqueRow
+from epidverify.clinic.store.tables import LogEntry, TechniqueRow
 from epidverify.core.checks import Check, CheckKind
 from epidverify.core.criteria import Criteria, Record
 from epidverify.core.errors import InputError
@@ -171,4 +171,4 @@ def remove_technique(store: Store, name: str, by: str, seen: str | None = None) 
 
 def _note(session: Session, by: str, action: str, detail: str) -> None:
     session.add(LogEntry(user=by, action=action, machine=EVERY_MACHINE, detail=detail))
-    requeue(session, Case.status == WAITING)
+    retry_waiting(session)

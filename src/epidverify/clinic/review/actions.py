@@ -14,8 +14,9 @@ from epidverify.clinic.errors import Conflict, check_seen, revision_of
 from epidverify.clinic.machines.constancy import plans_affected, take_as_open_field
 from epidverify.clinic.machines.installed import installed_machines, machine_by_key
 from epidverify.clinic.review.decisions import version_of
-from epidverify.clinic.store.case_files import cases_of, files_of, requeue
+from epidverify.clinic.store.case_files import cases_of, files_of, requeue, requeue_courses
 from epidverify.clinic.store.database import Store, found
+from epidverify.clinic.store.fraction_files import fraction_files_of, reopen
 from epidverify.clinic.store.records import StatedBody, StatedReading, StatedReference, Statements
 from epidverify.clinic.store.tables import UNUSED_KINDS, Case, File, Job, LogEntry
 from epidverify.core.criteria import GammaCriteria
@@ -65,7 +66,8 @@ def choose_machine(store: Store, case_id: int, key: str | None, by: str, seen: s
         machine = machine_by_key(known, key) if key else None
         if machine and machine.retired:
             raise InputError(f"the machine {machine.title} is retired")
-        named = {name for file in files_of(session, case) if file.kind == "image" for name in file.linacs}
+        files = [*files_of(session, case), *fraction_files_of(session, case)]
+        named = {name for file in files if file.kind == "image" for name in file.linacs}
         covered = sorted(name for name in named if key and not any(m.is_called(name) for m in known))
         entry = LogEntry(
             user=by, action="chose the machine", detail=machine.title if machine else "by its linac's name"
@@ -116,6 +118,7 @@ def _state(session: Session, case: Case, entry: LogEntry, **changes: object) -> 
     case.statements = Statements.model_validate(case.statements | changes).model_dump(mode="json")
     entry.case_id = case.id
     requeue(session, Case.id == case.id, entry)
+    requeue_courses(session, Case.id == case.id)
 
 
 def pair(
@@ -145,7 +148,7 @@ def use_as_open_field(store: Store, file_id: int, key: str, by: str, seen: str |
         _check_counts(file)
         if file.kind not in ("plan", "image") or file.paired_case_id:
             raise InputError(f"{file.title} is not an open field's image or plan")
-        if (
+        if file.is_fraction or (
             file.kind == "image"
             and file.placed_case_id
             and session.get_one(Case, file.placed_case_id).result_id
@@ -205,7 +208,7 @@ def _changing(
         yield session, file, entry
         session.execute(update(File).filter_by(part_of=file.id).values(aside=file.aside))
         file.placed_case_id, entry.case_id = case_id if file.is_plan else None, file.paired_case_id or case_id
-        which = before | cases_of(file)
         if routine_of:
-            which |= Case.id.in_(plans_affected(routine_of, file.taken_at))
-        requeue(session, which, entry)
+            before |= Case.id.in_(plans_affected(routine_of, file.taken_at))
+        requeue_courses(session, Case.id == (case_id or 0))
+        reopen(session, file, entry, also=before)

@@ -27,7 +27,7 @@ REASONS: dict[str, str] = {
     "physician": "The physician accepts the difference",
     "other": "Another reason",
 }
-_LONGEST_COMMENT = 600  # what the PDF shows whole
+LONGEST_COMMENT = 600  # what the PDF shows whole
 # About two short words. A letter of a script without spaces, such as Chinese, counts as two.
 _FEWEST_LETTERS, _FEWEST_DIFFERENT = 8, 4
 
@@ -97,8 +97,8 @@ def decide(
     store: Store, case_id: int, version: int, new: NewDecision, by: str, seen: int | None = None
 ) -> None:
     """`seen` is the number of decisions on this version that the user was shown."""
-    if len(comment := new.comment.strip()) > _LONGEST_COMMENT:
-        raise InputError(f"the comment is past the limit of {_LONGEST_COMMENT} characters")
+    if len(comment := new.comment.strip()) > LONGEST_COMMENT:
+        raise InputError(f"the comment is past the limit of {LONGEST_COMMENT} characters")
     with store.writing() as session:
         case = found(session, Case, case_id)
         result = version_of(session, case, version)
@@ -149,7 +149,7 @@ def _approve(
         raise Conflict(f"acknowledge this notice first. {unread[0].text}")
     needed = demands(store, session, case)
     if needed.reason:
-        if not _is_in_words(decision.comment):
+        if not is_in_words(decision.comment):
             raise InputError(". ".join(["write in a few words why it can be approved", *needed.reservations]))
         decision.reason = new.reason
     if needed.second_person and case.decision != APPROVED:
@@ -162,7 +162,7 @@ def _approve(
     return [*remarks, *(f"acknowledged the notice “{notice.text}”" for notice in standing)]
 
 
-def _is_in_words(comment: str) -> bool:
+def is_in_words(comment: str) -> bool:
     letters = [letter for letter in comment.casefold() if unicodedata.category(letter)[0] in "LM"]
     weight = sum(1 + (unicodedata.east_asian_width(letter) == "W") for letter in letters)
     return weight >= _FEWEST_LETTERS and len(set(letters)) >= _FEWEST_DIFFERENT

@@ -23,7 +23,7 @@ from epidverify.report.content import Fact
 from epidverify.verify.result import PlanResult
 
 # ReportLab's fonts keep state while a document is built.
-_one_pdf_at_a_time = threading.Lock()
+one_pdf_at_a_time = threading.Lock()
 # Compiled code that uses threads must not be entered by two of the server's at once.
 _one_sketch_at_a_time = threading.Lock()
 # A sketch takes the smallest of these half-widths that shows its field, so that like fields look alike.
@@ -79,7 +79,7 @@ def pdf_report(session: Session, store: Store, case: Case, version: Result) -> b
         {beam.number: figures[name] for beam in result.beams if (name := f"{prefix}{beam.number}") in figures}
         for prefix in ("", "log-")
     )
-    with _one_pdf_at_a_time:
+    with one_pdf_at_a_time:
         return pdf_of(result, of_beams, standing, facts, state * overrules, of_logs, figures.get("patient"))
 
 
@@ -91,7 +91,7 @@ def figures_of(store: Store, version: Result) -> dict[str, Path]:
 def commissioning_report(page: Path, standing: str = "") -> bytes:
     from epidverify.report.commissioning_pdf import commissioning_pdf
 
-    with _one_pdf_at_a_time:
+    with one_pdf_at_a_time:
         return commissioning_pdf(page.read_text("utf-8"), standing)
 
 

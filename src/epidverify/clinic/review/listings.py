@@ -13,6 +13,7 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 from epidverify.clinic.machines.techniques import EVERY_MACHINE
 from epidverify.clinic.store.case_files import UNPLACED, files_of, search_words
 from epidverify.clinic.store.database import count, found
+from epidverify.clinic.store.fraction_files import fraction_files_of
 from epidverify.clinic.store.tables import (
     REJECTED,
     UNUSED_KINDS,
@@ -112,7 +113,7 @@ def page_of(
     )
 
 
-def _called(text: str) -> ColumnElement[bool]:
+def called(text: str) -> ColumnElement[bool]:
     """The plans that have each of the words in the patient's name or ID, or in their label."""
     words = [Case.search_text.contains(word) for word in search_words(text)]
     return or_(and_(*words) if words else false(), Case.plan_uid == text.strip())
@@ -120,7 +121,7 @@ def _called(text: str) -> ColumnElement[bool]:
 
 def plans(session: Session, wanted: PlanFilter) -> Page[Case]:
     """A search looks through decided plans too, unless it asks for one kind."""
-    conditions = [_called(wanted.q)] if wanted.q.strip() else []
+    conditions = [called(wanted.q)] if wanted.q.strip() else []
     if wanted.show in ("approved", "rejected"):
         conditions.append(Case.decision == wanted.show)
     elif wanted.show == "open" and not conditions:
@@ -160,7 +161,7 @@ def log_entries(session: Session, wanted: LogFilter) -> Page[LogEntry]:
         conditions.append(LogEntry.action == wanted.action)
     if text := wanted.q.strip():
         # Each of these reads a whole table, so they run once and not again for the count.
-        cases = select(Case.id).where(_called(text)).cte()
+        cases = select(Case.id).where(called(text)).cte()
         named = or_(*(column.contains(text, autoescape=True) for column in (File.name, File.patient_id)))
         entries = select(LogEntry.id)
         matching = union(
@@ -178,10 +179,11 @@ def _about(session: Session, plan: Case) -> ColumnElement[bool]:
     """All that bore on the plan: its files, and its machine from the plan's arrival to its latest version."""
     first = session.scalar(select(func.min(LogEntry.at)).filter_by(case_id=plan.id)) or 0.0
     last = session.scalar(select(func.max(Result.at)).filter_by(case_id=plan.id)) or float("inf")
+    own = [*files_of(session, plan), *fraction_files_of(session, plan)]
     return or_(
         LogEntry.case_id == plan.id,
         LogEntry.id.in_(select(Effect.entry_id).filter_by(case_id=plan.id)),
-        LogEntry.file_id.in_([file.id for file in files_of(session, plan) if not file.part_of]),
+        LogEntry.file_id.in_([file.id for file in own if not file.part_of]),
         and_(LogEntry.machine.in_({plan.machine, EVERY_MACHINE} - {""}), LogEntry.at.between(first, last)),
     )
 

@@ -13,18 +13,16 @@ from sqlalchemy.orm import Session
 from epidverify.clinic.machines.constancy import OVERDUE
 from epidverify.clinic.machines.installed import InstalledMachine
 from epidverify.clinic.store.case_files import files_of
-from epidverify.clinic.store.tables import Case, File, Result
+from epidverify.clinic.store.tables import DELIVERY_KINDS, Case, File, Result
 from epidverify.core.checks import Check
 from epidverify.core.criteria import Verdict
-
-_DELIVERY_KINDS = ("image", "log", "record", "unknown")
 
 
 def reservations(session: Session, case: Case, machine: InstalledMachine | None) -> list[str]:
     """Against the version that stands, as sentences."""
     result = session.get_one(Result, case.result_id)
     found = [earlier_objection(session, result), _left_out(session, case), _replaced(result, machine)]
-    return list(filter(None, found))
+    return list(filter(None, [*found, _taken_back(session, result)]))
 
 
 def earlier_objection(session: Session, result: Result) -> str:
@@ -51,13 +49,20 @@ def _objections(session: Session, result: Result) -> Iterator[tuple[int, int, st
             yield Verdict(verdict).severity, version, reason
 
 
+def _taken_back(session: Session, result: Result) -> str:
+    """A version stands again once the files of the later ones are said to be fractions."""
+    later = select(Result.version).where(Result.case_id == result.case_id, Result.version > result.version)
+    version = session.scalar(later.where(Result.verdict != Verdict.PASS.value).limit(1))
+    return f"Version {version} did not pass, with files that were then said to be fractions" * bool(version)
+
+
 def _left_out(session: Session, case: Case) -> str:
     """Deliveries that someone took from the plan, perhaps before any version could judge them."""
     open_fields = select(File).filter_by(plan_uid=case.plan_uid, kind="image").where(File.open_field_of != "")
     taken = [
         file
         for file in files_of(session, case)
-        if file.kind in _DELIVERY_KINDS
+        if file.kind in DELIVERY_KINDS
         and (file.aside or (file.plan_uid == case.plan_uid and file.paired_case_id not in (None, case.id)))
     ]
     if not (files := [*taken, *session.scalars(open_fields)]):

@@ -18,7 +18,7 @@ from epidverify.core.errors import InputError
 
 _FORMAT_VERSION = 1
 _MANIFEST = "backup.json"
-_FOLDERS = ("files", "results", "machines", "commissioning", "drafts", "refused")
+_FOLDERS = ("files", "results", "machines", "commissioning", "drafts", "refused", "predictions")
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,8 @@ def _files_under(folder: Path) -> Iterator[Path]:
     """rglob would pass over a linked folder, and one that it may not read, without a word."""
     for path in sorted(folder.iterdir()) if folder.exists() else ():
         # A machine's lock files hold nothing, and Windows cannot read one that is in use.
-        if path.suffix != ".lock":
+        # What is still being written may be gone in a moment.
+        if path.suffix != ".lock" and not path.name.startswith(".epidverify-"):
             yield from _files_under(path) if path.is_dir() else [path]
 
 

@@ -11,7 +11,18 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement, and_, false, insert, literal, or_, select, update
 from sqlalchemy.orm import Session
 
-from epidverify.clinic.store.tables import ESSENTIAL_KINDS, QUEUED, UNUSED_KINDS, Case, Effect, File, LogEntry
+from epidverify.clinic.store.tables import (
+    ESSENTIAL_KINDS,
+    QUEUED,
+    UNUSED_KINDS,
+    WAITING,
+    WITHDRAWN,
+    Case,
+    Course,
+    Effect,
+    File,
+    LogEntry,
+)
 from epidverify.match.belonging import may_belong_in_archive
 
 UNPLACED = and_(
@@ -25,6 +36,8 @@ NAMELESS = and_(
     File.kind.in_(ESSENTIAL_KINDS), File.patient_key == "", File.plan_uid == "", File.paired_case_id.is_(None)
 )
 WAITING_LOGS = and_(UNPLACED, File.kind == "log", File.patient_key == "", File.paired_case_id.is_(None))
+# A plan whose deliveries someone expects to be judged.
+IS_JUDGED = and_(or_(Case.result_id.is_not(None), Case.treated_from.is_not(None)), Case.status != WITHDRAWN)
 # A log that names no patient is sought among the plans of so long, and waits as long for its plan.
 RECENT_S = 7 * 24 * 3600
 # Letters that Unicode does not take apart into a plain letter and a mark.
@@ -32,7 +45,7 @@ _PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ð": "d", "\u0
 
 
 def files_of(session: Session, case: Case) -> list[File]:
-    """Every file that is, or may be, of this plan, in order of arrival. Those set aside are among them.
+    """Every file that is, or may be, of this plan's check, in order of arrival, even if set aside.
 
     A file that names nothing is no plan's until a physicist says so. Meanwhile every page warns of it.
     """
@@ -42,7 +55,7 @@ def files_of(session: Session, case: Case) -> list[File]:
         File.plan_uid.in_(plan_uids),
         and_(File.patient_key == case.patient_key, File.plan_uid == "") if case.patient_key else false(),
     )
-    query = select(File).where(candidates).order_by(File.id)
+    query = select(File).where(candidates, ~File.is_fraction).order_by(File.id)
     files = [f for f in session.scalars(query) if f.kind not in UNUSED_KINDS and not f.open_field_of]
     frames = {file.frame_uid for file in files if file.is_plan and file.plan_uid == case.plan_uid}
 
@@ -61,7 +74,8 @@ def files_of(session: Session, case: Case) -> list[File]:
 
 def _borrowed_uids(session: Session, case: Case) -> set[str]:
     """The absent plans that its hand-matched images reference, as a repeat of those images would too."""
-    uids = set(session.scalars(select(File.plan_uid).filter_by(paired_case_id=case.id, aside=""))) - {""}
+    paired = select(File.plan_uid).filter_by(paired_case_id=case.id, aside="", is_fraction=False)
+    uids = set(session.scalars(paired)) - {""}
     plans = select(File).where(File.plan_uid.in_(uids))
     return uids - {file.plan_uid for file in session.scalars(plans) if file.is_plan and not file.aside}
 
@@ -73,7 +87,19 @@ def other_plans(session: Session, case: Case) -> list[File]:
 
 
 def cases_of(file: File) -> ColumnElement[bool]:
-    """The plans to analyse again when this file comes or changes: the reverse of `files_of`."""
+    """The checks to analyse again when this file comes or changes: the reverse of `files_of`.
+
+    A fraction concerns only a plan that it claims to be of, and whose treatment had not begun.
+    """
+    if not file.is_fraction:
+        return plans_of(file)
+    own = Case.id == file.paired_case_id if file.paired_case_id else Case.plan_uid == file.plan_uid
+    is_early = Case.treated_from.is_(None) | (Case.treated_from > file.moment)
+    return own & is_early if file.kind in ESSENTIAL_KINDS else false()
+
+
+def plans_of(file: File) -> ColumnElement[bool]:
+    """The plans that this file may be of."""
     if file.kind in UNUSED_KINDS or file.open_field_of:
         return false()
     # Any of a patient's plans may have a claim on a file that references none, or on a phantom's dose.
@@ -117,10 +143,24 @@ def requeue(
     session.execute(update(Case).where(which).values(changes))
 
 
-def retry_logs(session: Session) -> None:
+def requeue_courses(session: Session, which: ColumnElement[bool], new_file: bool = False) -> None:
+    """Have the courses of these cases looked at again. Only fractions whose input has changed are judged."""
+    changes = {"revision": Course.revision + 1, "status": QUEUED, "queued_at": time.time(), "summary": ""}
+    if new_file:
+        changes["last_file_at"] = time.time()
+    session.execute(update(Course).where(Course.id.in_(select(Case.id).where(which))).values(changes))
+
+
+def retry_waiting(session: Session) -> None:
+    """Queue all that waits for something which may have come, such as a machine."""
+    requeue(session, Case.status == WAITING)
+    requeue_courses(session, Case.id.in_(select(Course.id).filter_by(status=WAITING)))
+
+
+def retry_logs(session: Session, *only: ColumnElement[bool]) -> None:
     """Have the logs that found no patient looked at again, as after a new plan."""
     recent = File.received_at > time.time() - RECENT_S
-    session.execute(update(File).where(WAITING_LOGS, recent).values(unplaced_reason=""))
+    session.execute(update(File).where(WAITING_LOGS, recent, *only).values(unplaced_reason=""))
 
 
 def describe(case: Case, plan: File) -> None:

@@ -52,6 +52,11 @@ class DataFolder:
     def pictures(self, name: str) -> Path:
         return self.root / "results" / name
 
+    @property
+    def predictions(self) -> Path:
+        """Transit images as predicted, each named by the hash of all that it rests on."""
+        return self.root / "predictions"
+
     def commissioning(self, name: str) -> Path:
         return self.root / "commissioning" / name
 
@@ -73,7 +78,7 @@ class DataFolder:
             self.root.mkdir(parents=True, exist_ok=True)
             self.root.chmod(0o700)
             self.database.touch()
-        for folder in (self.machines, self.unfinished, self.refusals):
+        for folder in (self.machines, self.unfinished, self.refusals, self.predictions):
             folder.mkdir(exist_ok=True)
 
 

@@ -21,7 +21,7 @@ def follow_up(session: Session, case: Case) -> None:
 
     Otherwise an approval would be the last word there, while here the plan is no longer cleared.
     """
-    if case.status == QUEUED:
+    if case.status == QUEUED or case.in_question:
         return  # How it stands is not yet known.
     query = select(Transfer, Result.verdict).join(Result).where(Result.case_id == case.id)
     rows = session.execute(query.order_by(Transfer.id)).all()

@@ -20,6 +20,7 @@ _WORDINGS = {
     r", or give --converter analytic": ", or remove it from the machine's folder",
     r"run `restore-machine` for an earlier version": "restore one under “Earlier models”",
     r"commission each (linac|panel) in a folder of its own": r"give each \1 a short name of its own",
+    r"give that plan too": "put that plan under treatment",
     r"or remove it\b(?! from)": "or set it aside",
 }
 # The parts of a result that are our own sentences.

@@ -1,5 +1,6 @@
 """The database's tables. A change here needs a migration. Times are seconds since 1970 unless typed."""
 
+import re
 import time
 from datetime import date, datetime
 from typing import Any, ClassVar
@@ -12,7 +13,13 @@ from epidverify.clinic.errors import revision_of
 QUEUED, WAITING, WITHDRAWN, DONE, FAILED = "queued", "waiting", "withdrawn", "done", "failed"
 APPROVED, REJECTED, PROPOSED, OUTDATED = "approved", "rejected", "proposed", "outdated"
 # Kinds of file that a verdict cannot do without, and kinds that serve nothing. Any other adds a check.
-ESSENTIAL_KINDS, UNUSED_KINDS = ("plan", "image", "unknown"), ("other", "ignored")
+ESSENTIAL_KINDS, UNUSED_KINDS = ("plan", "image", "unknown"), ("other", "ignored", "slabs")
+DELIVERY_KINDS = ("image", "log", "record", "unknown")
+BEFORE_TREATMENT, UNDER_TREATMENT, ENDED = "before_treatment", "under_treatment", "ended"
+# What a person can say that a delivery was.
+CHECK, FRACTION = "check", "fraction"
+# A fraction's states beside the verdicts.
+BASELINE, INCOMPLETE, REMOVED = "baseline", "incomplete", "removed"
 
 
 class Table(DeclarativeBase):
@@ -36,6 +43,9 @@ class Case(Table):
     raises `revision`, queues the case and clears `decision`, in the transaction that makes the change.
     `decided_by` without a `decision` is the first of two people who must approve.
     `rejected_by` stays for good. `is_older` marks a result from before there were checks.
+
+    All of that is of the check before treatment. Deliveries since `treated_from`, by the linac's clock, are
+    fractions. `in_question` lists the files of which a person must first say which they are.
     """
 
     __tablename__ = "cases"
@@ -64,6 +74,19 @@ class Case(Table):
     rejected_by: Mapped[str] = mapped_column(default="")
     is_older: Mapped[bool] = mapped_column(default=False)
     machine: Mapped[str] = mapped_column(default="")
+    treated_from: Mapped[datetime | None]
+    treated_until: Mapped[datetime | None]
+    in_question: Mapped[list[int]] = mapped_column(default=list)
+
+    @property
+    def stage(self) -> str:
+        return ENDED if self.treated_until else UNDER_TREATMENT if self.treated_from else BEFORE_TREATMENT
+
+    def has_begun(self, moment: datetime) -> bool:
+        return self.treated_from is not None and self.treated_from <= moment
+
+    def is_running(self, moment: datetime) -> bool:
+        return self.has_begun(moment) and moment <= (self.treated_until or moment)
 
     @property
     def state(self) -> str:
@@ -122,6 +145,14 @@ class File(Table):
     paired_by: Mapped[str] = mapped_column(default="")
     scale_factor: Mapped[float | None]
     open_field_of: Mapped[str] = mapped_column(default="")
+    said_to_be: Mapped[str] = mapped_column(default="")
+    # What follows from that and from the plans' stages. No check before treatment sees such a file.
+    is_fraction: Mapped[bool] = mapped_column(default=False)
+
+    @property
+    def moment(self) -> datetime:
+        """When it was taken or, if it does not say, received."""
+        return self.taken_at or datetime.fromtimestamp(self.received_at)
 
     @property
     def title(self) -> str:
@@ -129,9 +160,8 @@ class File(Table):
 
     @property
     def revision(self) -> str:
-        return revision_of(
-            self.aside, self.paired_case_id, self.paired_beam, self.scale_factor, self.open_field_of
-        )
+        said = self.aside, self.paired_case_id, self.paired_beam, self.scale_factor, self.open_field_of
+        return revision_of(*said, self.said_to_be)
 
     @property
     def is_plan(self) -> bool:
@@ -158,6 +188,11 @@ class Result(Table):
     request: Mapped[str]
     document: Mapped[str]
 
+    @property
+    def hashes(self) -> set[str]:
+        """Among them are those of the images and logs that it judged."""
+        return set(re.findall(r'sha256":"([0-9a-f]{64})"', self.document))
+
 
 class Decision(Table):
     """A version's latest decision is the one that stands. `reason` is a code from the list of reasons."""
@@ -170,6 +205,88 @@ class Decision(Table):
     decision: Mapped[str]
     comment: Mapped[str]
     reason: Mapped[str] = mapped_column(default="")
+
+
+class Course(Table):
+    """A plan's fractions as a whole. It has the `id` of its case, and is queued as a case is.
+
+    `summary` says why it is waiting. `baseline_id` is the fraction that a person chose.
+    """
+
+    __tablename__ = "courses"
+
+    id: Mapped[int] = mapped_column(ForeignKey("cases.id"), primary_key=True, sort_order=-1)
+    revision: Mapped[int] = mapped_column(default=0)
+    queued_at: Mapped[float] = mapped_column(default=time.time)
+    last_file_at: Mapped[float] = mapped_column(default=time.time)
+    status: Mapped[str] = mapped_column(default=QUEUED, index=True)
+    summary: Mapped[str] = mapped_column(default="")
+    drift: Mapped[str] = mapped_column(default="")
+    baseline_id: Mapped[int | None]
+    times_asked: Mapped[int] = mapped_column(default=0)
+
+    case: Mapped[Case] = relationship(lazy="selectin", viewonly=True)
+
+
+class Fraction(Table):
+    """A session's files, and their newest state. `request` is the hash of all that this rests on.
+
+    `objections` is the hash of what speaks against the latest version, or "". `held_version` is the first
+    one that was held and that no review has followed. Without a `version`, the files are of another plan.
+    """
+
+    __tablename__ = "fractions"
+
+    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), index=True)
+    files: Mapped[list[int]] = mapped_column(default=list)
+    request: Mapped[str] = mapped_column(default="")
+    version: Mapped[int] = mapped_column(default=0)
+    number: Mapped[int | None]
+    started_at: Mapped[datetime | None]
+    status: Mapped[str] = mapped_column(default=REMOVED)
+    summary: Mapped[str] = mapped_column(default="")
+    objections: Mapped[str] = mapped_column(default="")
+    held_version: Mapped[int | None]
+    needs_a_look: Mapped[bool] = mapped_column(default=False, index=True)
+    reviewed_by: Mapped[str] = mapped_column(default="")
+
+    @property
+    def title(self) -> str:
+        name = f"fraction {self.number}" if self.number and self.status != REMOVED else "the session"
+        return f"{name} of {self.started_at:%Y-%m-%d %H:%M}" if self.started_at else f"{name}, without a time"
+
+    @property
+    def revision(self) -> str:
+        return revision_of(self.version, self.status, self.needs_a_look, self.reviewed_by)
+
+
+class FractionVersion(Table):
+    """One analysis of a fraction. Like a Review, it can be added but never changed."""
+
+    __tablename__ = "fraction_versions"
+    __table_args__ = (UniqueConstraint("fraction_id", "version"),)
+
+    fraction_id: Mapped[int] = mapped_column(ForeignKey("fractions.id"))
+    version: Mapped[int]
+    at: Mapped[float] = mapped_column(default=time.time)
+    status: Mapped[str]
+    summary: Mapped[str]
+    pictures: Mapped[str]
+    document: Mapped[str]
+
+
+class Review(Table):
+    """A person has looked at a fraction. It holds for every version that has the same `objections`."""
+
+    __tablename__ = "reviews"
+
+    fraction_id: Mapped[int] = mapped_column(ForeignKey("fractions.id"), index=True)
+    version: Mapped[int]
+    objections: Mapped[str]
+    at: Mapped[float] = mapped_column(default=time.time)
+    user: Mapped[str]
+    reason: Mapped[str]
+    comment: Mapped[str]
 
 
 class LogEntry(Table):

@@ -2,8 +2,9 @@
 
 import shutil
 import uuid
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ from fastapi import APIRouter, Form, Response, UploadFile
 from pydantic import Field
 
 from epidverify.clinic.errors import NotFound
-from epidverify.clinic.machines import constancy, drafts, installed, techniques
+from epidverify.clinic.machines import constancy, drafts, installed, slabs, techniques
 from epidverify.clinic.machines.commissioning import CommissionRequest
 from epidverify.clinic.machines.installed import (
     InstalledMachine,
@@ -20,7 +21,7 @@ from epidverify.clinic.machines.installed import (
     machine_by_key,
 )
 from epidverify.clinic.review.documents import commissioning_report
-from epidverify.clinic.store.database import found
+from epidverify.clinic.store.database import Store, found
 from epidverify.clinic.store.folder import move_flushed, safe_name
 from epidverify.clinic.store.tables import Job, LogEntry, Series
 from epidverify.clinic.trends.series import MOST_SHOWN, Trend, all_series, csv_of, set_baseline, trend_of
@@ -56,6 +57,12 @@ class Settlement(Record):
 
 class BaselineChoice(Record):
     start: date | None = None
+
+
+class SlabChoice(CommissionRequest):
+    """`image` is any one file of the delivery."""
+
+    image: int
 
 
 class CommissionForm(CommissionRequest):
@@ -159,24 +166,41 @@ def settle_draft(job: int, given: Settlement, store: TheStore, user: Administrat
 
 @router.post("/commissionings", status_code=202)
 def commission(form: Annotated[CommissionForm, Form()], store: TheStore, user: Who) -> dict[str, int]:
-    form.options()  # refuses a quality that is none
-    with store.reading() as session:
-        key = installed.key_for(installed_machines(store, session), form.machine)
-    options = form.model_dump(exclude={"files"}) | {"machine": key}
-    job = Job(kind="commissioning", user=user.name, folder=uuid.uuid4().hex, options=options)
-    scratch = store.folder.scratch()
-    try:
-        scratch.mkdir()
+    def save(folder: Path) -> int:
         # Beam data and tables are known by their names, so those are kept.
         for index, upload in enumerate(form.files):
             name = safe_name(upload.filename or "")
-            save_upload(upload, scratch / (f"{index}-{name}" if (scratch / name).exists() else name))
+            save_upload(upload, folder / (f"{index}-{name}" if (folder / name).exists() else name))
+        return len(form.files)
+
+    return _queue_commissioning(store, form, save, user.name)
+
+
+@router.post("/slab-commissionings", status_code=202)
+def commission_slabs(choice: SlabChoice, session: View, store: TheStore, user: Who) -> dict[str, int]:
+    copy = partial(slabs.copy_delivery, session, store.folder, choice.image)
+    return _queue_commissioning(store, choice, copy, user.name)
+
+
+def _queue_commissioning(
+    store: Store, request: CommissionRequest, fill: Callable[[Path], int], by: str
+) -> dict[str, int]:
+    """`fill` puts the files into a folder, and returns their count."""
+    request.options()  # refuses a quality that is none
+    with store.reading() as session:
+        key = installed.key_for(installed_machines(store, session), request.machine)
+    options = request.model_dump(include=set(CommissionRequest.model_fields)) | {"machine": key}
+    job = Job(kind="commissioning", user=by, folder=uuid.uuid4().hex, options=options)
+    scratch = store.folder.scratch()
+    try:
+        scratch.mkdir()
+        files = fill(scratch)
         move_flushed(scratch, store.folder.commissioning(job.folder))
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     with store.writing() as session:
-        detail = f"{key}, from {len(form.files)} files"
-        session.add_all([job, LogEntry(user=user.name, action="began commissioning", detail=detail)])
+        detail = f"{key}, from {files} files"
+        session.add_all([job, LogEntry(user=by, action="began commissioning", detail=detail)])
     return {"job": job.id}
 
 

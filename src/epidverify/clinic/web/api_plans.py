@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Response
 
 from epidverify.clinic.errors import NotFound
-from epidverify.clinic.review import actions, decisions, documents, listings
+from epidverify.clinic.review import actions, decisions, documents, listings, treatment
 from epidverify.clinic.review.notices import notices
 from epidverify.clinic.store.case_files import files_of
 from epidverify.clinic.store.database import found
@@ -64,7 +64,8 @@ def read_plan(plan: int, session: View, store: TheStore) -> PlanDetail:
         files=[FileRow.model_validate(file) for file in files_of(session, case) if not file.part_of],
         warnings=[each.text for each in standing],
         notices=standing,
-        revisions=actions.statement_revisions(case),
+        revisions=actions.statement_revisions(case)
+        | {"treatment": treatment.treatment_revision(session, case)},
     )
 
 

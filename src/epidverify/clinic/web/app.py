@@ -16,7 +16,15 @@ from epidverify.clinic import errors
 from epidverify.clinic.logs import log
 from epidverify.clinic.machines.labels import in_labels
 from epidverify.clinic.store.database import DISK_ERRORS, Store, cause_of
-from epidverify.clinic.web import api_accounts, api_files, api_machines, api_plans, api_transfers, pages
+from epidverify.clinic.web import (
+    api_accounts,
+    api_courses,
+    api_files,
+    api_machines,
+    api_plans,
+    api_transfers,
+    pages,
+)
 from epidverify.clinic.web.gate import LOOPBACK_NAMES, Gate, refused
 from epidverify.clinic.web.rendering import compile_templates, render
 from epidverify.core.errors import EpidVerifyError
@@ -33,6 +41,7 @@ _PROBLEMS = {
     "greater_than": "it must be above {gt:g}",
     "less_than": "it must be below {lt:g}",
     "int_parsing": "it must be a whole number",
+    "timezone_naive": "give the time by the linac's clock, without a time zone",
     "float_parsing": "it must be a number, with a decimal point",
     "string_pattern_mismatch": "it may have letters, digits, spaces and . + - between them",
 }
@@ -66,7 +75,7 @@ def create_app(
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.store, app.state.setup_code, app.state.inlets = store, setup_code, inlets
-    for api in (api_accounts, api_plans, api_files, api_machines, api_transfers):
+    for api in (api_accounts, api_plans, api_courses, api_files, api_machines, api_transfers):
         app.include_router(api.router, prefix="/api")
     app.include_router(pages.router)
     app.include_router(static)

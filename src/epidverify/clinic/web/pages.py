@@ -10,15 +10,17 @@ from sqlalchemy.orm import Session
 from starlette.responses import RedirectResponse
 
 from epidverify.clinic.accounts import users
+from epidverify.clinic.errors import NotFound
 from epidverify.clinic.intake.identify import facts_of
-from epidverify.clinic.machines import constancy, drafts
+from epidverify.clinic.machines import constancy, drafts, slabs
 from epidverify.clinic.machines.installed import installed_machines, machine_by_key
 from epidverify.clinic.machines.techniques import Technique, all_techniques
-from epidverify.clinic.review import actions, decisions, documents, listings
-from epidverify.clinic.store.case_files import cases_of, files_of
+from epidverify.clinic.review import actions, courses, decisions, documents, listings, treatment
+from epidverify.clinic.store.case_files import files_of, plans_of
 from epidverify.clinic.store.database import count, found
+from epidverify.clinic.store.fraction_files import fraction_files_of, patients
 from epidverify.clinic.store.records import Statements
-from epidverify.clinic.store.tables import Case, File, Job, Series, Transfer
+from epidverify.clinic.store.tables import REMOVED, Case, Course, File, Fraction, Job, Series, Transfer
 from epidverify.clinic.trends import control_chart
 from epidverify.clinic.trends.series import MOST_SHOWN, Trend, all_series, baseline_revision, trend_of
 from epidverify.clinic.web.gate import TheStore, View, Who
@@ -99,6 +101,63 @@ def plan_page(
         revisions=actions.statement_revisions(case),
         machines=installed_machines(store, session),
         entries=listings.log_entries(session, listings.LogFilter(plan=case.id)),
+        course=session.get(Course, case.id),
+        fractions=courses.fractions_of(session, case.id),
+        starts=treatment.possible_starts(session, case),
+        in_question=[session.get_one(File, number) for number in case.in_question],
+        other_courses=session.scalars(
+            select(Case).join(Course).where(patients(case), Case.id != case.id)
+        ).all(),
+        treatment_revision=treatment.treatment_revision(session, case),
+    )
+
+
+@router.get("/courses")
+def courses_page(
+    request: Request, session: View, wanted: Annotated[courses.CourseFilter, Query()]
+) -> Response:
+    page, listed = courses.courses(session, wanted)
+    asking = courses.plans_in_question(session)
+    return render(request, "courses.html", session, page=page, listed=listed, wanted=wanted, asking=asking)
+
+
+@router.get("/courses/{plan}")
+def course_page(
+    request: Request,
+    plan: int,
+    session: View,
+    store: TheStore,
+    fraction: int | None = None,
+    version: int | None = None,
+) -> Response:
+    """Unless a fraction is asked for, the first that needs a look is shown, or else the last."""
+    course, rows = found(session, Course, plan), courses.fractions_of(session, plan)
+    results, present = courses.latest_results(session, plan), [row for row in rows if row.status != REMOVED]
+    row = next((each for each in (*(row for row in rows if row.needs_a_look), *present[-1:])), None)
+    if fraction is not None and (row := found(session, Fraction, fraction)) not in rows:
+        raise NotFound(f"this course has no fraction with the id {fraction}")
+    shown = courses.version_of(session, row, version or row.version) if row else None
+    return render(
+        request,
+        "course.html",
+        session,
+        course=course,
+        case=course.case,
+        rows=rows,
+        results=results,
+        present=[results[each.id] for each in present],
+        overruling=courses.overruling(course, rows),
+        row=row,
+        shown=shown,
+        result=courses.result_of(shown) if shown else None,
+        figures=courses.figures_of(store, shown) if shown else {},
+        versions=courses.versions_of(session, row) if row else [],
+        reviews=courses.reviews_of(session, [row]) if row else [],
+        baselines=[each for each in present if courses.can_be_baseline(results[each.id])],
+        files=fraction_files_of(session, course.case),
+        beams=sorted({b for file in files_of(session, course.case) if file.is_plan for b in file.beams}),
+        treatment_revision=treatment.treatment_revision(session, course.case),
+        baseline_revision=treatment.baseline_revision(course),
     )
 
 
@@ -128,7 +187,7 @@ def file_page(request: Request, file: int, session: View, store: TheStore) -> Re
     row = found(session, File, file)
     plans = listings.plans_to_pair_with(session, row) if row.kind in actions.PAIRED_KINDS else []
     # What is said of a plan's files may be what an unreadable image lacks.
-    stated_for = session.scalars(select(Case).where(cases_of(row)).limit(3)).all() if row.problem else []
+    stated_for = session.scalars(select(Case).where(plans_of(row)).limit(3)).all() if row.problem else []
     return render(
         request,
         "file.html",
@@ -147,12 +206,15 @@ def file_page(request: Request, file: int, session: View, store: TheStore) -> Re
 @router.get("/machines")
 def machines_page(request: Request, session: View, store: TheStore) -> Response:
     jobs = session.scalars(select(Job).filter_by(kind="commissioning").order_by(Job.id.desc()).limit(5)).all()
+    machines = installed_machines(store, session)
     return render(
         request,
         "machines.html",
         session,
-        machines=installed_machines(store, session),
+        machines=machines,
+        fitted_slabs=slabs.fitted_images(machines),
         jobs=jobs,
+        slab_deliveries=slabs.slab_deliveries(session)[:3],
         with_draft={job.options["machine"] for job in drafts.open_drafts(session)},
         techniques=all_techniques(session),
     )

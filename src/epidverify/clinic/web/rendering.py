@@ -9,14 +9,14 @@ from epidverify import __version__
 from epidverify.clinic.exchange.courier import reports_held_up
 from epidverify.clinic.machines.drafts import open_drafts
 from epidverify.clinic.machines.labels import groups_of
-from epidverify.clinic.review import listings
+from epidverify.clinic.review import courses, listings
 from epidverify.clinic.review.decisions import REASONS
 from epidverify.clinic.review.notices import local_time, notices
 from epidverify.clinic.store.case_files import UNPLACED
 from epidverify.clinic.store.database import count
 from epidverify.clinic.store.tables import Case, File
 from epidverify.core.checks import PLAN
-from epidverify.report import content, fit_facts, logs, patient, provenance
+from epidverify.report import content, course, fit_facts, logs, patient, provenance
 from epidverify.report.page import DISCLAIMER, isolated
 from epidverify.report.text import printable
 from epidverify.verify.checks.dose import rate_text
@@ -32,6 +32,7 @@ _environment = Environment(
 )
 _environment.globals.update(
     content=content,
+    course_words=course,
     fit_facts=fit_facts,
     logs=logs,
     patient=patient,
@@ -40,9 +41,12 @@ _environment.globals.update(
     disclaimer=DISCLAIMER,
     groups_of=groups_of,
     reasons=REASONS,
+    review_reasons=courses.REVIEW_REASONS,
+    stage_text=courses.stage_text,
 )
 _environment.filters.update(
     time=local_time,
+    minute=lambda moment: f"{moment:%Y-%m-%d %H:%M}" if moment else "",
     isolated=isolated,
     rate=lambda percent: "–" if percent is None else rate_text(percent),
     person=lambda name: " ".join(name.replace("^", " ").split()),
@@ -67,6 +71,7 @@ def render(
     if session:
         counts = {
             "/": count(session, Case, listings.OPEN),
+            "/courses": courses.count_to_look_at(session),
             "/files": count(session, File, UNPLACED),
             "/machines": len(open_drafts(session)),
             "/transfers": reports_held_up(session),

@@ -36,6 +36,10 @@ class PlanRow(FromRow):
     is_older: bool
     lowest_pass_rate_percent: float | None
     simulated: bool
+    stage: str
+    treated_from: datetime | None
+    treated_until: datetime | None
+    in_question: list[int]
 
 
 class PlanList(Listed[PlanRow]):
@@ -59,6 +63,8 @@ class FileRow(FromRow):
     paired_beam: int | None
     scale_factor: float | None
     open_field_of: str
+    is_fraction: bool
+    said_to_be: str
     revision: str
 
 
@@ -83,6 +89,58 @@ class PlanDetail(PlanRow):
     files: list[FileRow]
     warnings: list[str]
     notices: list[Notice]
+    revisions: dict[str, str]
+
+
+class FractionRow(FromRow):
+    id: int
+    number: int | None
+    started_at: datetime | None
+    version: int
+    status: str
+    summary: str
+    needs_a_look: bool
+    held_version: int | None
+    reviewed_by: str
+    files: list[int]
+    revision: str
+
+
+class ReviewRow(FromRow):
+    at: datetime
+    user: str
+    version: int
+    reason: str
+    comment: str
+
+
+class FractionDetail(FractionRow):
+    reviews: list[ReviewRow]
+
+
+class CourseState(FromRow):
+    plan: PlanRow
+    status: str
+    summary: str
+    drift: str
+
+
+class CourseRow(CourseState):
+    judged: int
+    latest_at: datetime | None
+    to_look_at: list[FractionRow]
+
+
+class CourseList(Listed[CourseRow]):
+    in_question: list[PlanRow]
+    warnings: list[str]
+
+
+class CourseDetail(CourseState):
+    baseline: int | None
+    fractions: list[FractionDetail]
+    files: list[FileRow]
+    warnings: list[str]
     revisions: dict[str, str]
 
 

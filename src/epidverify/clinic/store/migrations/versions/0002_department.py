@@ -1,4 +1,4 @@
-"""Who decided and why, a log by name, a trend point for each delivery, and the department's settings."""
+"""Who decided and why, a log by name, a trend point for each delivery, settings, and courses."""
 
 import json
 import re
@@ -33,12 +33,17 @@ def _add_columns() -> None:
             _column("rejected_by", sa.String(), ""),
             _column("is_older", sa.Boolean(), "0"),
             _column("machine", sa.String(), ""),
+            sa.Column("treated_from", sa.DateTime()),
+            sa.Column("treated_until", sa.DateTime()),
+            _column("in_question", sa.JSON(), "[]"),
         ],
         "files": [
             _column("facts", sa.JSON(), "{}"),
             _column("frame_uid", sa.String(), ""),
             sa.Column("part_of", sa.Integer()),
             _column("open_field_of", sa.String(), ""),
+            _column("said_to_be", sa.String(), ""),
+            _column("is_fraction", sa.Boolean(), "0"),
         ],
         "decisions": [_column("reason", sa.String(), "")],
         "log": [sa.Column("file_id", sa.Integer()), _column("machine", sa.String(), "")],
@@ -99,6 +104,51 @@ def _add_tables() -> None:
         sa.ForeignKeyConstraint(["result_id"], ["results.id"], name="fk_transfers_result_id"),
         indexed=("result_id", "status"),
     )
+    create(
+        "courses",
+        *(_column(name, sa.Integer()) for name in ("revision", "times_asked")),
+        *(_column(name, sa.Double()) for name in ("queued_at", "last_file_at")),
+        *(_column(name, sa.String()) for name in ("status", "summary", "drift")),
+        sa.Column("baseline_id", sa.Integer()),
+        sa.ForeignKeyConstraint(["id"], ["cases.id"], name="fk_courses_id"),
+        indexed=("status",),
+    )
+    create(
+        "fractions",
+        *(_column(name, sa.Integer()) for name in ("case_id", "version")),
+        _column("files", sa.JSON()),
+        *(
+            _column(name, sa.String())
+            for name in ("request", "status", "summary", "objections", "reviewed_by")
+        ),
+        *(sa.Column(name, sa.Integer()) for name in ("number", "held_version")),
+        sa.Column("started_at", sa.DateTime()),
+        _column("needs_a_look", sa.Boolean()),
+        sa.ForeignKeyConstraint(["case_id"], ["cases.id"], name="fk_fractions_case_id"),
+        indexed=("case_id", "needs_a_look"),
+    )
+    create(
+        "fraction_versions",
+        *(_column(name, sa.Integer()) for name in ("fraction_id", "version")),
+        _column("at", sa.Double()),
+        *(_column(name, sa.String()) for name in ("status", "summary", "pictures", "document")),
+        sa.ForeignKeyConstraint(["fraction_id"], ["fractions.id"], name="fk_fraction_versions_fraction_id"),
+        sa.UniqueConstraint("fraction_id", "version", name="uq_fraction_versions_fraction_id_version"),
+    )
+    create(
+        "reviews",
+        *(_column(name, sa.Integer()) for name in ("fraction_id", "version")),
+        _column("at", sa.Double()),
+        *(_column(name, sa.String()) for name in ("objections", "user", "reason", "comment")),
+        sa.ForeignKeyConstraint(["fraction_id"], ["fractions.id"], name="fk_reviews_fraction_id"),
+        indexed=("fraction_id",),
+    )
+    for table in ("fraction_versions", "reviews"):
+        for change in ("UPDATE", "DELETE"):
+            op.execute(
+                f"CREATE TRIGGER {table}_no_{change.lower()} BEFORE {change} ON {table} "
+                f"BEGIN SELECT RAISE(ABORT, 'the table {table} is append-only'); END"
+            )
 
 
 def _describe_cases(database: sa.Connection) -> None:
