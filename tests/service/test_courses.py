@@ -108,6 +108,17 @@ def test_a_delivery_after_the_approval_waits_for_a_word_and_the_approval_comes_b
     assert not courier.step() and counted(desk) == 0
 
 
+def test_an_image_without_a_reference_raises_the_question_only_for_the_plan_that_it_shows(
+    desk, ward, monkeypatch
+):
+    # As with a panel that cannot move, behind which a patient may always lie.
+    monkeypatch.setattr("epidverify.clinic.store.fraction_files._NEAREST_BEHIND_A_PATIENT_MM", 0)
+    other_plan(ward, BEAMS[1:]).give(1, bare=True, plan_uid=None, beam_number=None)
+    assert desk.state() == APPROVED and desk.state(2) == ("pass", None, 1)
+    files = ward.give(2, bare=True, plan_uid=None, beam_number=None)
+    assert desk.get("plans/1")["in_question"] == files
+
+
 def test_a_repeat_with_the_panel_where_the_patient_would_lie_is_a_check_at_once(desk, ward):
     ward.give(1, bare=True)
     assert desk.state() == ("pass", None, 2)

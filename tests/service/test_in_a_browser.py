@@ -160,12 +160,13 @@ def test_machines(desk, failed, page, visit, tmp_path, quick_fits):
     assert page.evaluate(kept)[:2] == ["half a na", 1]
 
     visit("/machines/one")
-    page.get_by_label("Fail under").fill("99")
+    fail_under = page.get_by_role("group", name="Verdict and practice").get_by_label("Fail under")
+    fail_under.fill("99")
     page.get_by_label("Other names").fill("Room 2")
     press(page, "Save the criteria", says="“Fail under (% of points)” is above “Pass from")
-    page.get_by_label("Fail under").fill("-1")
+    fail_under.fill("-1")
     press(page, "Save the criteria", says="“Fail under (% of points)”: it must be above 0")
-    page.get_by_label("Fail under").fill("85")
+    fail_under.fill("85")
     press(page, "Accept the draft", says="Saved")
     press(page, "Save the criteria")
     page.locator("#criteria output").get_by_text("Saved").wait_for()

@@ -232,7 +232,7 @@ def _standing_facts(session: Session, store: Store, course: Course, rows: Sequen
         )
     for row in (row for row in rows if row.needs_a_look):
         held = version_of(session, row, row.held_version or row.version)
-        earlier = f", in version {held.version}" * (held.version != row.version or row.status == REMOVED)
+        earlier = f", in version {held.version}" * (held.summary != row.summary)
         facts.append(Fact("Not yet reviewed", f"{row.title.capitalize()}{earlier}: {held.summary}."))
     for each in reversed(reviews_of(session, rows)):
         who = f"version {each.version}, by {each.user}, {local_time(each.at)}. {REVIEW_REASONS[each.reason]}."
