@@ -19,6 +19,7 @@ from epidverify.machine.folder import save_machine
 from epidverify.machine.machine import Machine
 from epidverify.machine.transit import SlabFit, generic_transit_model
 from epidverify.patient.body import body_in_ct
+from epidverify.patient.scatter_network import shipped_network
 from epidverify.patient.transit import predict_transit
 from epidverify.verify.transit import predictions
 
@@ -48,7 +49,9 @@ class WithCt(Treatment):
             images=1,
             thickest_mm=280,
             largest_residual_percent=0,
-            model=generic_transit_model(model.beam, False),
+            model=generic_transit_model(model.beam, False).model_copy(
+                update={"network_sha256": shipped_network().sha256}
+            ),
         )
         qualities = {"6x": model.model_copy(update={"slab_fits": (fit,)})}
         self.machine = self.clinic.machine.model_copy(update={"qualities": qualities})

@@ -116,7 +116,10 @@ def area_average(values: Floats, grid: Grid, onto: Grid, sigma_mm: float = 0.0) 
     return apply_separably(along_y, values, rebinning(grid.x_edges_mm, onto.x_edges_mm, sigma_mm))
 
 
-def _interpolation(from_mm: Floats, to_mm: Floats) -> sparse.csr_array:
+@lru_cache(maxsize=32)
+def _interpolation(own: tuple[float, float, int], new: tuple[float, float, int]) -> sparse.csr_array:
+    """Each axis is its first place, its step and its length."""
+    from_mm, to_mm = (first + step * np.arange(count, dtype=float) for first, step, count in (own, new))
     position = np.interp(to_mm, from_mm, np.arange(len(from_mm)))
     lower = position.astype(int)
     columns = np.column_stack([lower, np.minimum(lower + 1, len(from_mm) - 1)]).ravel()
@@ -128,7 +131,9 @@ def _interpolation(from_mm: Floats, to_mm: Floats) -> sparse.csr_array:
 
 def interpolate(values: Floats, grid: Grid, onto: Grid) -> Floats:
     """Bilinear values at the new pixel centres. Beyond `grid` its outermost values continue."""
-    return apply_separably(_interpolation(grid.y_mm, onto.y_mm), values, _interpolation(grid.x_mm, onto.x_mm))
+    along_y = _interpolation((grid.y0_mm, grid.dy_mm, grid.ny), (onto.y0_mm, onto.dy_mm, onto.ny))
+    along_x = _interpolation((grid.x0_mm, grid.dx_mm, grid.nx), (onto.x0_mm, onto.dx_mm, onto.nx))
+    return apply_separably(along_y, values, along_x)
 
 
 def rotation_matrix(angle_deg: float) -> Floats:

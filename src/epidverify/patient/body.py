@@ -15,6 +15,7 @@ from epidverify.core.errors import InputError
 from epidverify.core.resample import apply_separably, rebinning
 from epidverify.core.structures import SAME_PLANE_MM, BodyOptions, DensityTable, Structure, StructureSet
 from epidverify.core.volumes import CtVolume, DoseVolume, Voxels, edges_of, resampled
+from epidverify.patient import transport
 
 VOXEL_MM = 2.5
 # A whole body of 600 × 500 × 2000 mm.
@@ -58,6 +59,11 @@ class Density:
         object.__setattr__(self, "values", read_only(self.values, np.float32))
         if self.values.shape != self.voxels.shape or not self.values.any():
             raise ValueError("the density does not fill its voxels, or is all air")
+
+    @cached_property
+    def attenuating(self) -> Floats:
+        """The density of the water that attenuates as much."""
+        return read_only(transport.attenuating(self.values), np.float32)
 
     @cached_property
     def hull_mm(self) -> Floats:
@@ -282,17 +288,24 @@ def _within(
 
 
 def _unseen(inside: Floats, voxels: Voxels, ct: CtVolume, table: DensityTable) -> Mask | None:
-    """The field of view is the circle within the CT's square, unless the CT shows tissue in its corners."""
-    (x_mm, own_x_mm, half_x_mm), (y_mm, own_y_mm, half_y_mm) = (
-        (mm - own.mean(), own - own.mean(), np.ptp(edges_of(own)) / 2)
-        for mm, own in ((voxels.x_mm, ct.voxels.x_mm), (voxels.y_mm[:, None], ct.voxels.y_mm))
+    """The field of view of a square CT is the circle within it, unless its corners show tissue."""
+    own = ct.voxels
+    (half_x_mm, half_y_mm), pixel_mm = (
+        (np.ptp(edges_of(mm)) / 2 for mm in own.axes_mm[:2]),
+        np.diff(own.x_mm)[0],
     )
-    within_mm = np.minimum(half_x_mm - np.abs(x_mm), half_y_mm - np.abs(y_mm))
-    radius_mm = max(half_x_mm, half_y_mm)
-    corners = np.hypot(own_x_mm, own_y_mm[:, None]) > radius_mm + _NEAR_EDGE_MM
-    if not corners.any() or table.at(ct.hu.max(axis=0)[corners].max()) < _TISSUE:
-        within_mm = np.minimum(within_mm, radius_mm - np.hypot(x_mm, y_mm))
-    unseen: Mask = (inside >= 0.5) & (within_mm < _NEAR_EDGE_MM)
+    is_tissue = np.interp(ct.hu.max(axis=0), table.hu, table.density) > _TISSUE
+
+    def within_mm(at: Voxels, is_round: bool) -> Floats:
+        x_mm, y_mm = np.abs(at.x_mm - own.x_mm.mean()), np.abs(at.y_mm - own.y_mm.mean())[:, None]
+        # A scanner blurs the rim of its circle by about a pixel.
+        in_circle_mm = half_x_mm - np.hypot(x_mm, y_mm) - pixel_mm
+        return np.asarray(in_circle_mm if is_round else np.minimum(half_x_mm - x_mm, half_y_mm - y_mm))
+
+    in_corners = within_mm(own, True) < -_NEAR_EDGE_MM
+    is_round = abs(half_x_mm - half_y_mm) < pixel_mm and not is_tissue[in_corners].any()
+    is_touched = is_tissue[within_mm(own, is_round) < 0.75 * pixel_mm].any()
+    unseen: Mask = (inside >= 0.5) & (within_mm(voxels, is_round) < _NEAR_EDGE_MM * is_touched)
     return unseen if unseen.any() else None
 
 

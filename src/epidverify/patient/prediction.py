@@ -29,6 +29,7 @@ from epidverify.core.resample import area_average, interpolate
 from epidverify.machine.machine import Machine
 from epidverify.patient.portal_dose import Standing
 from epidverify.patient.scatter import SCATTER_CELLS
+from epidverify.patient.scatter_network import shipped_network
 from epidverify.storage import staged_folder
 
 FORMAT_VERSION: Final = 1
@@ -52,6 +53,7 @@ class Origin(Record):
     beam_sha256: str
     quality_sha256: str
     slab_fit_sha256: str | None
+    network_sha256: str
     sid_mm: int
     files: dict[str, str]
 
@@ -73,6 +75,7 @@ class Origin(Record):
             beam_sha256=digest.hexdigest(),
             quality_sha256=machine.qualities[str(quality)].sha256,
             slab_fit_sha256=hashlib.sha256(fit.model_dump_json().encode()).hexdigest() if fit else None,
+            network_sha256=shipped_network().sha256,
             sid_mm=round(sid_mm),
             files=dict(sorted(files.items())),
         )

@@ -14,7 +14,6 @@ from epidverify.core.plan import Beam
 from epidverify.patient.body import VOXEL_MM, Body, Density
 from epidverify.patient.fan import outline_box
 from epidverify.patient.geometry import BeamView, couch_axes
-from epidverify.patient.transport import attenuating
 
 # Carbon couch tops are about this wide and deep. Commissioning measures only what a top holds of water.
 COUCH_WIDTH_MM, COUCH_DEPTH_MM = 520.0, 50.0
@@ -139,7 +138,7 @@ class PlacedBody:
         distances_mm = view.seen(self.density.hull_mm)[:, 2]
         first_mm = np.array([mm[0] for mm in self.density.voxels.axes_mm])
         moments = _traced(
-            self._attenuating, first_mm, VOXEL_MM, view, grid, distances_mm.min(), distances_mm.max()
+            self.density.attenuating, first_mm, VOXEL_MM, view, grid, distances_mm.min(), distances_mm.max()
         )
         if self.couch_mm:
             moments += self._through_couch(view, grid) * np.float32(self.couch_mm / COUCH_DEPTH_MM)
@@ -153,10 +152,6 @@ class PlacedBody:
         if self.couch_mm:
             found["along_couch"] = self._through_couch(view, grid)[0] > _GRAZING * COUCH_DEPTH_MM
         return {code: rays.astype(np.float32) for code, rays in found.items()}
-
-    @cached_property
-    def _attenuating(self) -> Floats:
-        return read_only(attenuating(self.density.values), np.float32)
 
     @cached_property
     def _couch_corners_mm(self) -> tuple[Floats, Floats]:

@@ -7,9 +7,10 @@ a broad term. docs/transit-prediction.md gives the equations.
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 from epidverify.core.arrays import Floats, read_only
 from epidverify.core.compiled import compiled
@@ -19,12 +20,15 @@ from epidverify.patient.rays import Rays
 
 CELL_MM, CELLS = 16.0, 32
 SCATTER_CELLS = Grid(CELL_MM * (1 - CELLS) / 2, CELL_MM * (1 - CELLS) / 2, CELL_MM, CELL_MM, CELLS, CELLS)
+# Scatter is smooth, so it is summed only at these places along each axis.
+_NODES_MM = np.array([-248.0, -190, -145, -110, -80, -52, -26, 0, 26, 52, 80, 110, 145, 190, 248])
 _ELECTRON_MEV, _ELECTRON_RADIUS_MM, _WATER_ELECTRONS_PER_MM3 = 0.511, 2.818e-12, 3.343e20
 # The kernel's table: rows by thickness, and columns by the square root of 1 − cos θ, up to 75°.
 _ROW_MM, _ROWS, _COLUMN, _COLUMNS = 25.0, 29, 0.01, 87
 # Photons that were scattered more than once: their signal straight ahead, for each steradian and for the
-# square of the thickness in mean free paths, relative to the primary's. They fall off as cos⁶ θ.
-_MULTIPLE_PER_SR, _MULTIPLE_POWER = 0.2, 6
+# square of the thickness in mean free paths, relative to the primary's. They leave as diffuse light does,
+# with cos θ.
+_MULTIPLE_PER_SR = 0.2
 # A cell with less than this share of the strongest source is left out.
 _FAINT_SHARE = 1e-4
 # Nothing comes nearer to the panel's phosphor than its cover allows.
@@ -65,7 +69,7 @@ def physical_scatter(scene: ScatterScene) -> Floats:
     """The scatter's signal on SCATTER_CELLS, in the unit of the scene's primary."""
     rows, columns = np.nonzero(scene.source > _FAINT_SHARE * scene.source.max())
     lit, slopes = scene.lit, SCATTER_CELLS.x_mm / scene.sad_mm
-    scatter = np.zeros(SCATTER_CELLS.shape, np.float32)
+    scatter = np.zeros((len(_NODES_MM),) * 2, np.float32)
     # Two points stand for the length of each ray, as in Gauss's rule.
     for along in (-1 / math.sqrt(3), 1 / math.sqrt(3)):
         distances_mm = scene.sad_mm + (lit.centre_mm + along * lit.half_length_mm)[rows, columns]
@@ -76,11 +80,17 @@ def physical_scatter(scene: ScatterScene) -> Floats:
             slopes[columns],
             slopes[rows],
             np.minimum(distances_mm, scene.sid_mm - _NEAREST_MM).astype(float),
-            slopes * scene.sid_mm,
+            _NODES_MM * scene.sid_mm / scene.sad_mm,
             float(scene.sid_mm),
             _kernel(scene.spectrum),
         )
-    return scatter * np.float32((CELL_MM * scene.sid_mm / scene.sad_mm) ** 2)
+    in_cells = np.exp(_between_nodes() @ np.log(np.maximum(scatter, 1e-30)) @ _between_nodes().T)
+    return np.asarray(in_cells * (CELL_MM * scene.sid_mm / scene.sad_mm) ** 2, np.float32)
+
+
+@cache
+def _between_nodes() -> Floats:
+    return read_only(CubicSpline(_NODES_MM, np.eye(len(_NODES_MM)))(SCATTER_CELLS.x_mm))
 
 
 @lru_cache(maxsize=8)
@@ -96,7 +106,7 @@ def _kernel(spectrum: Spectrum) -> Floats:
     primary = spectrum.signal_shares() * np.exp(-way_in)
     primary /= primary.sum(axis=-1, keepdims=True)
     first = _WATER_ELECTRONS_PER_MM3 * per_sr * seen * -np.expm1(-longer) / longer
-    multiple = _MULTIPLE_PER_SR * way_in**2 / thickness_mm * cosine**_MULTIPLE_POWER
+    multiple = _MULTIPLE_PER_SR * way_in**2 / thickness_mm * cosine
     return read_only(((first + multiple) * primary).sum(axis=-1), np.float32)
 
 

@@ -23,8 +23,10 @@ RANGES = {
     "attenuation_per_m": (2.8, 7.0),
     "sad_mm": (999.0, 1001.0),
 }
+# The Monte Carlo reaches 175 mm off axis. Beyond these rows and columns, their factor continues.
+TRAINED_CELLS = slice(5, 27)
 # Its factor on the physical model stays within this in training. More shows that it has left its range.
-_MOST_LOG_FACTOR = 1.0
+_MOST_LOG_FACTOR = 1.3
 
 
 def conditions(scene: ScatterScene) -> dict[str, float]:
@@ -78,11 +80,11 @@ class ScatterNetwork:
         """The scatter, or None outside the network's range."""
         if not is_in_range(scene):
             return None
-        log_factor = self.network(network_inputs(scene, physical))
+        trained = self.network(network_inputs(scene, physical))[TRAINED_CELLS, TRAINED_CELLS]
+        log_factor = np.pad(trained, TRAINED_CELLS.start, "edge")
         return physical * np.exp(log_factor) if (np.abs(log_factor) < _MOST_LOG_FACTOR).all() else None
 
 
 @cache
-def shipped_network() -> ScatterNetwork | None:
-    file = resources.files(__package__).joinpath(NETWORK_FILE)
-    return ScatterNetwork(Network(file.read_bytes())) if file.is_file() else None
+def shipped_network() -> ScatterNetwork:
+    return ScatterNetwork(Network(resources.files(__package__).joinpath(NETWORK_FILE).read_bytes()))

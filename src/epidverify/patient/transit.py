@@ -78,9 +78,9 @@ class TransitSetup:
             raise MachineError(f"{quality} has no panel calibration: commission it with images")
         blur_mm = math.sqrt(BLUR_MM**2 + np.mean(calibration.offset.variance_during(beam)))
         chosen, seen = transit_model_for(machine, quality, sid_mm), panel_view_for(machine, quality, beam)
-        network = shipped_network()
-        if network and chosen.fit and chosen.model.network_sha256 != network.sha256:
-            network = None
+        # A slab fit scales the network that it was made with, and no other.
+        is_scaled = chosen.fit is None or chosen.model.network_sha256 == shipped_network().sha256
+        network = shipped_network() if is_scaled else None
         return cls(seen, chosen, round(sid_mm), calibration.panel.softening, network, blur_mm)
 
     @property
@@ -187,13 +187,18 @@ def predict_behind(beam: Beam, setup: TransitSetup, absorber: Absorber, origin: 
     unsure = {code: total[code] / primary for code in _RAY_DOUBTS if code in total}
     in_field = total["open"] >= _FIELD_SHARE * total["open"].max()
     shares = {code: float(share[in_field].mean()) for code, share in unsure.items()}
+    scatter = float(total["scatter"][0].sum())
+    network_share = round(float(total["by_network"]) / scatter, 3) if scatter else 0.0
+    doubts = list(_doubts(setup, shares))
+    if scatter and 1 - network_share >= _DOUBT_SHARE:
+        doubts.append(_physical_doubt(setup, 100 * (1 - network_share)))
     facts = PredictionFacts(
         origin=origin,
         standing=setup.chosen.standing,
-        network_share=round(float(total["by_network"] / max(total["scatter"][0].sum(), 1e-20)), 3),
+        network_share=network_share,
         couch="none",
         isocentre=_isocentre(total, maps, setup.seen),
-        doubts=tuple(_doubts(setup, shares)),
+        doubts=tuple(doubts),
         field=grid.shifted(*model.offset_mm),
         maps=maps.shifted(*model.offset_mm),
     )
@@ -335,3 +340,11 @@ def _doubts(setup: TransitSetup, shares: Mapping[str, float]) -> Iterator[Doubt]
         if share >= _DOUBT_SHARE:
             text = f"{100 * share:.0f} % of the field {_RAY_DOUBTS[code]}"
             yield Doubt(code=code, text=text, values={"field_percent": round(100 * share, 1)})
+
+
+def _physical_doubt(setup: TransitSetup, percent: float) -> Doubt:
+    cause = (
+        "the beam is outside the network's range" if setup.network else "the slab fit is for another network"
+    )
+    text = f"the physical model gave {percent:.0f} % of the scatter, as {cause}"
+    return Doubt(code="physical_scatter", text=text, values={"scatter_percent": round(percent, 1)})

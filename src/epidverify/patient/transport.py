@@ -20,10 +20,14 @@ _BACKSCATTER = np.float32(0.04)
 _SOFT_TISSUE, _CORTICAL_BONE = np.float32(1.1), np.float32(1.78)
 
 
+@compiled
 def attenuating(density: Floats) -> Floats:
     """The density of the water that attenuates as much as these electron densities do."""
-    bone = np.clip((density - _SOFT_TISSUE) / (_CORTICAL_BONE - _SOFT_TISSUE), 0, 1)
-    return np.asarray(density * (1 + _PAIRS * bone))
+    result = density.copy()
+    flat = result.reshape(-1)
+    for voxel in range(len(flat)):
+        flat[voxel] *= _ONE + _PAIRS * _bone_share(flat[voxel])
+    return result
 
 
 @compiled

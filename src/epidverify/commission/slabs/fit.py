@@ -4,7 +4,7 @@ Each field is also imaged with nothing in the beam, so the errors of the bare pa
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -14,7 +14,7 @@ from scipy import ndimage, optimize
 
 from epidverify import __version__
 from epidverify.commission.replacement import MOST_MOVE_PERCENT, Change, Replacement
-from epidverify.commission.slabs.plan import COUCH_BELOW_MM, SLAB_SIDE_MM, is_closed, slabs_mm, stack_text
+from epidverify.commission.slabs.plan import COUCH_BELOW_MM, SLAB_SIDE_MM, is_closed, slabs_mm
 from epidverify.commission.slabs.series import SlabSeries
 from epidverify.core.arrays import Floats, Mask
 from epidverify.core.errors import InputError
@@ -30,7 +30,7 @@ from epidverify.patient.portal_dose import ChosenModel, portal_dose
 from epidverify.patient.prediction import SURROUND
 from epidverify.patient.rays import Slabs
 from epidverify.patient.scatter import SCATTER_CELLS
-from epidverify.patient.scatter_network import shipped_network
+from epidverify.patient.scatter_network import ScatterNetwork, shipped_network
 from epidverify.patient.sector import Sector, SectorFluence, field_grid_of
 from epidverify.patient.transit import TransitSetup
 
@@ -150,13 +150,13 @@ class _Observation:
         behind = self.fluence.wide.behind(model, water_mm + couch * (model.couch_mm or 0))
         return behind * model.gain.on(SURROUND)
 
-    def scatter(self, model: TransitModel) -> Floats:
+    def scatter(self, model: TransitModel, network: ScatterNetwork | None) -> Floats:
         """Before the fit's factors."""
         plain = model.model_copy(
             update={"physical_factors": ScatterFactors(), "network_factors": ScatterFactors()}
         )
         sector = Sector.of(self.fluence, self.slabs(model.couch_mm or 0), 0, plain)
-        setup = replace(self.setup, chosen=ChosenModel(plain, "commissioned"))
+        setup = replace(self.setup, chosen=ChosenModel(plain, "commissioned"), network=network)
         scatter, _ = setup.scatter_of(sector, self.image.beam.sad_mm)
         return np.asarray(interpolate(scatter, SCATTER_CELLS, SURROUND) * model.gain.on(SURROUND))
 
@@ -198,11 +198,11 @@ def fit_slabs(series: SlabSeries, machine: Machine, progress: Progress = silent)
 
 
 def fit_transit_model(
-    images: Sequence[SlabImage], machine: Machine, quality: BeamQuality, sid_mm: float, network: bool = True
+    images: Sequence[SlabImage], machine: Machine, quality: BeamQuality, sid_mm: float
 ) -> tuple[TransitModel, tuple[ImageResidual, ...]]:
-    """The model, and how each image agrees with it. Without `network`, the scatter is the physical one."""
+    """The model, and how each image agrees with it."""
     generic = generic_transit_model(machine.qualities[str(quality)].beam, bool(quality.fff))
-    setups = [replace(TransitSetup.of(each.beam, machine, quality, sid_mm), network=None) for each in images]
+    setups = [TransitSetup.of(each.beam, machine, quality, sid_mm) for each in images]
     fluences = [
         SectorFluence.of(i.beam, s.seen, field_grid_of(i.beam)) for i, s in zip(images, setups, strict=True)
     ]
@@ -222,27 +222,18 @@ def fit_transit_model(
     start = _with_bare_panel(generic.model_copy(update={"offset_mm": offset_mm}), bare)
     start = start.model_copy(update={"couch_mm": _TYPICAL_COUCH_MM})
     misses = {each: _bare_miss(each, bare, start) for each in through}
-    _check_roughly(start, through, misses)
-    model, expected = _fitted(start, through, misses)
-    if network and (shipped := shipped_network()):
-        physical = model.physical_factors
-        seen_by_network = {
-            replace(each, setup=replace(each.setup, network=shipped)): misses[each] for each in through
-        }
-        model, by_network = _fitted(
-            start.model_copy(update={"network_sha256": shipped.sha256}),
-            list(seen_by_network),
-            seen_by_network,
-        )
-        expected = dict(zip(through, by_network.values(), strict=True))
-        model = model.model_copy(
-            update={"network_factors": model.physical_factors, "physical_factors": physical}
-        )
+    _check_roughly(start, misses)
+    model, expected = _fitted(start, misses, shipped_network())
     nothing = np.zeros(SURROUND.shape, np.float32)
     expected |= {each: (each.without_slabs(model), nothing) for each in bare}
     residuals = tuple(_residual(each, *expected[each], model) for each in every)
     _check_closely(model, generic, residuals)
-    return model, residuals
+    factors = {
+        "physical_factors": _fitted(start, misses, None)[0].physical_factors,
+        "network_factors": model.physical_factors,
+        "network_sha256": shipped_network().sha256,
+    }
+    return model.model_copy(update=factors), residuals
 
 
 def _offset_mm(images: Sequence[SlabImage], fluences: Sequence[SectorFluence]) -> tuple[float, float]:
@@ -349,24 +340,23 @@ def _parts(each: _Observation, model: TransitModel, miss: Floats, scatter: Float
 
 
 def _fitted(
-    start: TransitModel, through: Sequence[_Observation], misses: dict[_Observation, Floats]
+    start: TransitModel, misses: Mapping[_Observation, Floats], network: ScatterNetwork | None
 ) -> tuple[TransitModel, dict[_Observation, tuple[Floats, Floats]]]:
-    """The scatter's factors come back as `physical_factors`, whichever model the observations use."""
+    """The model, and each image's primary and scatter. The scatter's factors come as `physical_factors`."""
     values: Floats = np.zeros(len(_PRIOR_SD))
     scatters: dict[_Observation, Floats] = {}
 
+    def parts(model: TransitModel) -> dict[_Observation, tuple[Floats, Floats]]:
+        return {each: _parts(each, model, miss, scatters[each]) for each, miss in misses.items()}
+
     def residuals(values: Floats) -> Floats:
-        model = _varied(start, values)
-        fits = (
-            each.residuals(np.add(*_parts(each, model, misses[each], scatters[each]))) for each in through
-        )
+        fits = (each.residuals(np.add(*both)) for each, both in parts(_varied(start, values)).items())
         return np.concatenate([*fits, values])
 
     for _ in range(_ROUNDS):
-        scatters |= {each: each.scatter(_varied(start, values)) for each in through}
+        scatters |= {each: each.scatter(_varied(start, values), network) for each in misses}
         values = _least_squares(residuals, values)
-    model = _varied(start, values)
-    return model, {each: _parts(each, model, misses[each], each.scatter(model)) for each in through}
+    return _varied(start, values), parts(_varied(start, values))
 
 
 def _residual(each: _Observation, primary: Floats, scatter: Floats, model: TransitModel) -> ImageResidual:
@@ -388,16 +378,14 @@ def _residual(each: _Observation, primary: Floats, scatter: Floats, model: Trans
     )
 
 
-def _check_roughly(
-    start: TransitModel, through: Sequence[_Observation], misses: dict[_Observation, Floats]
-) -> None:
+def _check_roughly(start: TransitModel, misses: Mapping[_Observation, Floats]) -> None:
     """Before the fit could bend to it: name each image that the generic model puts far from its slabs."""
     depths_mm, wrong = np.arange(600.0), []
     kept = start.spectrum.transmission(depths_mm)
-    for each in through:
+    for each in misses:
         if is_closed(each.image.beam):
             continue
-        primary, scatter = _parts(each, start, misses[each], each.scatter(start))
+        primary, scatter = _parts(each, start, misses[each], each.scatter(start, None))
         stated_mm = each.thickness_mm or 0
         ratio = each.mu[each.inside].sum() / (primary + scatter)[each.inside].sum()
         seen_mm = (
@@ -433,10 +421,10 @@ def _check_closely(model: TransitModel, generic: TransitModel, residuals: Sequen
         (each for each in residuals if not (each.is_closed and each.thickness_mm is None)), key=excess
     )
     if excess(worst) > 1:
+        # The fit shares one stack's error with its neighbours, so the worst image may not be the wrong one.
         raise WrongSlabs(
-            f"no model explains all the images with the slabs that the plan states. {worst.file} "
-            f"({worst.beam_name}, {stack_text(worst.thickness_mm)}) is furthest off, by "
-            f"{worst.residual_percent:+.1f} %: measure every stack, and image the wrong one again"
+            "no model explains all the images with the slabs that the plan states, and the best misses by "
+            f"{abs(worst.residual_percent):.1f} %: measure every stack, and image the wrong one again"
         )
     fitted, typical = (math.log(each.spectrum.transmission(np.array(200.0))) for each in (model, generic))
     if abs(percent := 100 * (fitted / typical - 1)) > _MOST_ATTENUATION_PERCENT:

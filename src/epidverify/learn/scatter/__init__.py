@@ -1,0 +1,1 @@
+"""Training the network that corrects the scatter from a patient."""
