@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import typer
 from beam_data_samples import TABLE
@@ -18,12 +19,14 @@ from epidverify.api.commission import CommissionOptions, commission
 from epidverify.api.restore_machine import restore_machine
 from epidverify.cli import restore_machine as restore_command
 from epidverify.commission.replacement import NotReplaced, compare_fits
-from epidverify.core.errors import MachineError
+from epidverify.core.errors import InputError, MachineError
 from epidverify.core.grid import Grid
 from epidverify.core.plan import Patient
 from epidverify.core.quality import BeamQuality
+from epidverify.machine.beam import BeamDataRecord, ChamberLeaves
 from epidverify.machine.folder import MACHINE_FILE, load_machine, locked, save_machine
 from epidverify.machine.machine import Mlc
+from epidverify.machine.spectrum import SpectralResponse
 from epidverify.predict.generic import generic_model
 
 PIXELS = Grid(-49.5, -49.5, 1, 1, 100, 100)
@@ -219,6 +222,61 @@ def test_less_beam_data_replaces_only_on_request(table, tmp_path, sample):
     with pytest.raises(NotReplaced) as held:
         commission([table(ROWS[4])], linac)
     assert held.value.replacements[0].objections == ["Beam data, outputs: 1 against 2"]
+
+
+CHAMBER = ChamberLeaves(transmission_percent=1.5, dosimetric_gap_mm=0.0, depth_mm=50, ssd_mm=950)
+
+
+@pytest.mark.parametrize(
+    ("change", "objections"),
+    [
+        ({}, []),
+        ({"smallest_field_mm": 5.0}, []),
+        ({"smallest_field_mm": 30.0}, ["Beam data, smallest field: 30 mm against 10 mm"]),
+        ({"smallest_field_mm": None}, ["Beam data, smallest field: none against 10 mm"]),
+        (
+            {"chamber": None},
+            [
+                "Chamber's leaf transmission: none against 1.5 %",
+                "Chamber's dosimetric leaf gap: none against 0 mm",
+            ],
+        ),
+    ],
+)
+def test_losing_small_fields_or_the_chambers_leaves_speaks_against_replacing(change, objections):
+    record = BeamDataRecord(outputs=5, smallest_field_mm=10, chamber=CHAMBER)
+    old, new = (stored(SAMPLES / "format-2") for _ in range(2))
+    for machine, data in ((old, record), (new, record.model_copy(update=change))):
+        beam = machine.qualities["6x"].beam.model_copy(update={"beam_data": data, "from_beam_data": True})
+        machine.qualities["6x"] = machine.qualities["6x"].model_copy(
+            update={"beam": beam, "calibration": None}
+        )
+    assert compare_fits(old, new, SIX_MV).objections == objections
+
+
+def test_the_step_to_waters_view_moves_both_doses_and_not_their_ratio():
+    old, new = (stored(SAMPLES / "format-2") for _ in range(2))
+    fit = changed(old.qualities["6x"], "beam.leaves.extra_gap_by_pair_mm", lambda _: (0.0,) * 12)
+    response = SpectralResponse(leaves=0.65, scatter=1, gap_mm=0.3)
+    old.qualities["6x"] = changed(fit, "calibration.panel.spectrum", lambda _: None)
+    in_water = changed(fit, "beam", response.inverse().seen)
+    new.qualities["6x"] = changed(in_water, "calibration.panel.spectrum", lambda _: response)
+    assert [text.partition(":")[0] for text in compare_fits(old, new, SIX_MV).objections] == [
+        "10 mm sweeping gap, measured dose",
+        "10 mm sweeping gap, predicted dose",
+    ]
+
+
+def test_beam_data_is_fitted_again_once_a_plan_shows_that_leaves_shaped_it(clinic, table, tmp_path):
+    out, agility = tmp_path / "linac", make_beam((-5, 5), boundaries=np.arange(-200.0, 201, 5))
+    commission([table(*ROWS[:2])], out)
+    clinic.plan(tmp_path / "plan", [agility])
+    with pytest.raises(InputError, match="beam data of 6x was fitted without a plan"):
+        commission([table(ROWS[4]), tmp_path / "plan"], out)
+    machine = commission([table(*ROWS[:2]), tmp_path / "plan"], out).machine
+    assert machine.qualities["6x"].beam.jaws_x == generic_model(SIX_MV, agility.layers).jaws_x
+    with pytest.raises(MachineError, match="no readable fit"):
+        restore_machine(out)
 
 
 def test_another_measured_dose_replaces_only_on_request(table, tmp_path):

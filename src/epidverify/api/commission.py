@@ -97,6 +97,7 @@ def commission(
     plans = used_plans(inventory, pairs, data, existing)
     unused = (*pairing.unused, *(Unused(p.source.name, _NO_IMAGE) for p in inventory.plans if p not in plans))
     machine = start = _with_linac(existing, out, plans, pairs, options.same_linac)
+    stage.check_suits_mlc(machine, existing, data.qualities)
     stage.check_can_add(machine, data, pairing.by_quality, options.reference_gy is not None)
     reference = None if options.reference_gy is None else (options.reference_gy / 100, options.phantom)
     data_fits, fits, reports = {}, {}, {}
@@ -127,7 +128,11 @@ def commission(
     with locked(out):
         if (present := _stored(out)) and present != existing:
             _check_untouched(fitted, existing, present, out)
-            machine = _merged(machine, fitted, _with_linac(present, out, plans, pairs, options.same_linac))
+            joined = _with_linac(present, out, plans, pairs, options.same_linac)
+            # Either run may be the one that showed the MLC.
+            stage.check_suits_mlc(joined, present, data.qualities)
+            stage.check_suits_mlc(joined, machine, ())
+            machine = _merged(machine, fitted, joined)
         save_machine(machine, out, reports)
     written = tuple(out / name for name in reports)
     replaced = tuple(quality for quality in fits if quality in replacements)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from epidverify.commission.beam_data.stage import with_leaves_of_new_mlc
+from epidverify.commission.beam_data.stage import fitted_for_other_head, with_leaves_of_new_mlc
 from epidverify.core.errors import MachineError
 from epidverify.core.quality import BeamQuality
 from epidverify.machine.folder import HISTORY, MACHINE_FILE, load_machine, locked, save_machine
@@ -84,10 +84,13 @@ def _fits_to_restore(
     if not same_mlc or earlier.panel not in (None, present.panel):
         return {}
     fits = with_leaves_of_new_mlc(earlier.model_copy(update={"mlc": present.mlc}), earlier).qualities
+    unsuited = fitted_for_other_head(present, earlier)
     return {
         key: fit
         for key, fit in fits.items()
-        if fit != present.qualities.get(key) and (quality is None or key == str(quality))
+        if fit != present.qualities.get(key)
+        and key not in unsuited
+        and (quality is None or key == str(quality))
     }
 
 

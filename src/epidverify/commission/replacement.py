@@ -12,6 +12,7 @@ import numpy as np
 
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.cleaning import clean
+from epidverify.convert.correction import corrected
 from epidverify.core.arrays import Floats
 from epidverify.core.beams import open_field
 from epidverify.core.criteria import Tolerances
@@ -19,11 +20,12 @@ from epidverify.core.errors import MachineError
 from epidverify.core.grid import Grid
 from epidverify.core.image import Acquisition, PanelType, PortalImage
 from epidverify.core.plan import Beam
+from epidverify.core.planes import Dose
 from epidverify.core.quality import BeamQuality
 from epidverify.core.resample import interpolate
 from epidverify.core.source import SourceFile
 from epidverify.machine import format_1
-from epidverify.machine.beam import BeamDataRecord, BeamModel
+from epidverify.machine.beam import BeamModel
 from epidverify.machine.machine import DISTANCE_TOLERANCE_MM, Calibration, Machine, QualityModel
 from epidverify.machine.offset import harmonics
 from epidverify.machine.panel import PanelModel
@@ -39,6 +41,10 @@ _PIXEL_MM, _SAMPLE_MM = 1.0, 2.0
 _POINTS_SHARE = 0.95
 # The off-axis response has a knot every 12 mm, so equal fields can end one knot apart.
 _REACH_MARGIN_MM = 20.0
+_CHAMBER_VALUES = (
+    ("transmission_percent", "Chamber's leaf transmission", "%"),
+    ("dosimetric_gap_mm", "Chamber's dosimetric leaf gap", "mm"),
+)
 
 
 @dataclass(frozen=True)
@@ -92,12 +98,23 @@ def compare_fits(before: Machine, after: Machine, quality: BeamQuality) -> Repla
 
 
 def _beam_data(old: BeamModel, new: BeamModel) -> Iterator[Change]:
-    def record(beam: BeamModel) -> BeamDataRecord:
-        return beam.beam_data or format_1.beam_data_record(beam)
-
-    for (kind, before), (_, after) in zip(record(old), record(new), strict=True):
-        if before and old.from_beam_data:
-            yield Change(f"Beam data, {kind.replace('_', ' ')}", str(before), str(after), after < before)
+    was, now = (beam.beam_data or format_1.beam_data_record(beam) for beam in (old, new))
+    if old.from_beam_data:
+        for kind in ("profiles", "depth_doses", "outputs"):
+            before, after = getattr(was, kind), getattr(now, kind)
+            if before:
+                yield Change(f"Beam data, {kind.replace('_', ' ')}", str(before), str(after), after < before)
+        if was.smallest_field_mm:
+            sides_mm = was.smallest_field_mm, now.smallest_field_mm
+            stored, fitted = (f"{mm:.3g} mm" if mm else "none" for mm in sides_mm)
+            larger = (now.smallest_field_mm or math.inf) > was.smallest_field_mm
+            yield Change("Beam data, smallest field", stored, fitted, larger)
+    for name, what, unit in _CHAMBER_VALUES:
+        before, after = (each.chamber and getattr(each.chamber, name) for each in (was, now))
+        if before is not None:
+            yield Change(
+                what, f"{before:g} {unit}", "none" if after is None else f"{after:g} {unit}", after is None
+            )
 
 
 def _images(old_beam: BeamModel, old: Calibration, new_beam: BeamModel, new: Calibration) -> Iterator[Change]:
@@ -219,13 +236,24 @@ def _converted_ratio(
     sid_mm: float,
     inside: Grid,
 ) -> Floats:
-    """The second model's dose over the first's, from the image that the first expects of the beam."""
+    """The second model's dose over the first's, from the image that the first expects of the beam.
+
+    Each has its correction from the plan, as in a verification.
+    """
     facts = Acquisition(SourceFile(beam.name), "", panel, sid_mm)
     nx, ny = (
         round(count * panel.pixel_mm * 1000 / sid_mm / _PIXEL_MM) for count in (panel.columns, panel.rows)
     )
     pixels = Grid((1 - nx) / 2 * _PIXEL_MM, (1 - ny) / 2 * _PIXEL_MM, _PIXEL_MM, _PIXEL_MM, nx, ny)
     image = clean(PortalImage(facts, predict_signal(beam, beams[0], panels[0], facts, pixels)))
-    doses = (AnalyticConverter(*models).dose_of(image, facts) for models in zip(beams, panels, strict=True))
-    before, after = (interpolate(dose.gy, dose.grid, inside) for dose in doses)
+
+    def measured_gy(beam_model: BeamModel, panel_model: PanelModel) -> Floats:
+        alone = AnalyticConverter(beam_model, panel_model).dose_of(image, facts)
+        views = beam_model, panel_model.seen(beam_model, beam.meterset_mu)
+        predicted, panel_view = (predict_dose(beam, view, inside) for view in views)
+        return corrected(
+            Dose(inside, interpolate(alone.gy, alone.grid, inside)), predicted, panel_view, (0, 0)
+        ).gy
+
+    before, after = map(measured_gy, beams, panels)
     return after / before

@@ -14,6 +14,7 @@ from epidverify.machine.beam import BeamDataRecord, ChamberLeaves
 from epidverify.machine.machine import Machine
 from epidverify.predict.dose import Phantom, reference_gy_per_mu, with_reference_dose
 from epidverify.predict.generic import generic_model, with_typical_leaves
+from epidverify.predict.heads import head_of
 
 
 def check_can_add(machine: Machine, data: BeamData, imaged: Collection[BeamQuality], has_dose: bool) -> None:
@@ -72,6 +73,25 @@ def _chamber_leaves(data: BeamData) -> ChamberLeaves | None:
             "keep one of them"
         )
     return ChamberLeaves.model_validate(found[0], from_attributes=True) if found else None
+
+
+def fitted_for_other_head(machine: Machine, before: Machine | None) -> list[str]:
+    """The qualities whose tank fields were taken for the jaws', until a plan showed that leaves set them.
+
+    Such a model has another maker's head, and with the true leaves a 5 mm field is a tenth off.
+    """
+    if before is None or before.mlc or not head_of(update.layers_of(machine)).leaves_set:
+        return []
+    return [key for key, stored in before.qualities.items() if stored.beam.from_beam_data]
+
+
+def check_suits_mlc(machine: Machine, before: Machine | None, refitted: Collection[BeamQuality]) -> None:
+    """`refitted` are the qualities whose beam data is fitted with this machine's MLC."""
+    if keys := [key for key in fitted_for_other_head(machine, before) if key not in map(str, refitted)]:
+        raise InputError(
+            f"the beam data of {' and '.join(keys)} was fitted without a plan, as if jaws had shaped its "
+            "fields, but this linac's leaves shape them: give the beam data again, together with these files"
+        )
 
 
 def with_leaves_of_new_mlc(machine: Machine, before: Machine | None) -> Machine:
