@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from builders import make_beam, times
+from builders import MILLENNIUM, make_beam, times
 from clinic import SMALL_PANEL, Clinic, check_of
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,6 +19,7 @@ from epidverify.machine.beam import BeamDataRecord
 from epidverify.machine.folder import save_machine
 from epidverify.machine.spectrum import SpectralResponse
 from epidverify.predict.dose import predict_dose
+from epidverify.verify.checks.absolute_dose import absolute_dose_check
 
 RESPONSE = SpectralResponse(leaves=0.65, scatter=1.15, gap_mm=0.3, falloff=0.05, blur_mm2=0.2, scale=0.99)
 CENTRE = Grid(0, 0, 30, 30, 1, 1)
@@ -119,6 +120,29 @@ def test_a_field_under_the_commissioned_size_says_so(tmp_path, side_mm, smallest
     clinic.case(tmp_path / "case", [make_beam(jaws_x=(-side_mm / 2, side_mm / 2))])
     check = check_of(clinic.verify(tmp_path / "case").beams[0], "absolute_dose")
     assert (check.code, check.outcome == "passed") == (code, code == "confirmed")
+
+
+def absolute_dose_of(clinic, beam, **panel):
+    model = clinic.machine.qualities["6x"]
+    measured = clinic.beam_model.model_copy(update={"dose_is_nominal": False})
+    calibration = model.calibration.model_copy(update={"panel": clinic.panel_model.model_copy(update=panel)})
+    model = model.model_copy(update={"beam": measured, "calibration": calibration})
+    return absolute_dose_check(model, beam, predict_dose(beam, measured))
+
+
+def test_a_small_target_beside_a_large_one_is_a_small_field(clinic):
+    centres = (MILLENNIUM[:-1] + MILLENNIUM[1:]) / 2
+    half_mm = np.select([abs(centres + 25) < 20, abs(centres - 30) < 5], [20.0, 5.0])
+    parked_mm = np.where(half_mm, 0, 80)
+    check = absolute_dose_of(clinic, make_beam((parked_mm - half_mm, parked_mm + half_mm)))
+    assert (check.code, check.values["width_mm"]) == ("small_field", pytest.approx(10, abs=1.5))
+
+
+def test_a_machine_of_an_earlier_release_confirms_no_modulated_beams_gy(clinic):
+    assert absolute_dose_of(clinic, sweep()).code == "confirmed"
+    assert absolute_dose_of(clinic, make_beam(), spectrum=None).code == "confirmed"
+    check = absolute_dose_of(clinic, sweep(), spectrum=None)
+    assert (check.outcome, check.code) == ("not_checked", "earlier_model")
 
 
 def faint_field(peak_gy):

@@ -88,7 +88,7 @@ def check_delivery(
     checks = (
         *identity_checks(plan, [image.acquisition for image in delivery.images], machine, criteria),
         commissioning,
-        absolute_dose_check(machine.qualities[str(doses.quality)].beam, doses.predicted),
+        absolute_dose_check(machine.qualities[str(doses.quality)], beam, doses.predicted),
         *correction_checks(doses),
         energy,
         *of_fit,
