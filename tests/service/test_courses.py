@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from io import BytesIO
 
 import pytest
@@ -11,7 +11,7 @@ from courses import placed
 from log_samples import saved_log, sliding
 from patients import plan_in_patient, write_patient
 from pypdf import PdfReader
-from service.harness import WHY, Desk
+from service.harness import SQUARE, WHY, Desk, overdose
 from service.ward import BEAMS, FIRST_DAY, Ward
 
 from epidverify.api.transit import transit
@@ -20,7 +20,9 @@ from epidverify.clinic.analysis.analyst import Analyst
 from epidverify.clinic.exchange.courier import Courier, Links
 from epidverify.clinic.samples import fill
 from epidverify.clinic.store.backup import back_up, restore
+from epidverify.commission.slabs.plan import SLAB_PATIENT
 from epidverify.core.plan import Patient
+from epidverify.patient.prediction import PredictionFacts
 from epidverify.verify.transit import predictions
 
 APPROVED = ("pass", "approved", 1)
@@ -112,7 +114,7 @@ def test_an_image_without_a_reference_raises_the_question_only_for_the_plan_that
     desk, ward, monkeypatch
 ):
     # As with a panel that cannot move, behind which a patient may always lie.
-    monkeypatch.setattr("epidverify.clinic.store.fraction_files._NEAREST_BEHIND_A_PATIENT_MM", 0)
+    monkeypatch.setattr("epidverify.clinic.store.fraction_files.NEAREST_BEHIND_A_PATIENT_MM", 0)
     other_plan(ward, BEAMS[1:]).give(1, bare=True, plan_uid=None, beam_number=None)
     assert desk.state() == APPROVED and desk.state(2) == ("pass", None, 1)
     files = ward.give(2, bare=True, plan_uid=None, beam_number=None)
@@ -396,3 +398,71 @@ def test_a_prediction_is_made_once_and_a_backup_holds_the_course(desk, linac, tm
     ward.give(3, output=1.6)
     assert len(made) == 1 and ward.states()[2] == "pass"
     restored.store.engine.dispose()
+
+
+def test_an_early_start_does_not_take_a_failed_repeat_from_the_check(desk, ward, linac):
+    desk.upload(linac.deliver(ward.folder / "repeat.dcm", ward.plan, SQUARE, overdose, taken_at=FIRST_DAY))
+    desk.work()
+    assert "These were fractions" not in desk.client.get("/plans/1").text
+    ward.begin()
+    assert desk.state() == ("fail", None, 2) and ward.states() == []
+
+
+@pytest.mark.parametrize("how", [{"bare": True}, {"output": 2.4}])
+def test_a_baseline_that_may_be_a_check_needs_a_look(ward, how):
+    ward.begin().give(1, **how)
+    assert ward.objections(0) == {"baseline_without_patient"} and ward.states()[0].endswith("!")
+
+
+def test_a_delivery_after_the_approval_of_an_earlier_version_waits_for_a_word(desk, ward):
+    hours = (datetime.now() - FIRST_DAY) / timedelta(hours=1)
+    ward.give(1, hours=hours + 2, bare=True)
+    files = ward.give(1, hours=hours + 3)
+    assert desk.state() == ("waiting", None, 2) and desk.get("plans/1")["in_question"] == files
+
+
+def test_a_fraction_without_a_reference_after_the_end_is_not_taken_for_a_check(desk, passed, linac, tmp_path):
+    ward = Ward(desk, linac, tmp_path / "in", passed)
+    ward.stage("ended", treated_from=FIRST_DAY, treated_until=FIRST_DAY + timedelta(days=1))
+    files = ward.give(2, plan_uid=None, beam_number=None)
+    assert desk.get("plans/1")["in_question"] == files
+    assert 'id="began" method="post" action="/api/plans/1/purpose' in desk.client.get("/plans/1").text
+    ward.say(files, "fraction")
+    assert desk.state() == ("pass", None, 1) and ward.objections(0) == {"after_the_end"}
+
+
+def test_an_image_under_the_slab_patient_does_not_take_a_plans_fractions_with_it(ward):
+    ward.begin().give(1, patient=SLAB_PATIENT)
+    ward.give(2)
+    assert [state[-1] == "!" for state in ward.states()] == [True, False]
+
+
+def test_each_held_version_is_shown_until_the_review(desk, ward):
+    ward.begin().give(1)
+    (cut := ward.folder / "cut.dcm").write_bytes(ward.images(2)[0].read_bytes()[:-2000])
+    desk.do(f"files/{ward.give(2, output=0.9)[0]}/aside", reason=WHY)
+    (damaged,) = desk.upload(cut)
+    desk.work()
+    ward.give(2)
+    desk.do(f"files/{damaged}/aside", reason=WHY)
+    assert ward.states() == ["baseline", "pass!"]
+    page, pdf = desk.client.get("/courses/1").text, pdf_text(desk)
+    assert all(f"Version {n}</a> was held" in page and f"in version {n}:" in pdf for n in (1, 2))
+
+
+def test_a_course_that_loses_its_prediction_waits_for_it_or_for_a_baseline(
+    desk, linac, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(PredictionFacts, "can_pass", True)
+    plan = plan_in_patient(BEAMS[:1])
+    desk.upload(write_patient(tmp_path / "in", plan))
+    ward = Ward(desk, linac, tmp_path / "in", plan).begin()
+    ward.give(1)
+    ward.review(ward.fractions()[0]).raise_for_status()
+    assert ward.states() == ["fail"]
+    # As after a commissioning of the bare panel, for which the slabs' fit no longer holds.
+    monkeypatch.setattr(PredictionFacts, "can_pass", False)
+    ward.give(2, output=1.6)
+    assert ward.course()["status"] == "waiting" and len(ward.fractions()) == 1 and counted(desk) == 1
+    desk.do("courses/1/baseline", fraction=ward.fractions()[0]["id"], comment=WHY)
+    assert ward.states()[1] == "fail!"

@@ -4,12 +4,15 @@ import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 from builders import make_beam
-from clinic import Clinic, edit_dicom
+from clinic import MORNING, Clinic, edit_dicom
+from courses import behind
 from made_models import filter_files, install
 from service.harness import SQUARE, STRIP, overdose
+from service.ward import Ward
 
 from epidverify.clinic.analysis import tasks
 from epidverify.core.plan import Patient
@@ -252,6 +255,27 @@ def test_an_image_without_its_scale_factor_waits_for_it(elekta, tmp_path):
         assert "“Scale factor”" in text and 'name="scale_factor"' in text and "--scale" not in text
     desk.do(f"files/{image}/scale-factor", scale_factor=factors[0])
     assert desk.state()[0] == "pass" and desk.get("files")["total"] == 0
+
+
+def test_the_scale_factors_of_fractions_reach_the_course_and_never_the_check(elekta, tmp_path):
+    clinic, desk = elekta
+    plan = clinic.case(tmp_path / "in", [SQUARE])
+    desk.upload(tmp_path / "in")
+    desk.work()
+    desk.decide().raise_for_status()
+    factors, paths = [], [tmp_path / f"{day}.dcm" for day in (1, 2)]
+    for day, path in enumerate(paths, 1):
+        clinic.deliver(path, plan, SQUARE, behind(), taken_at=MORNING + timedelta(days=day))
+        edit_dicom(path, lambda dataset: factors.append(float(dataset.pop(0x00211002).value)))
+    images = desk.upload(*paths)
+    for image, factor in zip(images, factors, strict=True):
+        desk.work()
+        assert desk.state() == ("waiting", None, 1) and desk.get("plans/1")["in_question"] == images
+        desk.do(f"files/{image}/scale-factor", scale_factor=factor)
+    ward = Ward(desk, clinic, tmp_path, plan).begin()
+    assert desk.state() == ("pass", "approved", 1) and ward.states() == ["baseline", "pass"]
+    desk.do(f"files/{images[0]}/scale-factor", scale_factor=1.1 * factors[0])
+    assert ward.states() == ["baseline", "fail!"]
 
 
 def test_a_file_changed_on_disk_gives_no_verdict_until_it_comes_again(desk, approved, tmp_path):

@@ -18,7 +18,7 @@ from epidverify.clinic.analysis.readiness import (
     Hold,
     counting,
     hold_after,
-    question_after_approval,
+    question_of_late_files,
     request_for,
 )
 from epidverify.clinic.analysis.recording import (
@@ -194,13 +194,15 @@ class Analyst:
             if case.revision != queued.revision:
                 return case
             hours = (machine.machine.criteria if machine.machine else Criteria()).session_hours
+            question = question_of_late_files(session, case, hours)
             if isinstance(outcome, Hold):
-                record_hold(session, case, question_after_approval(session, case, hours) or outcome)
-            elif is_news(session, case, outcome.result) and (
-                question := question_after_approval(session, case, hours)
-            ):
+                record_hold(session, case, question or outcome)
+                return case
+            hold = hold_after(session, case, request, outcome.result, machine)
+            # A plan that has no version yet learns nothing from another plan's images.
+            if question and (is_news(session, case, outcome.result) if case.result_id else not hold):
                 record_hold(session, case, question)
-            elif hold := hold_after(session, case, request, outcome.result, machine):
+            elif hold:
                 record_hold(session, case, hold, outcome.result)
             else:
                 record_result(session, self._store, case, request, outcome, pictures)
@@ -220,12 +222,13 @@ class Analyst:
             given = due.request, pictures, judging, due.so_far
             results = self._run(tasks.judge_session, self._store.folder, *given)
         except EpidVerifyError as failure:
-            error = f"the session of {due.began:%Y-%m-%d %H:%M} could not be judged: {failure}"
+            error = str(failure)
         with self._store.writing() as session:
             if (now := session.get_one(Course, case_id)).revision != course.revision:
                 return
-            if error:
-                now.status, now.summary = WAITING, error
+            if error := error or courses.lost_prediction(session, now, results):
+                summary = f"the session of {due.began:%Y-%m-%d %H:%M} could not be judged: {error}"
+                now.status, now.summary = WAITING, summary
             else:
                 courses.record_fractions(session, self._store, now, due, results, pictures)
 

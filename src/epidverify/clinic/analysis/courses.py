@@ -5,7 +5,7 @@ fractions before it, so the outcome depends on which files count, and not on the
 """
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -25,7 +25,7 @@ from epidverify.clinic.analysis.recording import says_the_same
 from epidverify.clinic.analysis.tasks import CourseSoFar
 from epidverify.clinic.errors import revision_of
 from epidverify.clinic.machines.installed import InstalledMachine
-from epidverify.clinic.review.courses import fractions_of, latest_results
+from epidverify.clinic.review.courses import fractions_of, latest_results, present_results
 from epidverify.clinic.store.case_files import files_of, other_plans
 from epidverify.clinic.store.database import Store
 from epidverify.clinic.store.folder import move_flushed
@@ -47,6 +47,7 @@ from epidverify.clinic.store.tables import (
 )
 from epidverify.core.checks import Check, CheckKind
 from epidverify.core.criteria import Criteria, Verdict
+from epidverify.machine.machine import DISTANCE_TOLERANCE_MM
 from epidverify.match.fractions import in_sessions
 from epidverify.match.matching import NO_IMAGE
 from epidverify.verify.transit.result import IS_BASELINE, FractionResult
@@ -96,7 +97,7 @@ def next_due(session: Session, course: Course, machines: Sequence[InstalledMachi
         # A machine's successor does not reach the fractions that have been judged.
         rests_on = request.model_dump(exclude={"machine": True, "statements": _STATEMENTS_OF_THE_CHECK})
         own = revision_of(rests_on, course.times_asked, chosen and course.baseline_id)
-        stamp = f"{own} {revision_of(baseline, [_bearing(each) for each in earlier])}"
+        stamp = f"{own} {revision_of(baseline, [_bearing(each, images) for each in earlier])}"
         if not visit.rows or any(row.request != stamp for row in visit.rows):
             ids = (tuple(each.id for each in some) for some in (visit.files, visit.rows))
             so_far = CourseSoFar(earlier, images, baseline)
@@ -160,10 +161,10 @@ def _beside_each(
         earlier = [*earlier, *visit.results]
 
 
-def _bearing(result: FractionResult) -> object:
-    """What later fractions take from this one. A baseline's own figures do not reach the others."""
+def _bearing(result: FractionResult, images: Mapping[str, Input]) -> object:
+    """What later fractions take from this one. Of a baseline, that is its files as they are read."""
     baselines = [
-        (beam.number, [image.sha256 for image in beam.images], beam.verdict)
+        (beam.number, [images.get(image.sha256) for image in beam.images], beam.verdict)
         for beam in result.beams
         if beam.is_baseline
     ]
@@ -196,6 +197,30 @@ def _after_the_end(case: Case, began: datetime) -> Iterator[Check]:
     if case.treated_until and began > case.treated_until:
         text = f"it was given after the treatment with this plan had ended, on {case.treated_until:%Y-%m-%d}"
         yield _STAGE.review("after_the_end", text, "find out whether this plan was due")
+
+
+def lost_prediction(session: Session, course: Course, results: Sequence[FractionResult]) -> str:
+    """Why these must not be recorded, or "".
+
+    An error that the prediction shows on every day would pass against a baseline, so only a person may
+    put one in its place.
+    """
+    predicted = [
+        (beam.number, beam.images[-1].distance_mm)
+        for result in ([] if course.baseline_id else present_results(session, course.id))
+        for beam in result.beams
+        if beam.compared_with == "prediction"
+    ]
+    for beam in (beam for result in results for beam in result.beams):
+        if beam.compared_with == "baseline" or (beam.is_baseline and not beam.compared_with):
+            mm = beam.images[-1].distance_mm
+            if any(n == beam.number and abs(mm - other) <= DISTANCE_TOLERANCE_MM for n, other in predicted):
+                causes = [check.text for check in beam.checks if check.name == "prediction"]
+                return (
+                    f"beam {beam.number} was held against its prediction, and no longer can be"
+                    f"{f' ({causes[0]})' if causes else ''}: put that right, or choose a baseline"
+                )
+    return ""
 
 
 def record_fractions(

@@ -102,34 +102,37 @@ def _question(files: Sequence[File], when: str) -> Hold:
     return Hold(reason, in_question=tuple(file.id for file in files))
 
 
-def question_after_approval(session: Session, case: Case, session_hours: float) -> Hold | None:
-    """Asks about new deliveries that would change an approved check, and may have gone through the patient.
+def question_of_late_files(session: Session, case: Case, session_hours: float) -> Hold | None:
+    """Asks about new deliveries that would change the check, and may have gone through the patient.
 
-    Those are of a later session than the check's, or were made after its approval.
+    Those were made since the treatment began or, if the plan was ever approved, after its first approval or
+    in a later session than the check's. An image that cannot be read yet is among them.
     """
-    latest = session.get(Result, case.result_id) if case.ever_approved and case.result_id else None
-    if latest is None:
-        return None
-    known = {
-        each.sha256 for each in Request.model_validate_json(case.result_request or latest.request).inputs
-    }
+    latest = session.get(Result, case.result_id) if case.result_id else None
+    inputs = Request.model_validate_json(case.result_request or latest.request).inputs if latest else ()
+    known = {each.sha256 for each in inputs}
     files = [
         file
         for file in counting(case, files_of(session, case))
-        if not file.problem and (file.kind == "image" or file.taken_at)
+        if file.kind == "image" or (file.taken_at and not file.problem)
     ]
-    approvals = select(func.min(Decision.at)).filter_by(result_id=latest.id, decision=APPROVED)
+    approvals = select(func.min(Decision.at)).join(Result)
+    approvals = approvals.where(Result.case_id == case.id, Decision.decision == APPROVED)
     ends = [datetime.fromtimestamp(at) for at in session.scalars(approvals) if at]
-    judged = latest.hashes
+    judged = latest.hashes if latest and case.ever_approved else set()
     times = [file.taken_at for file in files if file.sha256 in judged and file.taken_at]
     ends += [max(times) + timedelta(hours=session_hours)] if times else []
-    new, doubtful = [file for file in files if file.sha256 not in known], []
+    end = min(filter(None, [*ends, case.treated_from]), default=datetime.max)
+    doubtful = []
     for group in in_sessions(files, lambda file: file.moment, session_hours):
-        images = [file for file in group if file.kind == "image"]
+        images = [file for file in group if file.kind == "image" and (file.said_to_be or not file.problem)]
         if not images or not all(image.said_to_be == CHECK or leaves_no_room(image) for image in images):
-            late = (file for file in group if file in new and file.moment > min(ends, default=datetime.max))
+            late = (file for file in group if file.sha256 not in known and file.moment > end)
             doubtful += [file for file in late if not (file.said_to_be or leaves_no_room(file))]
-    return _question(doubtful, "after its approval") if doubtful else None
+    if not doubtful:
+        return None
+    is_treated = case.has_begun(doubtful[0].moment)
+    return _question(doubtful, "after its treatment began" if is_treated else "after its approval")
 
 
 def _references(session: Session, case: Case) -> list[Input]:

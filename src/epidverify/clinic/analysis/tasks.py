@@ -17,12 +17,14 @@ from epidverify.clinic.logs import keep_logs_private, log
 from epidverify.clinic.machines.installed import machine_in
 from epidverify.clinic.machines.techniques import Technique, passed_over, technique_of
 from epidverify.clinic.store.folder import DataFolder, retitled, write_flushed
+from epidverify.clinic.store.fraction_files import NEAREST_BEHIND_A_PATIENT_MM
 from epidverify.clinic.store.records import Input, Request
 from epidverify.clinic.store.remedies import for_pages, result_for_pages
-from epidverify.core.checks import Check
+from epidverify.core.checks import Check, CheckKind
 from epidverify.core.criteria import Criteria
 from epidverify.core.errors import EpidVerifyError, InputError
 from epidverify.core.structures import DEFAULT_TABLE, DensityTable
+from epidverify.diagnose.changes import UNATTENUATED
 from epidverify.verify.maps import BeamMaps
 from epidverify.verify.result import BeamResult, PlanResult
 from epidverify.verify.transit.result import FractionResult
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R", bound=PlanResult)
 _COPIES = "copies"
+_STAGE = CheckKind("stage")
 
 
 def prepare_worker() -> None:
@@ -141,7 +144,21 @@ def judge_session(
             on_maps=save,
         )
         results = transit(list(inputs), folder.machines / request.machine, None, options)
-    return [_completed(each, (*request.checks, *choice), name, titles) for each in results if each.fraction]
+    own = (*request.checks, *choice)
+    return [_completed(r, (*own, *_lack_of_patient(r)), name, titles) for r in results if r.fraction]
+
+
+def _lack_of_patient(result: FractionResult) -> Iterator[Check]:
+    """A plan's stage is all that says there was a patient, so a check may have become the baseline."""
+    beams = [beam for beam in result.beams if beam.is_baseline and not beam.compared_with]
+    if beams and all(beam.images[-1].distance_mm < NEAREST_BEHIND_A_PATIENT_MM for beam in beams):
+        sign = "the panel left no room for a patient"
+    elif beams and all((beam.transmission or 0) >= UNATTENUATED for beam in beams):
+        sign = "it is as strong as an image of the bare panel"
+    else:
+        return
+    step = "if so, choose “It was a check, without the patient”"
+    yield _STAGE.review("baseline_without_patient", f"the baseline may be a check, as {sign}", step)
 
 
 @contextmanager

@@ -12,8 +12,9 @@ from sqlalchemy.orm import Session
 from epidverify.clinic.errors import NotFound
 from epidverify.clinic.machines.installed import InstalledMachine
 from epidverify.clinic.store.case_files import UNPLACED
+from epidverify.clinic.store.database import count
 from epidverify.clinic.store.folder import DataFolder, flush_all
-from epidverify.clinic.store.tables import File
+from epidverify.clinic.store.tables import Case, File
 from epidverify.commission.slabs.plan import SLAB_PATIENT, names_slabs
 from epidverify.core.criteria import Criteria
 from epidverify.match.belonging import patient_key
@@ -34,7 +35,8 @@ class SlabDelivery:
 
 def keep_apart_if_of_slabs(session: Session, file: File) -> None:
     """The slab plan is known by its patient or, under another, by the names of all its beams."""
-    if file.kind not in ("plan", "image"):
+    # A patient's plan stays one, under whatever name an image of it comes.
+    if file.kind not in ("plan", "image") or count(session, Case, Case.plan_uid == file.plan_uid):
         return
     names = [beam["name"] for beam in file.facts.get("beams", ())]
     same_plan = select(File).where(File.plan_uid == file.plan_uid, File.id != file.id)

@@ -21,6 +21,7 @@ from epidverify.clinic.review.notices import local_time, notices
 from epidverify.clinic.store.database import Store, count
 from epidverify.clinic.store.tables import (
     DONE,
+    INCOMPLETE,
     REMOVED,
     WAITING,
     Case,
@@ -158,6 +159,17 @@ def version_of(session: Session, row: Fraction, number: int) -> FractionVersion:
     raise NotFound(f"this fraction has no version {number}")
 
 
+def unreviewed_versions(session: Session, row: Fraction) -> list[FractionVersion]:
+    """The earlier versions that were held since the last review, and say something else. The oldest first."""
+    since = row.held_version or row.version + 1
+    held = {
+        each.summary: each
+        for each in versions_of(session, row)
+        if each.version >= since and each.status != INCOMPLETE and each.summary not in ("", row.summary)
+    }
+    return sorted(held.values(), key=lambda each: each.version)
+
+
 def reviews_of(session: Session, rows: Sequence[Fraction]) -> list[Review]:
     """The newest first."""
     query = select(Review).where(Review.fraction_id.in_([row.id for row in rows]))
@@ -231,9 +243,9 @@ def _standing_facts(session: Session, store: Store, course: Course, rows: Sequen
             Fact("Warning", "The course may lack a delivery: see the notice on the service's pages.")
         )
     for row in (row for row in rows if row.needs_a_look):
-        held = version_of(session, row, row.held_version or row.version)
-        earlier = f", in version {held.version}" * (held.summary != row.summary)
-        facts.append(Fact("Not yet reviewed", f"{row.title.capitalize()}{earlier}: {held.summary}."))
+        found = [f", in version {held.version}: {held.summary}" for held in unreviewed_versions(session, row)]
+        found += [f": {row.summary}"] * bool(row.objections)
+        facts += [Fact("Not yet reviewed", f"{row.title.capitalize()}{text}.") for text in found]
     for each in reversed(reviews_of(session, rows)):
         who = f"version {each.version}, by {each.user}, {local_time(each.at)}. {REVIEW_REASONS[each.reason]}."
         facts.append(Fact("Reviewed", f"{by_id[each.fraction_id].title.capitalize()}, {who}"))

@@ -25,6 +25,7 @@ from epidverify.clinic.store.fraction_files import (
     deliveries_near,
     fraction_files_of,
     is_of,
+    leaves_no_room,
     patients,
     plans_of_any,
     sort_files,
@@ -46,7 +47,7 @@ from epidverify.clinic.store.tables import (
     Result,
     Review,
 )
-from epidverify.core.criteria import Criteria, Record
+from epidverify.core.criteria import Criteria, Record, Verdict
 from epidverify.core.errors import InputError
 from epidverify.match.fractions import in_sessions
 
@@ -87,23 +88,28 @@ def treatment_revision(session: Session, case: Case) -> str:
 
 
 def possible_starts(session: Session, case: Case) -> list[datetime]:
-    """When each session began that is now taken for a check, but for those that an approval rests on."""
-    approved, files = _approved_files(session, case), files_of(session, case)
+    """When each session began that is now taken for a check, but for those that stay one."""
+    settled, files = _settled_files(session, case), files_of(session, case)
     open_files = [
         file
         for file in {*files, *(session.get_one(File, number) for number in case.in_question)}
-        if file.kind in DELIVERY_KINDS and not (file.aside or file.sha256 in approved)
+        if file.kind in DELIVERY_KINDS and not (file.aside or file.sha256 in settled)
     ]
     sessions = in_sessions(open_files, lambda file: file.moment, Criteria().session_hours)
     return [each[0].moment.replace(microsecond=0) for each in sessions if not case.has_begun(each[0].moment)]
 
 
-def _approved_files(session: Session, case: Case) -> set[str]:
-    """The hashes in the plan's latest version that was left approved."""
-    for version in session.scalars(select(Result).filter_by(case_id=case.id).order_by(Result.id.desc())):
-        if [each.decision for each in decisions_on(session, version)[:1]] == [APPROVED]:
-            return version.hashes
-    return set()
+def _settled_files(session: Session, case: Case) -> set[str]:
+    """The hashes of the files that stay the check's, however early the treatment is dated.
+
+    Whoever approved a check has said that it was one. And a date must not clear a plan of a check that did
+    not pass, if no patient can have been in it.
+    """
+    versions = session.scalars(select(Result).filter_by(case_id=case.id).order_by(Result.id.desc())).all()
+    approved = (v for v in versions if [each.decision for each in decisions_on(session, v)[:1]] == [APPROVED])
+    held = {sha256 for version in versions if version.verdict != Verdict.PASS for sha256 in version.hashes}
+    bare = {file.sha256 for file in deliveries_near(session, case) if leaves_no_room(file)}
+    return (held & bare) | next((version.hashes for version in approved), set())
 
 
 def set_stage(store: Store, case_id: int, new: NewStage, by: str, seen: str | None = None) -> None:
@@ -121,10 +127,9 @@ def set_stage(store: Store, case_id: int, new: NewStage, by: str, seen: str | No
             session.add(Course(id=case.id))
         files = deliveries_near(session, case)
         plans = session.scalars(select(Case).where((Case.id == case.id) | patients(case))).all()
-        approved = {sha256 for plan in plans for sha256 in _approved_files(session, plan)}
+        settled = {sha256 for plan in plans for sha256 in _settled_files(session, plan)}
         for file in files:
-            # Whoever approved a check has said that it was one, however early the treatment is dated.
-            if start and start <= file.moment and file.sha256 in approved and not file.is_fraction:
+            if start and start <= file.moment and file.sha256 in settled and not file.is_fraction:
                 file.said_to_be = CHECK
             elif not start and file.said_to_be == FRACTION and _has_no_course(session, file, plans):
                 file.said_to_be = ""

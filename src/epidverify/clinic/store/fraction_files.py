@@ -13,12 +13,12 @@ from epidverify.clinic.store.tables import DELIVERY_KINDS, FRACTION, Case, File,
 LOG_NEAR_IMAGE = timedelta(minutes=15)
 _LOG_KINDS = ("log", "record")
 # A panel that is nearer to the source leaves under 200 mm below the isocentre for the patient and the couch.
-_NEAREST_BEHIND_A_PATIENT_MM = 1200.0
+NEAREST_BEHIND_A_PATIENT_MM = 1200.0
 
 
 def leaves_no_room(file: File) -> bool:
     """Whether its header places the panel where a patient would lie."""
-    return bool(0 < file.facts.get("distance_mm", 0) < _NEAREST_BEHIND_A_PATIENT_MM)
+    return bool(0 < file.facts.get("distance_mm", 0) < NEAREST_BEHIND_A_PATIENT_MM)
 
 
 def is_of(file: File, case: Case) -> bool:

@@ -152,6 +152,7 @@ def course_page(
         result=courses.result_of(shown) if shown else None,
         figures=courses.figures_of(store, shown) if shown else {},
         versions=courses.versions_of(session, row) if row else [],
+        unreviewed=courses.unreviewed_versions(session, row) if row else [],
         reviews=courses.reviews_of(session, [row]) if row else [],
         baselines=[each for each in present if courses.can_be_baseline(results[each.id])],
         files=fraction_files_of(session, course.case),
