@@ -2,7 +2,7 @@
 
 python benchmarks/transit.py FOLDER
 
-The first run fills FOLDER with a commissioned virtual linac and a simulated course, which takes some minutes.
+The first run fills FOLDER with a commissioned virtual linac and a simulated course, which takes two minutes.
 Each figure is of the whole command, start-up included, on an aS1200's full images.
 """
 
@@ -10,11 +10,13 @@ import argparse
 import shutil
 import tempfile
 from dataclasses import replace
+from datetime import date, timedelta
 from pathlib import Path
 
+import pydicom
 from measuring import measure
 
-FRACTIONS, SEED = 35, 71
+FRACTIONS, SIMULATED, SEED = 35, 3, 71
 
 
 def prepare(folder):
@@ -36,8 +38,22 @@ def prepare(folder):
     if transit_model_for(ready.machine, quality, linac.panel.sid_mm).standing != "commissioned":
         commission_slabs(linac, quality, machine)
     if not (folder / "course").exists():
-        simulate_course(linac, folder / "course", plan, FRACTIONS, progress=silent)
+        simulate_course(linac, folder / "course", plan, SIMULATED, progress=silent)
     return machine
+
+
+def long_course(delivered, folder):
+    """The simulated fractions over and over, each on a day of its own."""
+    simulated, days = sorted(delivered.glob("fraction-*")), []
+    for number in range(FRACTIONS):
+        days.append(folder / f"day-{number:02d}")
+        days[-1].mkdir()
+        for file in simulated[number % SIMULATED].iterdir():
+            image = pydicom.dcmread(file)
+            image.ContentDate = f"{date(2026, 1, 1) + timedelta(days=number):%Y%m%d}"
+            image.SOPInstanceUID = pydicom.uid.generate_uid()
+            image.save_as(days[-1] / file.name)
+    return days
 
 
 def main():
@@ -45,8 +61,8 @@ def main():
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     machine, delivered = prepare(folder), folder / "course" / "delivery"
-    days, plan = sorted(delivered.glob("fraction-*")), sorted(delivered.glob("*.dcm"))
     with tempfile.TemporaryDirectory() as scratch:
+        days, plan = long_course(delivered, Path(scratch)), sorted(delivered.glob("*.dcm"))
         words = ["transit", *plan, folder / "course" / "patient", "--machine", machine, "--json"]
         words += ["--predictions", Path(scratch, "predictions")]
         measure("One fraction, with its prediction to be made", *words, days[0])

@@ -77,7 +77,13 @@ def course_pdf(
         table([*wording.COLUMNS, _VERDICT], rows, marks),
         text(wording.criteria_text(course), 8, textColor=SOFT),
     ]
-    ending = [layout.place_to_sign(), layout.heading("Provenance"), *facts(wording.course_facts(course))]
+    # At the top of a page, the line to sign would lose the room above it.
+    ending = [
+        Spacer(0, 1),
+        layout.place_to_sign(),
+        layout.heading("Provenance"),
+        *facts(wording.course_facts(course)),
+    ]
     story = [*layout.sheet(body, ending), PageBreak()]
     for result in course:
         story += _fraction(result, pictures, shared)
