@@ -44,6 +44,7 @@ def test_two_fractions_on_one_day_and_one_across_midnight(course):
     assert verdicts(results) == ["baseline", "pass", "pass"]
     assert [result.fraction for result in results] == [1, 2, 3]
     assert results[2].started_at.date() < results[2].ended_at.date()
+    assert results[1].beams[0].model.sha256 == course.clinic.machine.qualities["6x"].sha256
     assert results[0].verdict == "not_evaluated" and results[0].is_baseline
     assert {beam.baseline.fraction for beam in results[2].beams} == {1}
 
@@ -147,6 +148,14 @@ def test_content_finds_the_beam_behind_a_patient(tmp_path):
     first, second = course.give(2, edit=behind(lambda x, y: 150 + 1.5 * x + 0 * y), **NO_HEADER).judge()
     assert [beam.images[0].file[-5] for beam in first.beams] == ["2", "1", "0"]
     assert [beam.images[0].file[-5] for beam in second.beams] == ["0", "1", "2"]
+
+
+def test_beams_that_look_alike_share_the_images_and_say_so(tmp_path):
+    beams = [front(), times(front(gantry=180, number=2), 0.8)]
+    course = Treatment(tmp_path, beams).give(1, **NO_HEADER).give(2, **NO_HEADER)
+    results = course.give(3, beams[:1] * 2, **NO_HEADER).give(4, beams[:1], **NO_HEADER).judge()
+    assert verdicts(results) == ["baseline", "pass", "fail", "not_evaluated"]
+    assert "beams_alike" in codes(results[1])
 
 
 def test_a_beam_that_was_cut_short_is_no_baseline(tmp_path):

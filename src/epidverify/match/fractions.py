@@ -7,7 +7,11 @@ from datetime import datetime, timedelta
 from pathlib import PurePath
 from typing import TypeVar
 
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
 from epidverify.compare.transmission import transmission_of
+from epidverify.core.errors import EpidVerifyError
 from epidverify.core.image import StoredImage
 from epidverify.core.log import StoredLog
 from epidverify.core.plan import Beam, Plan
@@ -18,6 +22,8 @@ from epidverify.match.content import SPACING_MM, ContentSimilarity, Thumbnail, s
 from epidverify.match.logs import LOG_KINDS
 
 T = TypeVar("T")
+# An image is shared out only to a beam that it is this like. The order of time is worth this much likeness.
+_ALIKE, _IN_ORDER = 0.8, 0.002
 File = StoredImage | Problem | StoredLog
 
 
@@ -138,8 +144,30 @@ class TransitSimilarity(ContentSimilarity):
 
     def __init__(self, predict: Callable[[Beam], Dose], measure: Callable[[StoredImage], Dose]) -> None:
         super().__init__(predict, measure, absolute=False)
+        self._shared_out: dict[StoredImage, Beam] = {}
+
+    def share_out(self, beams: Sequence[Beam], images: Sequence[StoredImage]) -> bool:
+        """Give each beam one of as many images, if each then looks like its beam. Returns whether they do.
+
+        Behind a patient, two arcs around one target can look too alike for one image alone to choose. The
+        best sum of likenesses decides, and between equal sums the order of time.
+        """
+        if len(beams) != len(images) or not images:
+            return False
+        images = sorted(images, key=lambda image: _time_of(image) or datetime.min)
+        try:
+            scores = np.array([[self(beam, image) for beam in beams] for image in images])
+        except EpidVerifyError:
+            return False
+        rows, columns = linear_sum_assignment(scores + _IN_ORDER * np.eye(len(beams)), maximize=True)
+        if scores[rows, columns].min() < _ALIKE:
+            return False
+        self._shared_out |= {images[row]: beams[column] for row, column in zip(rows, columns, strict=True)}
+        return True
 
     def together(self, beam: Beam, images: Sequence[StoredImage]) -> float:
+        if any(self._shared_out.get(image, beam) is not beam for image in images):
+            return 0.0
         return transit_likeness(*self._pair(beam, images))
 
     def shape(self, beam: Beam, images: Sequence[StoredImage]) -> float:

@@ -9,6 +9,8 @@ from epidverify.core.checks import IMAGE, Check, Outcome
 from epidverify.core.complexity import modulation_complexity
 from epidverify.core.errors import EpidVerifyError
 from epidverify.core.plan import Beam, Plan
+from epidverify.core.quality import BeamQuality
+from epidverify.machine.machine import Machine
 from epidverify.match import BeamMatch, Delivery
 from epidverify.match.header_check import COLLIMATOR, JAWS, MU
 from epidverify.predict.choice import model_for
@@ -141,7 +143,6 @@ def beam_result(
     if checked is None:
         return result_with(notes=match.notes)
     doses, diagnosis, statistics = checked.doses, checked.diagnosis, checked.comparison.statistics
-    model = config.machine.qualities[str(doses.quality)]
     compared = {
         check.name for check in checks if check.outcome != Outcome.NOT_CHECKED and check.code != IN_LOG
     }
@@ -164,17 +165,22 @@ def beam_result(
         header_checked=tuple(shown for name, shown in _HEADER_NAMES.items() if name in compared),
         converter=", ".join(dict.fromkeys(each.conversion.converter for each in doses.images)),
         learned_model=checked.opinion.used,
-        model=ModelUsed(
-            quality=str(doses.quality),
-            sha256=model.sha256,
-            commissioned_at=model.commissioned_at,
-            rests_on=model.beam.rests_on,
-            dose_is_nominal=model.beam.dose_is_nominal,
-            simulated=model.calibration is not None and model.calibration.simulated,
-        ),
+        model=model_used(config.machine, doses.quality),
         images=tuple(each.image for each in doses.images),
         drift=doses.drift,
         reference=checked.gamma_reference.used,
+    )
+
+
+def model_used(machine: Machine, quality: BeamQuality) -> ModelUsed:
+    model = machine.qualities[str(quality)]
+    return ModelUsed(
+        quality=str(quality),
+        sha256=model.sha256,
+        commissioned_at=model.commissioned_at,
+        rests_on=model.beam.rests_on,
+        dose_is_nominal=model.beam.dose_is_nominal,
+        simulated=model.calibration is not None and model.calibration.simulated,
     )
 
 

@@ -20,7 +20,7 @@ from epidverify.machine.machine import DISTANCE_TOLERANCE_MM
 from epidverify.match import BeamMatch, Delivery
 from epidverify.match.header_check import MU, check_headers, meterset_tolerance_mu, trusted_mu
 from epidverify.match.logged import LoggedBeam
-from epidverify.verify.beam import beam_result
+from epidverify.verify.beam import beam_result, model_used
 from epidverify.verify.checks.commissioning import commissioning_check
 from epidverify.verify.checks.dose import COVERAGE, DOSE, GAMMA, PATCH, UNPLANNED, comparison_checks
 from epidverify.verify.checks.energy import ENERGY
@@ -318,7 +318,8 @@ def result_of(state: BeamInFraction, config: Configuration) -> FractionBeam:
     if total:
         match = replace(match, latest=Delivery((total.images,)), earlier=())
     shared = dict(beam_result(match, checks, None, config, logs=LogsOfDelivery(state.logs)))
-    if total:
+    if total and state.bare:
+        shared["model"] = model_used(config.machine, state.bare.quality)
         names = [image.acquisition.source.name for image in total.images]
         notes = [note for note in match.notes if len(names) == 1]
         notes += [f"{' and '.join(names)} were added"] * (len(names) > 1)

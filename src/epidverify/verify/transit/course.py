@@ -201,6 +201,7 @@ class Course:
             machine_criteria=None if config.criteria == own_criteria else own_criteria,
             compared_with=min(filter(None, bases), default=None),
             stated_by_user=(*dict.fromkeys(stated_by_user(config.read, beams)), *config.remarks),
+            dose_is_nominal=any(beam.model.dose_is_nominal for beam in beams if beam.model),
             simulated=any(image.acquisition.simulated for image in fraction.images),
             fraction=number,
             planned_fractions=None if None in planned.values() else sum(filter(None, planned.values())),

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 
 from epidverify.core.checks import Check, CheckKind
 from epidverify.core.image import StoredImage
@@ -26,6 +26,7 @@ from epidverify.verify.measure import quality_of
 from epidverify.verify.transit.beam import logs_of
 from epidverify.verify.transit.measure import BareField
 
+_MATCH = CheckKind("match")
 _EXTRA_IMAGES, _SESSION, _DUE = CheckKind("extra_images"), CheckKind("session"), CheckKind("plan_due")
 
 
@@ -63,14 +64,12 @@ def fractions_of(
         names = [*map(name_of, session.images), *(problem.name for problem in session.problems)]
         paired = {entry: pairings[entry] for name in names if (entry := entry_for(name, pairings))}
         similarity = TransitSimilarity(predicted, measured)
-        matching = match_images(
-            plans,
-            session.images,
-            session.problems,
-            similarity=similarity,
-            pairings=paired,
-            session_hours=hours,
+        match = partial(
+            match_images, plans, session.images, session.problems, pairings=paired, session_hours=hours
         )
+        matching = match(similarity=similarity)
+        if similarity.share_out(*_left_over(matching)):
+            matching = _with_guess_noted(match(similarity=similarity), matching)
         matching = with_logs(matching, session.logs, session.problems, hours)
         found = list(_fractions_in(session, matching))
         for fraction in found:
@@ -79,6 +78,29 @@ def fractions_of(
         if not found and (is_lost or not all(_is_setup(each, plans) for each in matching.unmatched)):
             without_plan.append(session)
     return {plan: courses[plan] for plan in plans}, without_plan
+
+
+def _left_over(matching: Matching) -> tuple[list[Beam], list[StoredImage]]:
+    """The beams of one plan that have no image but suspect some, and the images that they suspect."""
+    wanting = [(m.plan, b) for m in matching.plans for b in m.beams if not b.repeats and b.later_files]
+    suspects = {suspect.source for _, beam in wanting for suspect in beam.later_files}
+    images = [each.image for each in matching.unmatched if each.image.acquisition.source in suspects]
+    is_one_plan = len({plan for plan, _ in wanting}) == 1
+    return [each.beam for _, each in wanting if is_one_plan], images
+
+
+def _with_guess_noted(matching: Matching, before: Matching) -> Matching:
+    text = "the image was given to this beam among others that look alike, so a mix-up of them would not show"
+    check, guessed = _MATCH.not_checked("beams_alike", text), _left_over(before)[0]
+
+    def noted(match: BeamMatch) -> BeamMatch:
+        return (
+            replace(match, checks=(*match.checks, check)) if match.beam in guessed and match.latest else match
+        )
+
+    return replace(
+        matching, plans=tuple(replace(m, beams=tuple(map(noted, m.beams))) for m in matching.plans)
+    )
 
 
 def _fractions_in(session: TreatmentSession, matching: Matching) -> Iterator[Fraction]:
