@@ -130,7 +130,8 @@ class Predictions:
             notes=facts.notes,
         )
         per_mm = np.maximum(-made.gy_per_mm(coarse) / whole_gy, bare.per_mm / 4)
-        shares = (doubt.values.get("field_percent") for doubt in facts.doubts)
+        # The physical model of scatter is within 1 % of the signal, which is too little to pass for a change.
+        shares = (d.values.get("field_percent") for d in facts.doubts if d.code != "physical_scatter")
         is_in_doubt = any(not isinstance(each, float) or each >= _DOUBTED_PERCENT for each in shares)
         whole = made.expected(_PANEL)
         expected = Expected(
