@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from builders import SIX_MV, make_beam
-from clinic import run
+from clinic import Clinic, run
 
+from epidverify.api.commission import commission
 from epidverify.commission.water_view import beam_in_water, chamber_readings, known_response, output_factors
 from epidverify.core.errors import InputError
+from epidverify.core.grid import Grid
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.plans.write import write_plan
 from epidverify.machine.beam import BeamDataRecord, ChamberLeaves
@@ -60,12 +62,13 @@ def test_a_chamber_value_that_the_images_contradict_is_refused(wrong):
         beam_in_water(SEEN, chamber(**wrong), SIX_MV, LAYERS)
 
 
-def test_a_small_fields_output_tells_the_panels_blur_from_the_sources():
+@pytest.mark.parametrize("data", [{"smallest_field_mm": 5}, {"smallest_field_mm": 30, "profiles": 6}])
+def test_a_small_field_or_a_profile_tells_the_panels_blur_from_the_sources(data):
     blurred = SEEN.model_copy(update={"source_sigma_mm": np.hypot(SEEN.source_sigma_mm, 0.7)})
     (true,) = output_factors(TYPICAL, [5], LAYERS)
     without, measured = (
         output_factors(beam_in_water(blurred, prior, SIX_MV, LAYERS)[0], [5], LAYERS)[0]
-        for prior in (TYPICAL, from_tank(smallest_field_mm=5))
+        for prior in (TYPICAL, from_tank(**data))
     )
     assert without < 0.95 * true and measured == pytest.approx(true, rel=0.005)
 
@@ -87,6 +90,11 @@ def test_the_tanks_doses_stay_when_the_images_change_the_head():
     assert reference_gy_per_mu(response.seen(kept)) == pytest.approx(reference_gy_per_mu(TYPICAL), rel=1e-3)
 
 
+def test_thick_leaves_harden_the_beam_more():
+    agility = virtual_linac("agility").open_field(100).layers
+    assert known_response(SIX_MV, agility).leaves < known_response(SIX_MV, LAYERS).leaves - 0.03
+
+
 def commission_leaves(folder, rows):
     (folder / "leaves.csv").write_text(HEADER + rows)
     write_plan(folder / "plan.dcm", plan_of([make_beam((0, 1))], "template"))
@@ -98,6 +106,18 @@ def test_the_table_of_leaves_alone_gives_a_machine_that_predicts_them(tmp_path):
     beam = load_machine(tmp_path / "linac").machine.qualities["6x"].beam
     assert chamber_readings(beam, SIX_MV, LAYERS) == pytest.approx((1.45, 1.7), abs=0.02)
     assert not beam.from_beam_data
+
+
+@pytest.mark.parametrize("with_plan", [False, True])
+def test_images_of_still_fields_keep_the_chambers_values(tmp_path, monkeypatch, with_plan):
+    monkeypatch.setattr("epidverify.api.commission.commissioning_page", lambda *_: "")
+    assert commission_leaves(tmp_path, "6x,1.6,2.0,50,950\n").exit_code == 0
+    clinic = Clinic(tmp_path / "truth", pixels=Grid(-49.5, -49.5, 1, 1, 100, 100))
+    square = make_beam((-60, 60), jaws_x=(-25, 25), jaws_y=(-25, 25))
+    plan = clinic.plan(tmp_path / "in", [square]) if with_plan else None
+    clinic.deliver(tmp_path / "in/square.dcm", plan, square)
+    beam = commission([tmp_path / "in"], tmp_path / "linac").machine.qualities["6x"].beam
+    assert chamber_readings(beam, SIX_MV, LAYERS) == pytest.approx((1.6, 2.0), abs=0.05)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ The difference is taken from the clinic's chamber measurements of the leaves whe
 otherwise from the panel's known response. docs/commissioning-method.md has the reasons.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -24,11 +25,11 @@ from epidverify.predict.dose import (
     reference_gy_per_mu,
     with_reference_dose,
 )
-from epidverify.predict.heads import head_of, shaped_open_field
+from epidverify.predict.heads import MILLENNIUM, head_of, shaped_open_field
 
 # The panel's response over water's, relative to the open beam's, for a flattened and an unflattened beam.
 # The 0.8 at 6 MV is the usual measured value. The others follow Geant4's response of a copper plate and
-# phosphor to bremsstrahlung spectra.
+# phosphor to bremsstrahlung spectra. They are for a Millennium, and thicker leaves harden the beam more.
 _ENERGIES_MV = (4.0, 6.0, 10.0, 15.0, 18.0)
 _THROUGH_LEAVES = {False: (0.72, 0.8, 0.91, 0.99, 1.02), True: (0.6, 0.64, 0.71, 0.78, 0.8)}
 _SCATTER = {False: (1.2, 1.2, 1.13, 1.12, 1.12), True: (1.1,) * 5}
@@ -54,8 +55,9 @@ def known_response(quality: BeamQuality, layers: Sequence[LeafLayer]) -> Spectra
     )
     # Two round tips of radius R pass as much as an opening of 1 / (2 μ² R) at the leaves' distance.
     tips_mm = 1000 / head.leaves.source_distance_mm / (2 * _TUNGSTEN_PER_MM**2 * head.tip_radius_mm)
+    thickness = math.log(head.leaves.transmission) / math.log(MILLENNIUM.leaves.transmission)
     return SpectralResponse(
-        leaves=leaves,
+        leaves=leaves**thickness,
         scatter=scatter,
         gap_mm=(1 - leaves) * tips_mm,
         falloff=0 if quality.fff else _FALLOFF,

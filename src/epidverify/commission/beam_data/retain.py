@@ -15,7 +15,7 @@ from epidverify.core.arrays import Floats
 from epidverify.core.plan import LeafLayer
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.beam_data import OpenField
-from epidverify.machine.beam import DEPTH_MM, BeamModel
+from epidverify.machine.beam import DEPTH_MM, BeamDataRecord, BeamModel
 
 _REFERENCE = (100.0, DEPTH_MM)
 # By side and depth, how closely a square keeps its dose. Small fields are harder to measure.
@@ -24,16 +24,10 @@ _SIGMAS = {
     **{(mm, DEPTH_MM): 0.001 for mm in (20.0, 30.0, 50.0, 70.0, 150.0, 200.0, 280.0)},
     **{(mm, depth_mm): 0.003 for mm in (30.0, 100.0, 200.0) for depth_mm in (100.0, 200.0)},
 }
-# A smaller square counts only if one of about its size was measured.
-_ALWAYS_FROM_MM, _SMALLER_BY = 20.0, 0.8
-_KERNEL = (
-    "primary_range_scale",
-    "core_scale",
-    "scatter_weight_scale",
-    "scatter_range_scale",
-    "attenuation_per_m",
-    "scatter_growth_per_m",
-)
+# A small square counts only if one of about its size was measured.
+_SMALL_MM, _ALWAYS_FROM_MM, _SMALLER_BY = 10.0, 20.0, 0.8
+_CORE = ("primary_range_scale", "core_scale")
+_SCATTER = ("scatter_weight_scale", "scatter_range_scale", "attenuation_per_m", "scatter_growth_per_m")
 _PRIORS = {each.key: each for each in PARAMETERS}
 # The share of the source's variance, as the images showed it, that may be the panel's own blur.
 _BLUR_SIGMA, _MOST_BLUR = 0.3, 0.85
@@ -44,9 +38,13 @@ def with_tank_doses(
 ) -> BeamModel:
     """The beam with the kernel and the source for which its squares get the doses of the tank's model.
 
-    An image cannot tell the source's blur from the panel's own, but a small field's output can.
+    An image cannot tell the source's blur from the panel's own, but a profile or a small field's output can.
     """
-    measured_mm = (tank_model.beam_data and tank_model.beam_data.smallest_field_mm) or _ALWAYS_FROM_MM
+    record = tank_model.beam_data or BeamDataRecord()
+    measured_mm = record.smallest_field_mm or _ALWAYS_FROM_MM
+    if record.profiles and _SMALLER_BY * measured_mm > _SMALL_MM:
+        # The penumbra of the profiles stands in for the small fields.
+        measured_mm = 0.0
     squares = [square for square in _SIGMAS if square[0] >= min(_ALWAYS_FROM_MM, _SMALLER_BY * measured_mm)]
     sigmas = np.array([_SIGMAS[square] for square in squares])
 
@@ -58,7 +56,9 @@ def with_tank_doses(
             ]
         )
 
-    free = {name: _PRIORS[f"water.{name}"] for name in _KERNEL if getattr(beam.water, name) is not None}
+    # Without small fields nothing would stop the core from making up for errors of the head's scatter.
+    names = (*_CORE, *_SCATTER) if min(squares)[0] < _ALWAYS_FROM_MM else _SCATTER
+    free = {name: _PRIORS[f"water.{name}"] for name in names if getattr(beam.water, name) is not None}
     start = np.array([*(getattr(beam.water, name) for name in free), 0.0])
     steps = np.array([*(each.sigma for each in free.values()), _BLUR_SIGMA])
 

@@ -16,7 +16,7 @@ from epidverify.commission.images.solver import Solution, solve
 from epidverify.commission.images.start import first_guess, ghosting_mu, panel_rotation_deg
 from epidverify.commission.images.summary import FittedValue, leaves_in_water, summarised
 from epidverify.commission.panel_checks import PanelCheck, check_panel
-from epidverify.commission.water_view import beam_in_water, known_response
+from epidverify.commission.water_view import beam_in_water, known_response, with_chamber_leaves
 from epidverify.convert.cleaning import CleanImage, clean
 from epidverify.core.criteria import Verdict
 from epidverify.core.errors import InputError
@@ -64,7 +64,11 @@ def fit_images(
     used, layers = list(pairs), max((pair.beam.layers for pair in pairs), key=len)
     # The images are fitted with the beam as the panel sees it. Its view in water follows afterwards.
     response = known_response(quality, layers)
-    seen = prior_head(response.seen(with_typical_leaves(beam, quality, mlc)), layers)
+    start = with_typical_leaves(beam, quality, mlc)
+    if not any(pair.beam.layers and pair.beam.is_modulated for pair in pairs):
+        # Still fields do not show the leaves, so they can neither replace nor contradict the chamber.
+        start = with_chamber_leaves(start, quality, mlc)
+    seen = prior_head(response.seen(start), layers)
     for _ in range(_MOST_FITS):
         observations, prior = _prepared({pair: cleaned[pair] for pair in used}, quality, seen, offset)
         free = parameters(prior, observations, has_arm_backscatter(observations[0].acquisition))
