@@ -70,7 +70,7 @@ def slab_images(installation, quality, sid_mm, work):
     name = "-".join(map(str, (own.model, own.seed, installation.mlc.split()[0], *installation.qualities)))
     images = work / "slabs" / f"{name}-{quality}-{linac.panel.sid_mm:g}"
     if not images.exists():
-        write_slab_images(linac, quality, images)
+        write_slab_images(linac, quality, images, installation.template)
     return linac, work / "machines" / name, images
 
 

@@ -14,10 +14,12 @@ from epidverify.commission import update
 from epidverify.commission.delivery_limits import placed_panel
 from epidverify.commission.slabs.fit import SlabImage, WrongSlabs, compare_slab_fits, fit_transit_model
 from epidverify.commission.slabs.plan import SLAB_PATIENT, names_slabs, slab_beams, slab_minutes, slabs_mm
+from epidverify.commission.slabs.series import slab_series
 from epidverify.core.errors import InputError, MachineError
 from epidverify.core.grid import Grid
 from epidverify.core.image import PortalImage
 from epidverify.core.planes import Dose, Fluence, Signal
+from epidverify.formats.discovery import discover
 from epidverify.formats.images.write import write_image
 from epidverify.formats.plans.read import read_plan
 from epidverify.machine.folder import load_machine, save_machine
@@ -165,6 +167,13 @@ def test_each_distance_keeps_one_fit_and_a_moved_transmission_needs_the_users_wo
         assert bool(compare_slab_fits(SIX_MV, fit, new).objections) == objects
 
 
+def test_closed_leaves_are_fitted_from_both_of_their_images_or_from_none(clinic, export):
+    files = [file for file in export[0].glob("*.dcm") if file.name != "01.dcm"]
+    (series,), unused = slab_series(discover(files), {}, clinic.machine, None)
+    assert len(series.pairs) == 15
+    assert [each.file[-6:] for each in unused] == ["11.dcm"]
+
+
 def exchanged(images, first, second):
     """Each beam of one stack gets the image of the same field through the other."""
     by_name = {image.beam.name[3:]: image for image in images}
@@ -205,7 +214,7 @@ def test_slab_images_are_never_taken_for_the_bare_panels(clinic, export, tmp_pat
     edit_dicom(shutil.copy(image, tmp_path / "copy.dcm"), of_another_patient)
     assert "image of the slab plan" in refusal([tmp_path / "copy.dcm"])
     assert "commission the bare panel first" in refusal([image, plan], tmp_path / "new")
-    assert "has none of 01 AIR MLC" in refusal([image, plan])
+    assert "has none of 02 AIR F" in refusal([image, plan])
     clinic.case(tmp_path / "bare", [make_beam()])
     assert "is no slab plan" in refusal([image, plan, tmp_path / "bare"])
     assert read_plan(plan).patient == SLAB_PATIENT

@@ -137,7 +137,7 @@ def _show_slabs(name: str, slabs: "FittedSlabs") -> None:
     say(f"{name}, {slabs.quality}, slabs with the panel at {slabs.fit.distance_mm:.0f} mm", "bold")
     table = Table("Beam", "Image", "Transmission", "Residual %", box=box.SIMPLE_HEAD, pad_edge=False)
     for image in slabs.images:
-        cells = (image.beam_name, Path(image.file).name, f"{image.transmission:.3f}")
+        cells = (image.beam_name, image.file, f"{image.transmission:.3f}")
         table.add_row(*map(plain, (*cells, f"{image.residual_percent:+.2f}")))
     console.print(table)
     say(f"The couch holds {slabs.fit.model.couch_mm:.1f} mm of water.")

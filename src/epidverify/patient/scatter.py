@@ -53,7 +53,7 @@ class ScatterScene:
     @property
     def source(self) -> Floats:
         """Proportional to the first scatter that leaves each cell straight ahead."""
-        return self.primary * self.lit.thickness_mm
+        return np.maximum(self.primary * self.lit.thickness_mm, 0)
 
     def typical(self, values: Floats) -> float:
         """The mean over where the scatter comes from."""

@@ -4,6 +4,7 @@ It sees the predicted primary and the body, and never a measured image. learn/sc
 """
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import resources
@@ -15,7 +16,7 @@ from epidverify.core.arrays import Floats
 from epidverify.patient.scatter import SCATTER_CELLS, ScatterScene
 
 NETWORK_FILE = "scatter.onnx"
-# What the network was trained on, and is used for: see `conditions`.
+# What the network's examples span: see `conditions`.
 RANGES = {
     "sid_mm": (1350.0, 1800.0),
     "gap_mm": (150.0, 850.0),
@@ -23,6 +24,8 @@ RANGES = {
     "attenuation_per_m": (2.8, 7.0),
     "sad_mm": (999.0, 1001.0),
 }
+# Training varies each example's spectrum, and so reaches the softest unflattened 6 MV beams too.
+_USED_RANGES = RANGES | {"attenuation_per_m": (2.8, 7.2)}
 # The Monte Carlo reaches 175 mm off axis. Beyond these rows and columns, their factor continues.
 TRAINED_CELLS = slice(5, 27)
 # Its factor on the physical model stays within this in training. More shows that it has left its range.
@@ -39,8 +42,8 @@ def conditions(scene: ScatterScene) -> dict[str, float]:
     }
 
 
-def is_in_range(scene: ScatterScene) -> bool:
-    return all(RANGES[name][0] <= value <= RANGES[name][1] for name, value in conditions(scene).items())
+def is_in_range(scene: ScatterScene, ranges: Mapping[str, tuple[float, float]] = RANGES) -> bool:
+    return all(ranges[name][0] <= value <= ranges[name][1] for name, value in conditions(scene).items())
 
 
 def network_inputs(scene: ScatterScene, physical: Floats) -> Floats:
@@ -78,7 +81,7 @@ class ScatterNetwork:
 
     def corrected(self, scene: ScatterScene, physical: Floats) -> Floats | None:
         """The scatter, or None outside the network's range."""
-        if not is_in_range(scene):
+        if not is_in_range(scene, _USED_RANGES):
             return None
         trained = self.network(network_inputs(scene, physical))[TRAINED_CELLS, TRAINED_CELLS]
         log_factor = np.pad(trained, TRAINED_CELLS.start, "edge")

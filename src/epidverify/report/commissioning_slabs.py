@@ -48,9 +48,7 @@ def _values(model: TransitModel) -> dict[str, str]:
         "Attenuation of the beam through the leaves": f"× {model.leakage_factor:.2f}",
         "Attenuation of the head's scatter": f"× {model.head_scatter_factor:.2f}",
         "Scatter of the physical model": f"× {model.physical_factors.scale:.2f}",
-        "Scatter of the network": f"× {model.network_factors.scale:.2f}"
-        if model.network_sha256
-        else "not used",
+        "Scatter of the network": f"× {model.network_factors.scale:.2f}",
         "Couch, as water": "none" if model.couch_mm is None else f"{model.couch_mm:.1f} mm",
         "Bare panel on the axis": f"× {model.gain.values[0]:.3f}",
         "Fields' further offset": "{:+.1f}, {:+.1f} mm".format(*model.offset_mm),

@@ -2,11 +2,13 @@
 
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from epidverify.api.commission import commission
 from epidverify.api.commissioning_plan import write_commissioning_plan
 from epidverify.api.simulate import simulate
+from epidverify.core.plan import Beam
 from epidverify.core.quality import BeamQuality
 from epidverify.formats.plans.write import write_plan
 from epidverify.machine.machine import Machine
@@ -16,11 +18,14 @@ from epidverify.simulate.plans import plan_of
 from epidverify.studies.linacs import PANELS
 
 
-def write_slab_images(linac: VirtualLinac, quality: BeamQuality, folder: Path) -> None:
-    """The slab plan and its images, as a clinic would export them."""
+def write_slab_images(
+    linac: VirtualLinac, quality: BeamQuality, folder: Path, like: Beam | None = None
+) -> None:
+    """The slab plan and its images, as a clinic would export them. `like` shows the jaws and the MLC."""
+    template = replace(like or linac.open_field(100), quality=quality, machine_name=linac.machine_name)
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
-        write_plan(work / "template.dcm", plan_of([linac.open_field(100, quality=quality)], "template"))
+        write_plan(work / "template.dcm", plan_of([template], "template"))
         panel, sid_mm = PANELS[linac.model], linac.panel.sid_mm
         plan = write_commissioning_plan(work / "template.dcm", work, panel, sid_mm, slabs=True)
         simulate(linac, work / "simulated", plan.plan_path)

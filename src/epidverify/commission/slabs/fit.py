@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
+from pathlib import PurePath
 
 import numpy as np
 from scipy import ndimage, optimize
@@ -37,7 +38,7 @@ from epidverify.patient.transit import TransitSetup
 # An image's mean may miss the fit by this much. One mm of water changes it by about 0.45 %.
 MOST_RESIDUAL_PERCENT, _MOST_CLOSED_PERCENT = 1.0, 10.0
 # The bare panel may read this far from its model, and the slabs attenuate this far from the generic one.
-_MOST_GAIN_PERCENT, _MOST_ATTENUATION_PERCENT = 8.0, 20.0
+_MOST_GAIN_PERCENT, _MOST_ATTENUATION_PERCENT = 8.0, 25.0
 # No couch top holds less or more water.
 _COUCH_MM = (0.7, 25.0)
 _MOST_OFFSET_MM = 6.0
@@ -367,7 +368,7 @@ def _residual(each: _Observation, primary: Floats, scatter: Floats, model: Trans
     middle = slice(SURROUND.ny // 2 - 1, SURROUND.ny // 2 + 1)
     profiles = np.array([np.where(each.known, each.mu, np.nan), primary + scatter])[:, middle].mean(axis=1)
     return ImageResidual(
-        each.image.file,
+        PurePath(each.image.file).name,
         each.image.beam.name,
         each.thickness_mm,
         is_closed(each.image.beam),

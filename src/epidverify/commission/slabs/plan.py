@@ -29,6 +29,8 @@ FIELDS = {
 }
 # Each stack adds 1 MU, so that no two beams are alike and their images are never taken for repeats.
 _OPEN_MU, _CLOSED_MU = 90, 200
+# The closed leaves' field is flat, so that its shape is like that of no square.
+_CLOSED_HALF_MM = 30.0
 _MINUTES_TO_STACK = 1.0
 _NEAREST_PANEL_MM = 1350.0
 _NAME = re.compile(r"(?<![A-Z0-9])(AIR|S(\d{3}))[ _-](F\d{2,3}|MLC)(?![A-Z0-9])", re.IGNORECASE)
@@ -78,7 +80,7 @@ def slab_beams(
         stack = "AIR" if thickness_mm is None else f"S{thickness_mm:03d}"
         for side_mm in sides_mm:
             if side_mm == CLOSED:
-                beam = next(closed_banks(maker, half_x_mm, 50.0))
+                beam = next(closed_banks(maker, half_x_mm, _CLOSED_HALF_MM))
                 scale = (_CLOSED_MU + step) / beam.meterset_mu
                 beams.append(replace(beam, name=f"{stack} MLC", cumulative_mu=scale * beam.cumulative_mu))
             else:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from epidverify.commission.images.pairing import Pair, Unused, pair_images
-from epidverify.commission.slabs.plan import SLAB_PATIENT, names_slabs, slabs_mm
+from epidverify.commission.slabs.plan import SLAB_PATIENT, is_closed, names_slabs, slabs_mm
 from epidverify.core.errors import InputError
 from epidverify.core.image import Acquisition
 from epidverify.core.plan import Plan
@@ -19,7 +19,7 @@ _SAME_DISTANCE_MM = 5.0
 
 @dataclass(frozen=True, eq=False)
 class SlabSeries:
-    """The images of one slab plan, of which each beam has at least one."""
+    """The images of one slab plan, of which each open field has at least one."""
 
     plan: Plan
     quality: BeamQuality
@@ -76,8 +76,8 @@ def slab_series(
             else:
                 unused.append(Unused(pair.image.acquisition.source.name, "it is of no beam of the slab plan"))
     plans, found = {plan.uid: plan for plan in inventory.plans}, list[SlabSeries]()
-    for (uid, quality), pairs in by_plan.items():
-        _check_whole(plans[uid], pairs, unused)
+    for (uid, quality), paired in by_plan.items():
+        pairs = _whole(plans[uid], paired, unused)
         distances_mm = sorted(pair.image.acquisition.sid_mm for pair in pairs)
         if distances_mm[-1] - distances_mm[0] > _SAME_DISTANCE_MM:
             raise InputError(
@@ -101,10 +101,15 @@ def slab_series(
     return found, (*unused, *(Unused(plan.source.name, "no usable image is of this plan") for plan in idle))
 
 
-def _check_whole(plan: Plan, pairs: list[Pair], unused: list[Unused]) -> None:
-    if missing := [beam.name for beam in plan.beams if all(pair.beam is not beam for pair in pairs)]:
+def _whole(plan: Plan, pairs: list[Pair], unused: list[Unused]) -> list[Pair]:
+    """The closed leaves' faint images may match no beam. The fit then keeps the generic value for leakage."""
+    missing = [beam for beam in plan.beams if all(pair.beam is not beam for pair in pairs)]
+    if needed := [beam.name for beam in missing if not is_closed(beam)]:
         cause = f". Not used: {unused[0].file}: {unused[0].reason}" if unused else ""
         raise InputError(
-            f"{plan.source.name}: the fit needs an image of every beam, and has none of "
-            f"{', '.join(missing)}{cause}"
+            f"{plan.source.name}: the fit needs an image of every open field, and has none of "
+            f"{', '.join(needed)}{cause}"
         )
+    lone = [pair for pair in pairs if missing and is_closed(pair.beam)]
+    unused += [Unused(p.image.acquisition.source.name, f"{missing[0].name} has no image") for p in lone]
+    return [pair for pair in pairs if pair not in lone]
