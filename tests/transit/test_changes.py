@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from builders import times
 from courses import MONDAY, PER_MM, Treatment, behind, body_mm, front, kinds, placed, side
 from log_samples import sliding
 
@@ -61,7 +62,27 @@ def test_a_shift_is_given_in_the_patients_directions(tmp_path, position, sign):
     (finding,) = result.beams[0].findings
     expected = {"left_mm": 9 * sign, "posterior_mm": 0, "superior_mm": -5 * sign}
     assert finding.kind == "patient_shift" and finding.values == pytest.approx(expected, abs=1.5)
-    assert ("to the left" in finding.text) == (sign > 0)
+    assert ("to the left" in finding.text) == (sign > 0) and "along the beam" not in finding.text
+
+
+@pytest.mark.parametrize("factor", [0.9, 1.1])
+def test_other_mu_in_a_modulated_beam_are_not_called_tissue(tmp_path, factor):
+    beams = [placed(sliding()), side()]
+    result = Treatment(tmp_path, beams).give(1).give(2, [times(beams[0], factor), side()]).judge()[1]
+    assert kinds(result) == [["delivery"], []]
+    assert result.beams[0].findings[0].value == pytest.approx(100 * (factor - 1), abs=0.5)
+
+
+def test_more_mu_behind_more_tissue_give_no_figure_for_the_isocentre(tmp_path):
+    course = Treatment(tmp_path, [front()]).give(1)
+    result = course.give(2, [times(front(), 1.08)], behind(lambda x, y: body_mm(x, y) + 17)).judge()[1]
+    assert result.needs_a_look and result.isocentre_dose is None
+
+
+def test_one_oblique_beam_does_not_say_along_which_axis_the_patient_moved(tmp_path):
+    result = changed(tmp_path, behind(lambda x, y: body_mm(x - 9, y)), [front(gantry=50)])
+    (finding,) = result.beams[0].findings
+    assert finding.kind == "patient_shift" and "along the beam" in finding.text
 
 
 def test_no_patient_in_the_beam(tmp_path):

@@ -49,6 +49,8 @@ _AXIS_MM = 10.0
 _USUAL_SHIFT_MM, _DAMPING, _NOISE, _STEPS = 10.0, 0.05, 0.003, 3
 # A difference goes both ways if its lesser sign has this share of its square.
 _BOTH_WAYS_SHARE = 0.15
+# Two beams less than 35° apart do not see along themselves. From 12° off an axis, directions get mixed.
+_SEEN_SHARE, _ASLANT = 0.09, 0.2
 _DIRECTIONS = (
     ("to the right", "to the left"),
     ("anterior", "posterior"),
@@ -117,10 +119,13 @@ class _Difference:
         self.weights = self.field * (images.bare_gy / top_gy) ** 2
         self.raw = self.log(images.measured_gy, images.expected_gy)
         self.of_linac = np.zeros_like(self.raw)
+        # The linac reports an error that the image does not show, so something else may be hiding it.
+        self.belies_linac = False
         if images.delivered is not None:
             own = np.log(np.maximum(images.delivered, 1e-3)) * self.field
-            if self.rms(own) > _UNCHANGED and self.rms(self.raw - own) < self.rms(self.raw):
-                self.of_linac = own
+            if self.rms(own) > _UNCHANGED:
+                self.belies_linac = self.rms(self.raw - own) >= self.rms(self.raw)
+                self.of_linac = self.of_linac if self.belies_linac else own
         self.whole = self._without_panel_shift(self.raw - self.of_linac)
         self.smooth = self.blurred(self.whole)
         self.mean = self.average(self.whole)
@@ -217,7 +222,8 @@ def explain(beams: Sequence[TransitImages]) -> list[Explanation]:
         change = _cause(each, open_cases, shift) if is_wanted or each.rms(each.smooth) >= _NOTED else None
         if change and (change.kind != "unexplained" or each.images.is_held):
             found[each].changes.append(change)
-        found[each].isocentre = None if each.images.is_in_doubt else _at_isocentre(each, change)
+        is_unsure = each.images.is_in_doubt or each.belies_linac
+        found[each].isocentre = None if is_unsure else _at_isocentre(each, change)
     return list(found.values())
 
 
@@ -302,6 +308,19 @@ class _Shift:
         return f"{', '.join(others)} and {last}" if others else last
 
     @property
+    def is_aslant(self) -> bool:
+        """Whether what the beams cannot see lies aslant, so that a shift along one axis shows along two."""
+        seen = np.zeros((3, 3))
+        for images in (each.images for each in self.beams):
+            with suppress(InputError):
+                axes = BeamView.of(images.beam, images.beam.gantry_deg[0]).axes
+                rows = (axes if images.shifted else axes[1:2]) if images.beam.is_arc else axes[:2]
+                seen += rows.T @ rows
+        strengths, directions = np.linalg.eigh(seen)
+        unseen = directions[:, strengths < _SEEN_SHARE * strengths.max()]
+        return bool(np.abs(np.triu(unseen @ unseen.T, 1)).max() > _ASLANT)
+
+    @property
     def _least_mm(self) -> float:
         largest_mm = float(np.abs(self.mm).max())
         return min(max(2.0, largest_mm / 3), largest_mm)
@@ -327,6 +346,7 @@ def _cause(each: _Difference, beams: Sequence[_Difference], shift: _Shift) -> Ch
     if shift.explains and is_both_ways:
         size_mm = float(np.linalg.norm(shift.mm))
         text = f"the patient lies {shift.text}" + ", compared with the baseline" * each.images.is_baseline
+        text += "; a shift along the beam does not show, so the true direction may differ" * shift.is_aslant
         return _change(each, "patient_shift", size_mm, "mm", text, **shift.values)
     gained, lost = (each.rms(np.maximum(sign * each.smooth, 0)) ** 2 for sign in (1, -1))
     if min(gained, lost) > _BOTH_WAYS_SHARE * (gained + lost):
@@ -367,15 +387,21 @@ def _is_tissue(each: _Difference, beams: Sequence[_Difference], sign: int, shift
     return each.images.mu_is_known and any(
         _is_unchanged(sign * other.mean, sign * each.mean) or sign * (each.mean - other.mean) > _BEAMS_DIFFER
         for other in beams
-        if other is not each and other.images.mu_is_known
-        if other.images.beam.quality == each.images.beam.quality
+        if other is not each and other.images.mu_is_known and _can_witness(other, each)
     )
+
+
+def _can_witness(witness: _Difference, each: _Difference) -> bool:
+    """Whether a change of output would show alike in both. A baseline and a prediction differ in level."""
+    one, other = witness.images, each.images
+    is_sure = not (one.is_in_doubt or witness.belies_linac or each.belies_linac)
+    return is_sure and one.beam.quality == other.beam.quality and one.is_baseline == other.is_baseline
 
 
 def _shows_output(witness: _Difference, each: _Difference) -> bool:
     """Whether the part of one beam that misses the patient changed as much as the whole of another beam."""
     beside = witness.beside_patient
-    if beside is None or witness.images.has_bolus or witness.images.beam.quality != each.images.beam.quality:
+    if beside is None or witness.images.has_bolus or not _can_witness(witness, each):
         return False
     # Where the whole field missed the patient, something may have come into it since.
     if witness.share(~beside) < 0.1 and each.mean < 0:

@@ -296,8 +296,20 @@ def _linac_account(
             wholes, rest_mu = divmod(mu, beam.meterset_mu)
             gy = wholes * bare.coarse(bare.dose.gy)
             is_rest = rest_mu > meterset_tolerance_mu(beam, criteria.tolerances)
-            return gy + (bare.coarse_of(between_mu(beam, 0, rest_mu)) if is_rest else 0), text
+            stopped_gy = gy + (bare.coarse_of(between_mu(beam, 0, rest_mu)) if is_rest else 0)
+            # The MU do not say whether the beam stopped on its way, or was set to other MU as a whole.
+            scaled_gy = mu / beam.meterset_mu * bare.coarse(bare.dose.gy)
+            return min(stopped_gy, scaled_gy, key=lambda each: _misfit(each, state)), text
     return None, ""
+
+
+def _misfit(given_gy: Floats, state: BeamInFraction) -> float:
+    """How unlike the image is to what is expected, had the bare panel got `given_gy`."""
+    bare, total, expected = state.bare, state.total, state.held_against
+    assert bare and total and expected
+    known = known_in(total.on_field) & known_in(expected.dose)
+    measured_gy, expected_gy = (bare.coarse(each.gy * known) for each in (total.on_field, expected.dose))
+    return float(((measured_gy * bare.coarse(bare.dose.gy) - expected_gy * given_gy) ** 2).sum())
 
 
 def _log_and_image(state: BeamInFraction) -> Iterator[Check]:
