@@ -257,3 +257,27 @@ def test_a_report_shows_a_held_fraction_and_keeps_names_as_text(tmp_path):
     shutil.rmtree(course.folder / "day-2")
     course.judge(tmp_path / "out")
     assert "2025-03-04 09:00 (in earlier/" in (tmp_path / held.reports[0]).read_text("utf-8")
+
+
+def cut(image):
+    image.write_bytes(image.read_bytes()[:-5000])
+
+
+def test_a_damaged_image_of_another_plan_holds_the_fraction(tmp_path):
+    course = Treatment(tmp_path, [front()]).give(1).give(2).give(2, hours=0.1, plan_uid="2.25.999")
+    cut(min(course.folder.glob("day-2/*0.1*")))
+    assert objections(course.judge()[1]) == {"image_of_other_plan"}
+
+
+def test_a_damaged_image_of_another_fraction_group_holds_the_fraction(tmp_path):
+    beams = [front(), replace(side(), fraction_group=2)]
+    course = Treatment(tmp_path, beams).give(1, beams[:1]).give(2)
+    cut(max(course.folder.glob("day-2/*")))
+    assert verdicts(course.judge()) == ["baseline", "not_evaluated"]
+
+
+def test_a_beam_that_is_repeated_after_its_fraction_was_judged_is_no_new_fraction(tmp_path):
+    course = Treatment(tmp_path, [front()]).give(1).give(2)
+    earlier = course.judge()
+    repeat, next_day = course.give(2, hours=0.2).give(3).judge(earlier=earlier)
+    assert "session_judged" in objections(repeat) and next_day.verdict == "pass"

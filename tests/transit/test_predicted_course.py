@@ -115,3 +115,21 @@ def test_a_prediction_is_used_again_only_while_its_inputs_are_the_same(tmp_path,
     course.write(ct_of(hu=-200))
     count, other = judged()
     assert count == 4 and other < ratio - 0.05
+
+
+def test_a_course_that_loses_its_prediction_does_not_go_on_against_an_unchecked_baseline(tmp_path):
+    course, out = WithCt(tmp_path).through(1, 1.1), tmp_path / "out"
+    earlier = course.judge(out)
+    course.through(2, 1.1).through(3, 1.1)
+    save_machine(course.clinic.machine, course.clinic.folder)
+    for results in (course.judge(earlier=earlier), course.judge(out)):
+        assert all(each.needs_a_look and "prediction_lost" in codes(each) for each in results)
+    assert verdicts(course.judge(earlier=earlier, baseline=2)) == ["baseline", "pass"]
+
+
+def test_a_missing_baseline_is_missed_beside_a_prediction_too(tmp_path):
+    course = WithCt(tmp_path).through(1, 0.965)
+    earlier = course.judge(predictions=tmp_path / "kept")
+    shutil.rmtree(course.folder / "day-1")
+    (result,) = course.through(2, 1.035).judge(predictions=tmp_path / "kept", earlier=earlier)
+    assert result.verdict == "not_evaluated" and "baseline_missing" in codes(result)

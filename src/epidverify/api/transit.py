@@ -8,6 +8,7 @@ from pathlib import Path
 from epidverify.api.verify import VerifyOptions, configuration_of
 from epidverify.core.criteria import Criteria, TransitLimits
 from epidverify.core.errors import InputError
+from epidverify.core.plan import Plan
 from epidverify.core.progress import Progress, silent
 from epidverify.core.structures import BodyOptions
 from epidverify.formats.discovery import Inventory
@@ -15,6 +16,7 @@ from epidverify.formats.in_memory import Source, paths_among, with_objects
 from epidverify.formats.inputs import find_inputs, no_plan_error
 from epidverify.formats.options import NO_OPTIONS, ReadOptions
 from epidverify.machine.folder import StoredMachine, load_machine
+from epidverify.match.belonging import same_patient
 from epidverify.match.fractions import TreatmentSession
 from epidverify.match.lost_plans import may_be_plans
 from epidverify.report.course_folder import CourseReport
@@ -24,7 +26,7 @@ from epidverify.verify.measure import image_file
 from epidverify.verify.patient.files import PatientSearch
 from epidverify.verify.result import ImageFile, MachineUsed, plan_file
 from epidverify.verify.transit.course import Course, baselines_in, drift_of, identity_of
-from epidverify.verify.transit.fractions import Fraction, fractions_of
+from epidverify.verify.transit.fractions import Fraction, beside_judged, fractions_of
 from epidverify.verify.transit.predictions import Predictions
 from epidverify.verify.transit.result import FractionResult
 
@@ -85,21 +87,21 @@ def transit(
     new = tuple(each for each in inventory.images if identity_of(image_file(each.acquisition)) not in judged)
     courses, without_plan = fractions_of(replace(inventory, images=new), options.pairings, config, progress)
     courses = {plan: own for plan, own in courses.items() if options.only_plan in (None, plan.uid)}
-    earlier = {plan: [r for r in options.earlier if r.plan and r.plan.uid == plan.uid] for plan in courses}
+    earlier = {plan: [result for result in options.earlier if _is_of(result, plan)] for plan in courses}
     numbers = {plan: _numbered(own, earlier[plan]) for plan, own in courses.items()}
     chosen = {plan: _chosen(options.baseline, numbers[plan], earlier[plan]) for plan in courses}
     if options.baseline is not None and not any(chosen.values()):
         raise InputError(f"the baseline {options.baseline} names no fraction: give its number, day or file")
-    results, search = [], PatientSearch(inventory)
+    results, search, hours = [], PatientSearch(inventory), config.criteria.session_hours
     kept = options.predictions or (out and out / PREDICTIONS)
     for plan, own in numbers.items():
         own_config = replace(config, patient=search.files_of(plan))
         course = Course(plan, own_config, Predictions(plan, own_config, kept, progress), chosen[plan])
-        course.resume(earlier[plan], inventory.images)
         found, report = [], CourseReport(out, plan) if out else None
+        course.resume(earlier[plan], inventory.images, report.predicted_beams() if report else ())
         for done, number in enumerate(sorted(own, key=lambda number: number != chosen[plan])):
             progress("Judging fractions", done, len(own))
-            fraction = course.judge(own[number], number)
+            fraction = course.judge(beside_judged(own[number], earlier[plan], hours), number)
             if options.on_maps:
                 options.on_maps(fraction.result, fraction.maps)
             if report and (fraction.result.needs_a_look or number == max(own)):
@@ -155,6 +157,11 @@ def _read(
         body=options.body,
     )
     return inventory, configuration_of(stored.machine, Path(used.folder), used, shared, read)
+
+
+def _is_of(result: FractionResult, plan: Plan) -> bool:
+    own = result.plan
+    return own is not None and own.uid == plan.uid and same_patient(own.patient_id, plan.patient.id)
 
 
 def _numbered(fractions: Sequence[Fraction], earlier: Sequence[FractionResult]) -> dict[int, Fraction]:

@@ -52,11 +52,23 @@ class CourseReport:
                     (stage / file.name).write_bytes(data)
         return results
 
+    def predicted_beams(self) -> set[int]:
+        """The numbers of the beams that an older report held against their prediction."""
+        found = set()
+        for file in self._older():
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                beams = (beam for result in json.loads(file.read_bytes()) for beam in result["beams"])
+                found |= {beam["number"] for beam in beams if beam["compared_with"] == "prediction"}
+        return found
+
+    def _older(self) -> list[Path]:
+        return sorted(self._folder.glob(f"{EARLIER}/*/{_PREFIX}*_{self._identity}.json"))
+
     def _held_before(self, course: Sequence[FractionResult]) -> list[Fact]:
         """A run with fewer files, another baseline or wider limits must not make bad news vanish."""
         shown = {each.started_at for each in course if each.needs_a_look}
         lost: dict[datetime, str] = {}
-        for file in sorted(self._folder.glob(f"{EARLIER}/*/{_PREFIX}*_{self._identity}.json")):
+        for file in self._older():
             with suppress(OSError, ValueError, KeyError, TypeError):
                 for result in json.loads(file.read_bytes()):
                     is_held = any(check["outcome"] in ("review", "failed") for check in result["checks"])

@@ -1,6 +1,6 @@
 """A plan's course: each fraction against the prediction or the baseline, and the drift over them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import combinations
@@ -62,9 +62,17 @@ class Course:
         self._plan, self._config, self._predictions, self._chosen = plan, config, predictions, chosen
         self._bare: dict[tuple[Beam, BeamQuality], BareField] = {}
         self._baselines: dict[int, Expected | Check] = {}
+        self._predicted: set[int] = set()
 
-    def resume(self, earlier: Sequence[FractionResult], images: Sequence[StoredImage]) -> None:
-        """Take the baselines from results that were made before. `images` hold theirs."""
+    def resume(
+        self, earlier: Sequence[FractionResult], images: Sequence[StoredImage], predicted: Iterable[int] = ()
+    ) -> None:
+        """Take the baselines from results that were made before. `images` hold theirs.
+
+        `predicted` are the numbers of further beams that were once held against their prediction.
+        """
+        own_predicted = (b.number for each in earlier for b in each.beams if b.compared_with == "prediction")
+        self._predicted = {*predicted, *own_predicted}
         found = {identity_of(image_file(image.acquisition)): image for image in images}
         beams = {beam.number: beam for beam in self._plan.beams}
         for number, (fraction, beam) in baselines_in(earlier, self._chosen).items():
@@ -126,6 +134,8 @@ class Course:
                 if expected.is_in_doubt or (change.is_objection and not state.dose_differs):
                     state.held_against = _with_maps(baseline, expected)
                 state.checks.append(change)
+            elif isinstance(baseline, Check):
+                state.checks.append(baseline)
         elif expected:
             ratios = beam_checks.dose_ratios(total, expected, bare)
             gross = beam_checks.level_check(PREDICTION, ratios, expected, _GROSS_PERCENT)
@@ -139,6 +149,11 @@ class Course:
             self._adopt(bare.beam.number, number, total, is_judged and not decide(state.checks)[1])
         if not is_judged and not baseline:
             state.checks += self._without_reference(state, total)
+        if not is_judged and self._chosen is None and bare.beam.number in self._predicted:
+            # An error that the prediction shows on every day would pass against a baseline.
+            text = "this beam was held against its prediction before, and no longer can be"
+            step = "restore the patient's files, the slab fit or the panel's distance, or choose a baseline"
+            state.checks.append(IMAGE.not_checked("prediction_lost", text, step))
 
     def _against_baseline(
         self, state: BeamInFraction, total: BeamTotal, baseline: Expected | Check, predicted: Expected | None

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cache, partial
 
 from epidverify.core.checks import Check, CheckKind
@@ -25,9 +25,11 @@ from epidverify.verify.match import likely_quality
 from epidverify.verify.measure import quality_of
 from epidverify.verify.transit.beam import logs_of
 from epidverify.verify.transit.measure import BareField
+from epidverify.verify.transit.result import FractionResult
 
 _MATCH = CheckKind("match")
 _EXTRA_IMAGES, _SESSION, _DUE = CheckKind("extra_images"), CheckKind("session"), CheckKind("plan_due")
+_WHAT_WAS_GIVEN = "find out at once what was given; if it was another plan that was due, give that plan too"
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +121,8 @@ def _fractions_in(session: TreatmentSession, matching: Matching) -> Iterator[Fra
         logs = [log for beam in match.beams for log in logs_of(beam)]
         times = sorted(time for image in images if (time := image.acquisition.taken_at))
         times = times or sorted(time for log in logs if (time := log.facts.started_at)) or session.times
-        checks = [*_of_strays(strays, match), _of_time(times), *_of_other_plans(match.plan, plans)]
+        checks = [*_of_strays(strays, match), *_of_unusable_strays(session, plans)]
+        checks += [_of_time(times), *_of_other_plans(match.plan, plans)]
         yield Fraction(_with_beams_due(match), tuple(images), tuple(times), tuple(checks))
 
 
@@ -152,13 +155,15 @@ def _is_skipped(image: StoredImage, plan: Plan) -> bool:
 def _with_beams_due(match: PlanMatch) -> PlanMatch:
     """A plan of several fraction groups gives the beams of one group on one day."""
     groups = {beam.beam.fraction_group for beam in match.beams if beam.repeats or logs_of(beam)}
+    # A file that cannot be used may be all that is left of another group's beam.
+    groups |= {b.beam.fraction_group for b in match.beams if any(file.blocks for file in b.later_files)}
     return replace(
         match, beams=tuple(b for b in match.beams if not groups or b.beam.fraction_group in groups)
     )
 
 
 def _of_strays(strays: Sequence[Unmatched], match: PlanMatch) -> Iterator[Check]:
-    step = "find out at once what was given; if it was another plan that was due, give that plan too"
+    step = _WHAT_WAS_GIVEN
     for each in strays:
         name, uid = name_of(each.image), each.image.acquisition.plan_uid
         if not same_patient(each.image.acquisition.patient.id, match.plan.patient.id):
@@ -170,6 +175,32 @@ def _of_strays(strays: Sequence[Unmatched], match: PlanMatch) -> Iterator[Check]
         else:
             text = f"{name} was taken in this session, but matched to no beam ({each.cause})"
             yield _EXTRA_IMAGES.review("image_of_no_beam", text, step, file=name)
+
+
+def _of_unusable_strays(session: TreatmentSession, plans: Sequence[Plan]) -> Iterator[Check]:
+    """An unusable file of a plan that is there counts against that plan's beams instead."""
+    for each in session.problems:
+        if each.may_be_delivery and (uid := each.plan_uid) and all(uid != plan.uid for plan in plans):
+            text = f"{each.name} cannot be used, and references another plan ({uid})"
+            yield _EXTRA_IMAGES.review(
+                "image_of_other_plan", text, _WHAT_WAS_GIVEN, file=each.name, plan_uid=uid
+            )
+
+
+def beside_judged(fraction: Fraction, earlier: Sequence[FractionResult], session_hours: float) -> Fraction:
+    """Held, if it is more of a session that was judged before. Alone, a beam's repeat would pass."""
+    pause = timedelta(hours=session_hours)
+    for result in earlier:
+        first, last = result.started_at, result.ended_at
+        if first and last and any(first - pause <= time <= last + pause for time in fraction.times):
+            check = _SESSION.review(
+                "session_judged",
+                f"these files are of the same session as fraction {result.fraction}, which was judged before",
+                "judge that fraction again with all its files, since a beam may have been given twice",
+                fraction=result.fraction or 0,
+            )
+            return replace(fraction, checks=(*fraction.checks, check))
+    return fraction
 
 
 def _of_time(times: Sequence[datetime]) -> Check:
