@@ -69,6 +69,49 @@ def test_the_network_has_the_papers_layers():
     assert sum(parameter.numel() for parameter in PaperUnet(0).parameters()) == 490_993
 
 
+def test_the_quick_layers_of_training_are_the_papers():
+    network, random = PaperUnet(0), torch.Generator().manual_seed(0)
+    for name, parameter in network.named_parameters():
+        if name.endswith("bias"):
+            torch.nn.init.normal_(parameter, std=0.05, generator=random)
+    image = torch.rand(2, 1, 32, 48, generator=random)
+    quick, plain = (
+        (dose := network.train(mode)(image), *torch.autograd.grad(dose.square().sum(), network.parameters()))
+        for mode in (True, False)
+    )
+    for ours, theirs in zip(quick, plain, strict=True):
+        assert (ours - theirs).abs().max() <= 1e-4 * theirs.abs().max()
+
+
+def nearly_learned(clinic, beams, references):
+    """A new network, which is proportional to its input, and a sample that it misses by 0.1 %."""
+    network, sample = PaperUnet(0), sample_of(beams[0], references.settings, clinic.panel_model, CPU)
+    return network, replace(
+        sample, target=1.001 * torch.from_numpy(network.infer(sample.image[None].numpy()))
+    )
+
+
+def test_the_deepest_layer_learns_when_the_error_is_small(clinic, beams, references):
+    network, sample = nearly_learned(clinic, beams, references)
+    deepest = network.encoder[-1][0].weight
+    before = deepest.detach().clone()
+    step.learn(network, step.Step("", 1e-3, torch.ones(1), [sample], [sample], 0, 1, None, None, id))
+    moves = (deepest - before).abs()
+    assert moves[moves > 0].median() > 5e-5
+
+
+def test_beams_are_shown_at_other_metersets_and_scored_at_their_own(clinic, beams, references):
+    network, sample = nearly_learned(clinic, beams, references)
+    peaks = []
+    network.register_forward_pre_hook(lambda _, given: peaks.extend(given[0].amax((1, 2, 3)).tolist()))
+    (epoch,) = step.learn(
+        network, step.Step("", 0, torch.ones(1), [sample] * 12, [sample], 0, 1, None, None, id)
+    )
+    *training, validation = np.array(peaks) / sample.image.max().item()
+    assert 1 / 4 <= min(training) < 1 / 2 and 2 < max(training) <= 4 and validation == 1
+    assert epoch.training_loss == pytest.approx(epoch.validation_loss, rel=0.01)
+
+
 def test_it_learns_selects_a_fold_and_runs_without_torch(clinic, squares, beams, references, tmp_path):
     analytic = AnalyticConverter(clinic.beam_model, clinic.panel_model)
     run = replace(QUICK, most_epochs=14, folds=2, checkpoints=tmp_path)

@@ -28,7 +28,7 @@ def unet(
     seed: Annotated[
         int, typer.Option(min=0, max=10**6, help="Sets the virtual linac, its plans, and the splits.")
     ] = 3,
-    spacing: Annotated[float, typer.Option(min=0.1, max=4, help="The working grid, in mm.")] = 1.0,
+    spacing: Annotated[float, typer.Option(min=0.1, max=4, help="The working grid, in mm.")] = 1.5,
     folds: Annotated[int, typer.Option(min=1, max=5, help="How many of the five folds to train.")] = 5,
     epochs: Annotated[
         int | None, typer.Option(min=1, help="The most epochs (default: 40), and half as many with the TDM.")
@@ -40,6 +40,14 @@ def unet(
     amount_folds: Annotated[
         int, typer.Option(min=0, max=5, help="Folds at each size; 0 leaves it out.", rich_help_panel=_AMOUNTS)
     ] = 2,
+    amount_beams: Annotated[
+        list[int] | None,
+        typer.Option(
+            min=3,
+            help="A size to try; repeat it for more (default: the paper's ten).",
+            rich_help_panel=_AMOUNTS,
+        ),
+    ] = None,
     amount_epochs: Annotated[
         int | None, typer.Option(min=1, help="Its most epochs, with all beams.", rich_help_panel=_AMOUNTS)
     ] = None,
@@ -65,6 +73,7 @@ def unet(
             own=OwnData(paths, machine, read, reading.beam_numbers()) if paths and machine else None,
             training=Training(spacing, folds, epochs or MOST_EPOCHS),
             amounts=Training(amount_spacing, amount_folds, amount_epochs or MOST_EPOCHS),
+            amount_beams=amount_beams or (),
             default_model=default_model,
         )
         with shown_progress() as progress, Executor(workers, scheduler) as executor:

@@ -21,7 +21,8 @@ from epidverify.machine.panel import PanelModel
 
 NORMALISING_MM, TDM_MM = 80, 260
 CROP_PIXELS = 32
-DEFAULT_SPACING_MM = 1.0
+# The network sees about 100 pixels to each side. At 1 mm it read a 200 mm square nearly 2 % low.
+DEFAULT_SPACING_MM = 1.5
 # The ratio of two penumbras is no off-axis ratio.
 _PENUMBRA_MM = 8.0
 _USUAL_MU = 100.0

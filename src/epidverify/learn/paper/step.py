@@ -21,8 +21,13 @@ ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-6
 SLOWING_EPOCHS, SLOWING_FACTOR = 4, 0.8
 STOPPING_EPOCHS = 5
 GAMMA_EPOCHS = 5
-# Adam remembers a gradient's size for a thousand batches, so the first large ones would stall it.
-MOST_GRADIENT = 3e-3
+# Each batch's gradient is scaled to this length. At its own, that of the deep layers is a thousandth of
+# ADAM_EPSILON, so they stand still, and they alone see far enough to learn the effect of field size.
+# At 1, the first step was unsteady on the virtual Elekta.
+GRADIENT_LENGTH = 0.3
+# A beam is shown at a meterset up to this many times higher or lower. The panel is linear, but a network
+# with biases is so only at the doses that it has seen, and few clinical beams are as high as the squares.
+METERSET_RANGE = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +59,9 @@ def learn(network: PaperUnet, step: Step) -> list[Epoch]:
     the early stop would fire long before the network has learned.
     """
     device, moving = step.tdm.device.type, copy.deepcopy(network)
-    optimiser = torch.optim.Adam(moving.parameters(), step.learning_rate, ADAM_BETAS, ADAM_EPSILON)
+    optimiser = torch.optim.Adam(
+        moving.parameters(), step.learning_rate, ADAM_BETAS, ADAM_EPSILON, fused=True
+    )
     scaler = torch.GradScaler(device, enabled=device == "cuda")
     modules, history = {"moving": moving, "best": copy.deepcopy(network)}, []
     name = f"paper-{_fingerprint(network, step)}-{step.most_epochs}.safetensors"
@@ -88,14 +95,15 @@ def _train_epoch(
     number: int,
 ) -> float:
     # Seeded by the epoch, so that a resumed run draws what an unbroken one would.
-    order = np.random.default_rng([step.seed, number, *step.stage.encode()]).permutation(len(step.training))
-    training_loss = 0.0
+    random = np.random.default_rng([step.seed, number, *step.stage.encode()])
+    order, training_loss = random.permutation(len(step.training)), 0.0
     for count, batch in enumerate(_batches([step.training[index] for index in order]), 1):
         optimiser.zero_grad()
-        loss = _errors(moving, batch, step.tdm, half=scaler.is_enabled()).mean()
+        factors = step.tdm.new_tensor(METERSET_RANGE ** random.uniform(-1, 1, (len(batch), 1, 1)))
+        loss = _errors(moving, batch, step.tdm, factors, half=scaler.is_enabled()).mean()
         torch.autograd.backward(scaler.scale(loss))
         scaler.unscale_(optimiser)
-        torch.nn.utils.clip_grad_norm_(moving.parameters(), MOST_GRADIENT)
+        _rescale([each.grad for each in moving.parameters() if each.grad is not None])
         scaler.step(optimiser)
         scaler.update()
         training_loss += loss.item() * len(batch) / len(order)
@@ -105,9 +113,15 @@ def _train_epoch(
     return training_loss
 
 
+def _rescale(gradients: Sequence[torch.Tensor]) -> None:
+    length = torch.nn.utils.get_total_norm(gradients).clamp(min=ADAM_EPSILON)
+    for gradient in gradients:
+        gradient.mul_(GRADIENT_LENGTH / length)
+
+
 def _validated(network: PaperUnet, step: Step, number: int, rate: float, training_loss: float) -> Epoch:
     with torch.no_grad():
-        errors = [_errors(network, batch, step.tdm, half=False) for batch in _batches(step.validation)]
+        errors = [_errors(network, batch, step.tdm) for batch in _batches(step.validation)]
     validation_loss = torch.cat(errors).mean().item()
     if not math.isfinite(training_loss + validation_loss):
         raise EpidVerifyError("the training of unet-paper diverged: try another seed")
@@ -126,16 +140,24 @@ def _batches(samples: Sequence[PaperSample]) -> list[Sequence[PaperSample]]:
     return [samples[first : first + BATCH] for first in range(0, len(samples), BATCH)]
 
 
-def _errors(network: PaperUnet, batch: Sequence[PaperSample], tdm: torch.Tensor, half: bool) -> torch.Tensor:
-    images = torch.stack([sample.image for sample in batch])[:, None]
+def _errors(
+    network: PaperUnet,
+    batch: Sequence[PaperSample],
+    tdm: torch.Tensor,
+    factors: torch.Tensor | float = 1.0,
+    half: bool = False,
+) -> torch.Tensor:
+    """The network sees each beam at `factors` times its meterset. The error is taken at the beam's own."""
+    images = (torch.stack([sample.image for sample in batch]) * factors)[:, None]
     with torch.autocast(tdm.device.type, torch.float16, enabled=half):
-        outputs = network(images)[:, 0] * tdm
+        outputs = network(images)[:, 0] * tdm / factors
     return torch.stack([sample.squared_error(output) for sample, output in zip(batch, outputs, strict=True)])
 
 
 def _fingerprint(network: PaperUnet, step: Step) -> str:
     """A checkpoint of other data, or from another start, is never taken up."""
-    digest = hashlib.sha256(f"{step.stage} {step.learning_rate} {step.seed} {len(step.training)}".encode())
+    settings = step.stage, step.learning_rate, step.seed, len(step.training), GRADIENT_LENGTH, METERSET_RANGE
+    digest = hashlib.sha256(repr(settings).encode())
     samples = (*step.training, *step.validation)
     for tensor in (*network.parameters(), *(t for s in samples for t in (s.image, s.target, s.known))):
         digest.update(tensor.detach().cpu().numpy().tobytes())

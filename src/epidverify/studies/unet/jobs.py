@@ -39,9 +39,10 @@ class Data:
         return references_of(squares, self.analytic.panel, run.spacing_mm)
 
 
-def amounts_of(beams: int) -> list[int]:
-    """The paper's ten sizes, in proportion."""
-    return sorted({round(amount * beams / PAPER_AMOUNTS[-1]) for amount in PAPER_AMOUNTS})
+def amounts_of(beams: int, asked: Sequence[int] = ()) -> list[int]:
+    """The sizes asked for, up to all the beams, or else the paper's ten in proportion."""
+    papers = (round(amount * beams / PAPER_AMOUNTS[-1]) for amount in PAPER_AMOUNTS)
+    return sorted({min(amount, beams) for amount in asked or papers})
 
 
 def trained_fold(data: Data, run: TrainingRun, number: int) -> TrainedFold:
@@ -53,7 +54,7 @@ def trained_fold(data: Data, run: TrainingRun, number: int) -> TrainedFold:
 def fold_job(data: Data, run: TrainingRun, number: int) -> FoldScores:
     cases = {case.example: case for case in data.cases("training")}
     fold = split(list(cases), run)[number - 1]
-    return _scored(data, run, fold, [cases[example] for example in fold.test])
+    return _scored(data, run, fold, [cases[example] for example in fold.test], data.cases("squares"))
 
 
 def amount_job(data: Data, run: TrainingRun, beams: int, number: int) -> FoldScores:
@@ -63,7 +64,7 @@ def amount_job(data: Data, run: TrainingRun, beams: int, number: int) -> FoldSco
     drawn = np.random.default_rng([run.seed, beams, number]).permutation(len(examples))[:beams]
     folds = split([examples[index] for index in sorted(drawn)], run)
     fold = replace(folds[(number - 1) % len(folds)], number=number)
-    return _scored(data, run, fold, data.cases("control"))
+    return _scored(data, run, fold, [], [])
 
 
 def default_model_job(data: Data, run: TrainingRun, beams: int) -> ModelScores:
@@ -75,7 +76,9 @@ def default_model_job(data: Data, run: TrainingRun, beams: int) -> ModelScores:
     return ModelScores(model=f"unet, {beams} beams", control=control, squares=squares)
 
 
-def _scored(data: Data, run: TrainingRun, fold: Fold, cases: Sequence[StudyImage]) -> FoldScores:
+def _scored(
+    data: Data, run: TrainingRun, fold: Fold, test: Sequence[StudyImage], squares: Sequence[StudyImage]
+) -> FoldScores:
     references = data.references(run)
     trained = train_fold(fold, references, data.analytic.panel, run)
     return FoldScores(
@@ -84,6 +87,8 @@ def _scored(data: Data, run: TrainingRun, fold: Fold, cases: Sequence[StudyImage
         training_beams=len(fold.training),
         validation_beams=len(fold.validation),
         spacing_mm=references.settings.frame.grid.dx_mm,
-        scores=scores_of(trained.modulated, cases),
+        test=scores_of(trained.modulated, test),
+        control=scores_of(trained.modulated, data.cases("control")),
+        squares=scores_of(trained.modulated, squares),
         history=trained.history,
     )

@@ -13,7 +13,7 @@ _GAMMA_MEASURES = ("mean_gamma", "pass_rate_percent")
 def amount_boxes(amounts: Sequence[FoldScores]) -> Figure:
     groups: dict[str, list[BeamScore]] = {}
     for fold in sorted(amounts, key=lambda fold: fold.beams):
-        groups.setdefault(str(fold.beams), []).extend(fold.scores)
+        groups.setdefault(str(fold.beams), []).extend(fold.control)
     figure = Figure((8, 4), layout="constrained")
     axes = figure.subplots()
     _boxes(axes, groups, "mean_gamma")
@@ -22,9 +22,7 @@ def amount_boxes(amounts: Sequence[FoldScores]) -> Figure:
 
 
 def fold_boxes(folds: Sequence[FoldScores], selected: FoldScores) -> Figure:
-    groups = {
-        f"{fold.number}{chr(10) + 'selected' if fold is selected else ''}": fold.scores for fold in folds
-    }
+    groups = {f"{fold.number}{chr(10) + 'selected' if fold is selected else ''}": fold.test for fold in folds}
     figure = Figure((9, 3.8), layout="constrained")
     for axes, measure in zip(figure.subplots(1, 2), _GAMMA_MEASURES, strict=True):
         _boxes(axes, groups, measure)

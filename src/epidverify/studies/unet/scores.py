@@ -57,20 +57,22 @@ class ModelScores(Record):
 
 
 class FoldScores(Record):
-    """`scores` are of the fold's test beams or, in the data-amount study, of the control beams."""
+    """`test` are the fold's own beams, by which one is selected. The data-amount study has only `control`."""
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     number: int
     beams: int
     training_beams: int
     validation_beams: int
     spacing_mm: float
-    scores: list[BeamScore]
+    test: list[BeamScore]
+    control: list[BeamScore]
+    squares: list[BeamScore]
     history: tuple[Epoch, ...]
 
     @property
     def mean_gamma(self) -> float:
-        return fmean(values(self.scores, "mean_gamma"))
+        return fmean(values(self.test, "mean_gamma"))
 
 
 def values(scores: Sequence[BeamScore], measure: str, against: Against = "predicted") -> list[float]:

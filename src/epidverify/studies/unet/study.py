@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from pydantic import ValidationError
+
 from epidverify.api.train import gather_examples
 from epidverify.convert.analytic import AnalyticConverter
 from epidverify.convert.paper_unet import PaperUnetConverter
@@ -60,6 +62,7 @@ class Study:
     own: OwnData | None = None
     training: Training = Training()
     amounts: Training = Training(2.0, 2)
+    amount_beams: Sequence[int] = ()
     default_model: bool = True
 
     def run(self, training: Training) -> TrainingRun:
@@ -76,7 +79,7 @@ class Study:
 class _Prepared(Record):
     """Written once the data are whole. It holds the commissioning that made their targets."""
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     source: str
     beam: BeamModel
     panel: PanelModel
@@ -102,7 +105,7 @@ def run_study(study: Study, executor: Executor, progress: Progress = silent) -> 
     named = {
         f"amount-{amount:03d}-{study.amounts.fold_name(n)}": (study.run(study.amounts), amount, n)
         for n in range(1, study.amounts.folds + 1)
-        for amount in jobs.amounts_of(beams)
+        for amount in jobs.amounts_of(beams, study.amount_beams)
         if amount >= FEWEST_PLANS
     }
     by_amount = kept(jobs.amount_job, FoldScores, "Training on less data", named)
@@ -191,7 +194,12 @@ def _prepared(study: Study, progress: Progress) -> _Prepared:
     if source.exists() and (earlier := source.read_text("utf-8")) != study.source:
         raise InputError(f"{study.out}: it holds a study of {earlier}: choose another folder")
     if record.exists():
-        return _Prepared.model_validate_json(record.read_bytes())
+        try:
+            return _Prepared.model_validate_json(record.read_bytes())
+        except ValidationError as error:
+            raise InputError(
+                f"{study.out}: it holds a study by another version of epidverify: choose another folder"
+            ) from error
     unused: Sequence[Dropped] = ()
     if study.own is None:
         with staged_folder(data) as stage:

@@ -16,6 +16,7 @@ from epidverify.studies.unet.scores import (
     MODULATED,
     PLAIN,
     Against,
+    BeamScore,
     FoldScores,
     ModelScores,
     values,
@@ -86,11 +87,14 @@ def _parts(results: Results) -> Iterator[str]:
         ]
         yield markdown_table(["Model", *(each.name for each in squares)], rows)
     yield "## Folds"
-    heads = "Fold", "Training, validation, test beams", "Epochs in each step", "Mean γ", "Pass %"
-    yield markdown_table(heads, (_fold_row(fold, selected) for fold in results.folds))
+    yield "Each fold's U-net with TDM: the mean γ, the mean pass rate in %, and the lowest in brackets."
+    heads = ["Fold", "Training, validation, test beams", "Epochs in each step", "Its test beams"]
+    yield markdown_table(
+        [*heads, "Control beams", "Squares"], (_fold_row(fold, selected) for fold in results.folds)
+    )
     if results.amounts:
         yield f"## Amount of data, on a grid of {results.amounts[0].spacing_mm:.3g} mm"
-        heads = "Beams", "Epochs of each fold", "Mean γ", "Pass %", "Published mean γ"
+        heads = ["Beams", "Epochs of each fold", "Mean γ", "Pass %", "Published mean γ"]
         yield markdown_table(heads, _amount_rows(results.amounts))
 
 
@@ -124,16 +128,21 @@ def _epochs(fold: FoldScores) -> str:
 
 
 def _gamma_cells(folds: Sequence[FoldScores]) -> list[str]:
-    scores = [each for fold in folds for each in fold.scores]
+    scores = [each for fold in folds for each in fold.control]
     return [_spread(values(scores, measure), measure) for measure in ("mean_gamma", "pass_rate_percent")]
+
+
+def _brief(scores: Sequence[BeamScore]) -> str:
+    gammas, rates = values(scores, "mean_gamma"), values(scores, "pass_rate_percent")
+    return f"{fmean(gammas):.3f}, {fmean(rates):.2f} ({min(rates):.1f})" if scores else ""
 
 
 def _fold_row(fold: FoldScores, selected: FoldScores) -> list[str]:
     return [
         f"{fold.number}, selected" if fold is selected else str(fold.number),
-        f"{fold.training_beams}, {fold.validation_beams}, {len(fold.scores)}",
+        f"{fold.training_beams}, {fold.validation_beams}, {len(fold.test)}",
         _epochs(fold),
-        *_gamma_cells([fold]),
+        *map(_brief, (fold.test, fold.control, fold.squares)),
     ]
 
 
