@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 from datetime import date, timedelta
 
+import numpy as np
 import pytest
 from builders import l_shaped_beam, make_beam, times
 from clinic import check_of, edit_dicom, new_uid, objections, run
@@ -281,3 +282,18 @@ def test_a_beam_that_is_repeated_after_its_fraction_was_judged_is_no_new_fractio
     earlier = course.judge()
     repeat, next_day = course.give(2, hours=0.2).give(3).judge(earlier=earlier)
     assert "session_judged" in objections(repeat) and next_day.verdict == "pass"
+
+
+def test_a_tangent_is_judged_by_its_part_behind_the_patient(tmp_path):
+    def tangent(lower_mm=0, upper_mm=0):
+        return behind(
+            lambda x, y: (x < 25) * (230 + np.where(y > 14, upper_mm, np.where(y < -14, lower_mm, 0)))
+        )
+
+    course = Treatment(tmp_path, [front()])
+    for day, changes in enumerate([(0, 0), (5, 5), (0, 28), (-22, 22)], 1):
+        course.give(day, edit=tangent(*changes))
+    results = course.judge()
+    assert verdicts(results) == ["baseline", "pass", "review", "review"]
+    for result in results[2:]:
+        assert [check.name for check in result.beams[0].checks if check.is_objection] == ["behind_patient"]

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from epidverify.compare.gamma import gamma
 from epidverify.compare.statistics import Comparison
 from epidverify.compare.unplanned import find_unplanned
-from epidverify.core.arrays import Floats
+from epidverify.core.arrays import Floats, Mask
 from epidverify.core.beams import between_mu
 from epidverify.core.checks import IMAGE, Check, CheckKind, Outcome
-from epidverify.core.criteria import Criteria
+from epidverify.core.criteria import Criteria, GammaCriteria
 from epidverify.core.errors import EpidVerifyError
 from epidverify.core.plan import Beam, Plan
 from epidverify.core.planes import Dose
@@ -37,11 +38,15 @@ from epidverify.verify.transit.predictions import PREDICTION
 from epidverify.verify.transit.result import FractionBeam
 from epidverify.verify.verdict import decide
 
-BASELINE = CheckKind("baseline")
+BASELINE, _BEHIND = CheckKind("baseline"), CheckKind("behind_patient")
 _FIELD, _GIVEN_ONCE, _IN_BEAM = CheckKind("field"), CheckKind("given_once"), CheckKind("patient_in_beam")
 # Behind a patient a beam is at least this like its bare field, and loses no more of its baseline's likeness.
 _OWN_LIKENESS, _LOST_LIKENESS = 0.7, 0.1
 _MOST_SET_SHARE = 1.01
+# Gamma is taken again, locally, if over this share of the field misses the patient.
+_PAST_PATIENT_SHARE = 0.01
+# Its dose and distance are these multiples of the criteria: near the skin, a usual set-up changes much.
+_LOCAL_DOSE, _LOCAL_DISTANCE, _GAMMA_CAP = 1.5, 2.0, 1.5
 # Images without MU are each of a whole beam if their mean is within this share of one.
 _WHOLE_SHARE = 0.1
 _IN_RECORD = "look in the linac's record at what was given"
@@ -78,7 +83,7 @@ class BeamInFraction:
 
     @property
     def dose_differs(self) -> bool:
-        names = (GAMMA.name, DOSE.name, UNPLANNED.name, _FIELD.name, BASELINE.name, PREDICTION.name)
+        names = [kind.name for kind in (GAMMA, _BEHIND, DOSE, UNPLANNED, _FIELD, BASELINE, PREDICTION)]
         return any(check.is_objection and check.name in names for check in self.checks)
 
 
@@ -197,6 +202,7 @@ def compare_with(state: BeamInFraction, expected: Expected, config: Configuratio
     # Gas comes and goes, so a small patch of bad gamma holds no fraction.
     checks = [c for c in comparison_checks(comparison, criteria) if c.name not in (PATCH.name, DOSE.name)]
     checks.append(level_check(DOSE, ratios, expected, criteria.dose.percent))
+    checks += _gamma_behind_patient(filled, measured, known, bare, criteria)
     if _OWN_LIKENESS <= total.likeness < expected.likeness - _LOST_LIKENESS and any(
         check.is_objection and check.name != COVERAGE.name for check in checks
     ):
@@ -205,6 +211,30 @@ def compare_with(state: BeamInFraction, expected: Expected, config: Configuratio
         model = config.machine.qualities[str(bare.quality)]
         checks.append(commissioning_check(model, bare.beam, criteria.model))
     state.checks += checks
+
+
+def _gamma_behind_patient(
+    expected: Dose, measured: Dose, known: Mask, bare: BareField, criteria: Criteria
+) -> Iterator[Check]:
+    """Where a field misses the patient it sets the maximum, and global gamma is then blind behind them."""
+    high = high_dose(bare.dose) & known & known_in(measured)
+    behind = high & (expected.gy < UNATTENUATED * bare.dose.gy)
+    if not 0 < behind.sum() < (1 - _PAST_PATIENT_SHARE) * high.sum() or criteria.gamma.local:
+        return
+    local = GammaCriteria(
+        dose_percent=min(_LOCAL_DOSE * criteria.gamma.dose_percent, 100),
+        distance_mm=min(_LOCAL_DISTANCE * criteria.gamma.distance_mm, 20),
+        threshold_percent=0,
+        local=True,
+    )
+    found = gamma(Dose(expected.grid, expected.gy * behind), measured, local, cap=_GAMMA_CAP)
+    percent, limit = 100 * float(np.mean(found.values[found.scored] <= 1)), criteria.pass_percent
+    text = f"{percent:.1f} % of the points behind the patient pass {local}"
+    values = {"pass_rate_percent": percent, "limit_percent": limit}
+    if percent >= limit:
+        yield _BEHIND.passed("within_limit", text, **values)
+    else:
+        yield _BEHIND.review("below_limit", f"{text}, and {limit:g} % must", _AT_PATIENT, **values)
 
 
 def dose_ratios(total: BeamTotal, expected: Expected, bare: BareField) -> tuple[float, ...]:
