@@ -11,7 +11,7 @@ from epidverify.core.checks import IMAGE, Check, CheckKind, Outcome
 from epidverify.core.criteria import Criteria, DoseLimit, Tolerances, Verdict
 from epidverify.core.image import Acquisition, PanelType, Setting
 from epidverify.core.source import SourceFile
-from epidverify.diagnose.records import Finding, FindingKind
+from epidverify.diagnose.records import Finding, FitFindingKind
 from epidverify.match.header_check import check_headers
 from epidverify.verify.checks.dose import dose_check, rate_text, statistics_checks
 from epidverify.verify.checks.findings import NEXT_STEPS, finding_checks
@@ -105,7 +105,7 @@ def test_the_limit_on_the_dose_lies_between_three_and_five_percent(ratio, gap_ef
 
 
 def test_every_cause_has_a_next_step():
-    assert set(get_args(FindingKind)) - set(NEXT_STEPS) == {"unplanned_dose"}
+    assert set(get_args(FitFindingKind)) - set(NEXT_STEPS) == {"unplanned_dose"}
 
 
 @pytest.mark.parametrize(("past", "verdict"), [(True, "review"), (False, "pass")])

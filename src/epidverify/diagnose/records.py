@@ -4,7 +4,7 @@ from typing import Literal
 
 from epidverify.core.criteria import Record
 
-FindingKind = Literal[
+FitFindingKind = Literal[
     "output",
     "leaf_gap",
     "bank",
@@ -20,7 +20,10 @@ FindingKind = Literal[
     "jaw_tracking",
     "unplanned_dose",
     "unexplained",
-    # What changed in a fraction.
+]
+# A fraction's findings add what changed in it. They are no checks, and so have no next step.
+FindingKind = Literal[
+    FitFindingKind,
     "tissue",
     "patient_shift",
     "output_or_tissue",

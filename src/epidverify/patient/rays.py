@@ -8,12 +8,13 @@ from typing import Protocol
 import numpy as np
 
 from epidverify.core.arrays import Floats, read_only
-from epidverify.core.compiled import compiled, inlined
+from epidverify.core.compiled import compiled
 from epidverify.core.grid import Grid
 from epidverify.core.plan import Beam
 from epidverify.patient.body import VOXEL_MM, Body, Density
 from epidverify.patient.fan import outline_box
 from epidverify.patient.geometry import BeamView, couch_axes
+from epidverify.patient.transport import between_voxels
 
 # Carbon couch tops are about this wide and deep. Commissioning measures only what a top holds of water.
 COUCH_WIDTH_MM, COUCH_DEPTH_MM = 520.0, 50.0
@@ -209,11 +210,6 @@ def _traced(
     )
 
 
-@inlined
-def _between(first: np.float32, second: np.float32, share: np.float32) -> np.float32:
-    return first + share * (second - first)
-
-
 @compiled
 def _summed(
     values: Floats,
@@ -228,7 +224,6 @@ def _summed(
     """Lengths are in voxels. Sample k lies k + ½ past the isocentre, and the outermost voxels hold air."""
     nz, ny, nx = values.shape
     flat, sizes = values.reshape(-1), (nx, ny, nz)
-    row, plane, one = np.uint32(nx), np.uint32(nx * ny), np.uint32(1)
     moments = np.zeros((_MOMENTS, len(slopes_y), len(slopes_x)), np.float32)
     start, step = np.empty(3, np.float32), np.empty(3, np.float32)
     for iy in range(len(slopes_y)):
@@ -246,14 +241,7 @@ def _summed(
             for sample in range(int(np.ceil(enters)), int(np.floor(leaves)) + 1):
                 k = np.float32(sample)
                 x, y, z = start[0] + k * step[0], start[1] + k * step[1], start[2] + k * step[2]
-                i, j, m = np.int32(x), np.int32(y), np.int32(z)
-                x, y, z = x - np.float32(i), y - np.float32(j), z - np.float32(m)
-                at = np.uint32((m * ny + j) * nx + i)
-                a = _between(flat[at], flat[at + one], x)
-                b = _between(flat[at + row], flat[at + row + one], x)
-                c = _between(flat[at + plane], flat[at + plane + one], x)
-                d = _between(flat[at + plane + row], flat[at + plane + row + one], x)
-                here, past = _between(_between(a, b, y), _between(c, d, y), z), k + np.float32(0.5)
+                here, past = between_voxels(flat, nx, ny, x, y, z), k + np.float32(0.5)
                 total, weighted, squared = total + here, weighted + here * past, squared + here * past * past
                 upstream = total if sample < 0 else upstream
             slant = math.sqrt(1 + slopes_x[ix] ** 2 + slopes_y[iy] ** 2)

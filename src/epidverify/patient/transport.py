@@ -40,7 +40,6 @@ def trace(
     """
     nz, ny, nx = density.shape
     flat, layers, step_mm = density.reshape(-1), len(layers_mm), layers_mm[1] - layers_mm[0]
-    row, plane, one = np.uint32(nx), np.uint32(nx * ny), np.uint32(1)
     cells = np.zeros((len(slopes_y), len(slopes_x), layers + 1), np.float32)
     start, step, sizes = np.empty(3, np.float32), np.empty(3, np.float32), (nx, ny, nz)
     for iy in range(len(slopes_y)):
@@ -58,20 +57,27 @@ def trace(
             for layer in range(int(np.ceil(enters)), int(leaves) + 1):
                 k = np.float32(layer)
                 x, y, z = start[0] + k * step[0], start[1] + k * step[1], start[2] + k * step[2]
-                i, j, m = np.int32(x), np.int32(y), np.int32(z)
-                x, y, z = x - np.float32(i), y - np.float32(j), z - np.float32(m)
-                at = np.uint32((m * ny + j) * nx + i)
-                a = _between(flat[at], flat[at + one], x)
-                b = _between(flat[at + row], flat[at + row + one], x)
-                c = _between(flat[at + plane], flat[at + plane + one], x)
-                d = _between(flat[at + plane + row], flat[at + plane + row + one], x)
-                ray[layer] = _between(_between(a, b, y), _between(c, d, y), z)
+                ray[layer] = between_voxels(flat, nx, ny, x, y, z)
     return cells
 
 
 @inlined
 def _between(first: np.float32, second: np.float32, share: np.float32) -> np.float32:
     return first + share * (second - first)
+
+
+@inlined
+def between_voxels(flat: Floats, nx: int, ny: int, x: np.float32, y: np.float32, z: np.float32) -> np.float32:
+    """A flattened volume's value at a place within it, counted in voxels."""
+    row, plane, one = np.uint32(nx), np.uint32(nx * ny), np.uint32(1)
+    i, j, m = np.int32(x), np.int32(y), np.int32(z)
+    u, v, w = x - np.float32(i), y - np.float32(j), z - np.float32(m)
+    at = np.uint32((m * ny + j) * nx + i)
+    a = _between(flat[at], flat[at + one], u)
+    b = _between(flat[at + row], flat[at + row + one], u)
+    c = _between(flat[at + plane], flat[at + plane + one], u)
+    d = _between(flat[at + plane + row], flat[at + plane + row + one], u)
+    return _between(_between(a, b, v), _between(c, d, v), w)
 
 
 @inlined
