@@ -57,10 +57,13 @@ def with_tank_doses(
         )
 
     # Without small fields nothing would stop the core from making up for errors of the head's scatter.
-    names = (*_CORE, *_SCATTER) if min(squares)[0] < _ALWAYS_FROM_MM else _SCATTER
+    names, most_blur = (
+        ((*_CORE, *_SCATTER), _MOST_BLUR) if min(squares)[0] < _ALWAYS_FROM_MM else (_SCATTER, 0)
+    )
     free = {name: _PRIORS[f"water.{name}"] for name in names if getattr(beam.water, name) is not None}
     start = np.array([*(getattr(beam.water, name) for name in free), 0.0])
     steps = np.array([*(each.sigma for each in free.values()), _BLUR_SIGMA])
+    limits = np.array([*((each.low, each.high) for each in free.values()), (0, most_blur)]).T
 
     def model_at(point: Floats) -> BeamModel:
         *kernel, blur = (start + steps * point).tolist()
@@ -80,13 +83,12 @@ def with_tank_doses(
     point: Floats = np.zeros(len(start))
     off = misfit(point)
     slopes = np.column_stack([misfit(step) - off for step in np.eye(len(start))])
-    low, high = (
-        np.array([*((each.low, each.high) for each in free.values()), (0, _MOST_BLUR)]).T - start
-    ) / steps
+    low, high = (limits - start) / steps
     for _ in range(2):
         system = np.vstack([slopes, np.eye(len(start))]), np.r_[slopes @ point - off, np.zeros(len(start))]
         point = lsq_linear(*system, bounds=(np.minimum(low, 0), np.maximum(high, 1e-6)), method="bvls").x
         off = misfit(point)
-    model = model_at(point)
+    # Just inside the limits, or rounding could pass them.
+    model = model_at(point * (1 - 1e-9))
     scale = wanted[0] / doses(own.varied(model, 0.0))[0]
     return model.model_copy(update={"gy_per_fluence_mu": model.gy_per_fluence_mu * float(scale)})
