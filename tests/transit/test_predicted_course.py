@@ -133,3 +133,12 @@ def test_a_missing_baseline_is_missed_beside_a_prediction_too(tmp_path):
     shutil.rmtree(course.folder / "day-1")
     (result,) = course.through(2, 1.035).judge(predictions=tmp_path / "kept", earlier=earlier)
     assert result.verdict == "not_evaluated" and "baseline_missing" in codes(result)
+
+
+def test_a_ct_that_cannot_be_used_does_not_leave_the_course_to_its_baseline(tmp_path):
+    course = WithCt(tmp_path).through(1, 1.1).through(2, 1.1)
+    sorted((course.folder / "CT").iterdir())[20].unlink()
+    assert all(each.needs_a_look and "prediction_lost" in codes(each) for each in course.judge())
+    assert verdicts(course.judge(baseline=1)) == ["baseline", "pass"]
+    shutil.rmtree(course.folder / "CT")
+    assert verdicts(course.judge()) == ["baseline", "pass"]

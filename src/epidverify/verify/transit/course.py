@@ -149,9 +149,10 @@ class Course:
             self._adopt(bare.beam.number, number, total, is_judged and not decide(state.checks)[1])
         if not is_judged and not baseline:
             state.checks += self._without_reference(state, total)
-        if not is_judged and self._chosen is None and bare.beam.number in self._predicted:
+        is_lost = not is_judged and (predicted.is_wanted or bare.beam.number in self._predicted)
+        if is_lost and self._chosen is None:
             # An error that the prediction shows on every day would pass against a baseline.
-            text = "this beam was held against its prediction before, and no longer can be"
+            text = "this beam should be held against its prediction, and cannot be"
             step = "restore the patient's files, the slab fit or the panel's distance, or choose a baseline"
             state.checks.append(IMAGE.not_checked("prediction_lost", text, step))
 

@@ -37,11 +37,15 @@ _PANEL = Grid.centred(240.0, 2.0)
 
 @dataclass(frozen=True)
 class Predicted:
-    """Without `expected`, the one check says why. Else the checks say what makes it less sure."""
+    """Without `expected`, the one check says why. Else the checks say what makes it less sure.
+
+    It `is_wanted` if the user gave the patient's files to a machine that has been commissioned with slabs.
+    """
 
     expected: Expected | None
     checks: tuple[Check, ...]
     can_pass: bool = False
+    is_wanted: bool = False
 
 
 class Predictions:
@@ -62,10 +66,15 @@ class Predictions:
                 found = Refusal(error.code, str(error))
             if isinstance(found, Refusal):
                 check = PREDICTION.not_checked(found.code, f"the image was not predicted: {found.text}")
-                self._made[key] = Predicted(None, (check,))
+                made = Predicted(None, (check,))
             else:
-                self._made[key] = self._for_comparing(found, *key)
+                made = self._for_comparing(found, *key)
+            self._made[key] = replace(made, is_wanted=self._is_wanted(*key))
         return self._made[key]
+
+    def _is_wanted(self, bare: BareField, sid_mm: int) -> bool:
+        files, model = self._config.patient, self._config.machine.qualities[str(bare.quality)]
+        return bool((files.structures or files.ct) and model.slab_fit(sid_mm))
 
     def _stored_or_made(self, bare: BareField, sid_mm: int) -> TransitPrediction | Refusal:
         files, machine = self._config.patient, self._config.machine
