@@ -9,7 +9,7 @@ import pytest
 from clinic import edit_dicom
 from courses import placed
 from log_samples import saved_log, sliding
-from patients import plan_in_patient, write_patient
+from patients import cylinder_ct, plan_in_patient, write_patient
 from pypdf import PdfReader
 from service.harness import SQUARE, WHY, Desk, overdose
 from service.ward import BEAMS, FIRST_DAY, Ward
@@ -448,6 +448,18 @@ def test_each_held_version_is_shown_until_the_review(desk, ward):
     assert ward.states() == ["baseline", "pass!"]
     page, pdf = desk.client.get("/courses/1").text, pdf_text(desk)
     assert all(f"Version {n}</a> was held" in page and f"in version {n}:" in pdf for n in (1, 2))
+
+
+def test_a_course_whose_ct_is_set_aside_does_not_go_on_in_water(desk, linac, tmp_path, monkeypatch):
+    monkeypatch.setattr(PredictionFacts, "can_pass", True)
+    plan = plan_in_patient(BEAMS[:1])
+    desk.upload(write_patient(tmp_path / "in", plan, ct=cylinder_ct()))
+    ward = Ward(desk, linac, tmp_path / "in", plan).begin()
+    ward.give(1)
+    (ct,) = (file for file in desk.client.get("/api/plans/1").json()["files"] if file["kind"] == "ct")
+    desk.do(f"files/{ct['id']}/aside", reason=WHY)
+    ward.give(2)
+    assert ward.course()["status"] == "waiting" and len(ward.fractions()) == 1
 
 
 def test_a_course_that_loses_its_prediction_waits_for_it_or_for_a_baseline(

@@ -2,18 +2,19 @@
 
 import shutil
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 
 import numpy as np
 import pytest
-from clinic import Clinic, objections
-from courses import PANEL, Treatment, codes, front, kinds, verdicts
+from clinic import Clinic, edit_dicom, objections
+from courses import MONDAY, PANEL, Treatment, codes, front, kinds, verdicts
 
-from epidverify.core.plan import Planning
-from epidverify.core.structures import BodyOptions, DensityTable
+from epidverify.core.grid import Grid
+from epidverify.core.plan import Patient, Planning
+from epidverify.core.structures import BodyOptions, ContourSlab, DensityTable, Structure
 from epidverify.core.volumes import CtVolume, Voxels
-from epidverify.formats.patients.write import write_ct
+from epidverify.formats.patients.write import write_ct, write_structures
 from epidverify.formats.plans.write import write_plan
 from epidverify.machine.folder import save_machine
 from epidverify.machine.machine import Machine
@@ -61,6 +62,20 @@ class WithCt(Treatment):
     def write(self, ct):
         (self.folder / "CT").mkdir(exist_ok=True)
         write_ct(self.folder / "CT", ct, self.plan)
+
+    @property
+    def slices(self):
+        return sorted((self.folder / "CT").iterdir())
+
+    def outline(self, plan):
+        angles = np.linspace(0, 2 * np.pi, 60, endpoint=False)
+        contour = np.c_[100 * np.cos(angles), 80 * np.sin(angles)]
+        slabs = tuple(
+            ContourSlab(z_mm=z, low_mm=z - 2, high_mm=z + 2, contours_mm=(contour,))
+            for z in np.arange(-88, 89, 4.0)
+        )
+        write_structures(self.folder / "rs.dcm", (Structure(1, "BODY", "EXTERNAL", slabs),), plan)
+        return self.folder / "rs.dcm"
 
     def through(self, day, output=1.0, left_mm=0.0):
         share = _transmission(self.machine.model_dump_json(), left_mm)
@@ -136,9 +151,79 @@ def test_a_missing_baseline_is_missed_beside_a_prediction_too(tmp_path):
 
 
 def test_a_ct_that_cannot_be_used_does_not_leave_the_course_to_its_baseline(tmp_path):
-    course = WithCt(tmp_path).through(1, 1.1).through(2, 1.1)
-    sorted((course.folder / "CT").iterdir())[20].unlink()
-    assert all(each.needs_a_look and "prediction_lost" in codes(each) for each in course.judge())
+    course, out = WithCt(tmp_path).through(1, 1.1).through(2, 1.1), tmp_path / "out"
+    course.slices[20].unlink()
+    assert are_lost(course.judge(out))
     assert verdicts(course.judge(baseline=1)) == ["baseline", "pass"]
     shutil.rmtree(course.folder / "CT")
+    assert verdicts(course.judge(out)) == ["baseline", "pass"]
+    assert "Held before" in next(out.glob("*.html")).read_text()
+
+
+def are_lost(results):
+    return bool(results) and all(each.needs_a_look and "prediction_lost" in codes(each) for each in results)
+
+
+def cut(file, length):
+    file.write_bytes(file.read_bytes()[:length])
+
+
+@pytest.mark.parametrize("fault", ["other frame", "no frame", "plan without frame", "cut", "one UID"])
+def test_a_ct_that_may_be_the_plans_is_not_taken_for_no_ct(tmp_path, fault):
+    course = WithCt(tmp_path).through(1, 1.1).through(2, 1.1)
+    for file in course.slices:
+        if fault in ("other frame", "no frame"):
+            uid = "2.25.999" if fault == "other frame" else ""
+            edit_dicom(file, lambda dataset, uid=uid: setattr(dataset, "FrameOfReferenceUID", uid))
+        elif fault == "cut":
+            cut(file, 600)
+    if fault == "plan without frame":
+        write_plan(course.folder / "plan.dcm", replace(course.plan, planning=Planning()))
+    if fault == "one UID":
+        copy = shutil.copy(course.slices[22], course.folder / "CT" / "zz.dcm")
+        assert verdicts(course.judge()) == ["fail", "fail"]
+        edit_dicom(copy, lambda dataset: setattr(dataset, "PixelData", bytes(len(dataset.PixelData))))
+    assert are_lost(course.judge())
+
+
+def test_a_body_of_water_does_not_take_the_place_of_the_ct(tmp_path):
+    course, out = WithCt(tmp_path).through(1), tmp_path / "out"
+    course.plan = replace(course.plan, planning=Planning("2.25.77", "2.25.78"))
+    write_plan(course.folder / "plan.dcm", course.plan)
+    course.outline(course.plan)
+    earlier = course.judge(out)
+    assert verdicts(earlier) == ["pass"]
+    course.through(2)
+    for file in course.slices:
+        cut(file, 600)
+    assert are_lost(course.judge())
+    shutil.rmtree(course.folder / "CT")
+    assert are_lost(course.judge(out)) and are_lost(course.judge(earlier=earlier))
+    assert not any("prediction_lost" in codes(each) for each in course.judge())
+
+
+def test_a_panel_that_moves_from_the_slabs_distance_loses_the_prediction_in_the_first_run(tmp_path):
+    course, pitch = WithCt(tmp_path).through(1, 1.1), 1600 / 1630
+    share = _transmission(course.machine.model_dump_json(), 0.0)
+    for day in (2, 3):
+        course.clinic.deliver(
+            course.folder / f"day-{day}" / "image.dcm",
+            course.plan,
+            front(),
+            lambda values, _: values * 1.1 * share,
+            Grid(-63.5 * pitch, -63.5 * pitch, pitch, pitch, 128, 128),
+            sid_mm=1630.0,
+            taken_at=MONDAY + timedelta(days=day - 1),
+        )
+    assert are_lost(course.judge()[1:])
+
+
+def test_another_patients_damaged_files_do_not_hold_a_course(tmp_path):
+    course = WithCt(tmp_path).through(1).through(2)
+    shutil.rmtree(course.folder / "CT")
+    other = replace(course.plan, patient=Patient("OTHER", "O^P"), planning=Planning("2.25.88", "2.25.89"))
+    course.plan = other
+    course.write(ct_of())
+    for file, tag in ((course.outline(other), b"\x06\x30\x10\x00"), (course.slices[0], b"\x20\x00\x0e\x00")):
+        cut(file, file.read_bytes().index(tag) + 10)
     assert verdicts(course.judge()) == ["baseline", "pass"]

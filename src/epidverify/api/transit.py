@@ -92,13 +92,14 @@ def transit(
     chosen = {plan: _chosen(options.baseline, numbers[plan], earlier[plan]) for plan in courses}
     if options.baseline is not None and not any(chosen.values()):
         raise InputError(f"the baseline {options.baseline} names no fraction: give its number, day or file")
-    results, search, hours = [], PatientSearch(inventory), config.criteria.session_hours
+    results, hours = [], config.criteria.session_hours
+    search = PatientSearch(inventory, ct_suffices=True)
     kept = options.predictions or (out and out / PREDICTIONS)
     for plan, own in numbers.items():
         own_config = replace(config, patient=search.files_of(plan))
         course = Course(plan, own_config, Predictions(plan, own_config, kept, progress), chosen[plan])
         found, report = [], CourseReport(out, plan) if out else None
-        course.resume(earlier[plan], inventory.images, report.predicted_beams() if report else ())
+        course.resume(earlier[plan], inventory.images, report.predicted_beams() if report else {})
         for done, number in enumerate(sorted(own, key=lambda number: number != chosen[plan])):
             progress("Judging fractions", done, len(own))
             fraction = course.judge(beside_judged(own[number], earlier[plan], hours), number)

@@ -39,7 +39,7 @@ from epidverify.formats.kinds import KINDS, FileKind, Inventory, Kind, Problem
 from epidverify.formats.options import NO_OPTIONS, ReadOptions, entry_for
 from epidverify.formats.plans.read import plan_from
 
-__all__ = ["Inventory", "Problem", "ReadOptions", "discover", "plan_key"]
+__all__ = ["Inventory", "Problem", "ReadOptions", "discover", "plan_key", "problem_with"]
 
 T = TypeVar("T")
 _NOT_DICOM = f"it is damaged, cut short or not DICOM: {EXPORT_AGAIN}, or remove it"
@@ -133,7 +133,7 @@ class _Search:
             if kind in (None, "structures", "ct"):
                 self.ignored.append(file.name)
         except InputError as error:
-            self.problems.append(_problem(file, kind or "unknown", error))
+            self.problems.append(problem_with(file, kind or "unknown", error))
 
     def _add_other(self, file: InputFile, head: bytes, kind: Kind | None) -> None:
         if kind:
@@ -210,7 +210,8 @@ def plan_key(plan: Plan) -> Hashable:
     return plan.uid, plan.patient, plan.excluded, digest.digest()
 
 
-def _problem(file: InputFile, kind: Kind, error: InputError) -> Problem:
+def problem_with(file: InputFile, kind: Kind, error: InputError) -> Problem:
+    """What is wrong with a file, and whose it is as far as that can still be read."""
     reason = str(error).removeprefix(f"{file.name}: ")
     problem = Problem(file.name, reason, kind, may_be_delivery=kind in ("image", "unknown"))
     if kind == "unknown":

@@ -35,6 +35,8 @@ from epidverify.storage import staged_folder
 FORMAT_VERSION: Final = 1
 # The patient's shifts for which the change is stored, along each axis. 0 lies between them.
 SHIFTS_MM = (-15.0, -10.0, -5.0, 5.0, 10.0, 15.0)
+# The code of the doubt about a body that was filled with water.
+NO_CT = "no_ct"
 # Around the field there is only the head's scatter and leakage, for which these pixels do.
 SURROUND = Grid(-252.0, -252.0, 8.0, 8.0, 64, 64)
 # Ten times the maps of the largest field.

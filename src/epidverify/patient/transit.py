@@ -26,6 +26,7 @@ from epidverify.patient.body import Body
 from epidverify.patient.geometry import mean_gantry_deg, sectors_of
 from epidverify.patient.portal_dose import BLUR_MM, ChosenModel, transit_model_for
 from epidverify.patient.prediction import (
+    NO_CT,
     SHIFTS_MM,
     SURROUND,
     Doubt,
@@ -127,7 +128,7 @@ def predict_transit(
     couch = body.couch or ("none" if setup.model.couch_mm is None else "commissioned")
     doubts = list(prediction.facts.doubts)
     if not body.has_densities:
-        doubts.append(Doubt(code="no_ct", text="there is no CT, so lung, bone and gas count as water"))
+        doubts.append(Doubt(code=NO_CT, text="there is no CT, so lung, bone and gas count as water"))
     if couch == "none":
         doubts.append(Doubt(code="no_couch", text="neither structures nor slab images give the couch"))
     changes = {"couch": couch, "doubts": tuple(doubts), "notes": body.notes}

@@ -7,12 +7,13 @@ from datetime import datetime
 from pathlib import Path
 
 from epidverify.core.plan import Plan
+from epidverify.patient.prediction import NO_CT
 from epidverify.report.content import Fact
 from epidverify.report.folder import EARLIER, held, set_aside_files
 from epidverify.report.text import file_stem, fingerprint
 from epidverify.storage import staged_folder
 from epidverify.verify.maps import BeamMaps
-from epidverify.verify.transit.result import FractionResult
+from epidverify.verify.transit.result import PREDICTION_LOST, FractionResult
 
 _PREFIX, _SUFFIXES = "transit", (".html", ".pdf", ".json")
 
@@ -52,13 +53,15 @@ class CourseReport:
                     (stage / file.name).write_bytes(data)
         return results
 
-    def predicted_beams(self) -> set[int]:
-        """The numbers of the beams that an older report held against their prediction."""
-        found = set()
+    def predicted_beams(self) -> dict[int, bool]:
+        """The beams that an older report held against their prediction, and whether that had a CT."""
+        found: dict[int, bool] = {}
         for file in self._older():
             with suppress(OSError, ValueError, KeyError, TypeError):
                 beams = (beam for result in json.loads(file.read_bytes()) for beam in result["beams"])
-                found |= {beam["number"] for beam in beams if beam["compared_with"] == "prediction"}
+                for beam in (beam for beam in beams if beam["compared_with"] == "prediction"):
+                    had_ct = found.setdefault(beam["number"], False)
+                    found[beam["number"]] = had_ct or NO_CT not in beam["prediction"]["doubts"]
         return found
 
     def _older(self) -> list[Path]:
@@ -71,7 +74,10 @@ class CourseReport:
         for file in self._older():
             with suppress(OSError, ValueError, KeyError, TypeError):
                 for result in json.loads(file.read_bytes()):
-                    is_held = any(check["outcome"] in ("review", "failed") for check in result["checks"])
+                    is_held = any(
+                        check["outcome"] in ("review", "failed") or check["code"] == PREDICTION_LOST
+                        for check in result["checks"]
+                    )
                     if is_held and result["started_at"]:
                         time = datetime.fromisoformat(result["started_at"])
                         lost[time] = f"{time:%Y-%m-%d %H:%M} (in {EARLIER}/{file.parent.name})"

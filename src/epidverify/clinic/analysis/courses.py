@@ -50,7 +50,8 @@ from epidverify.core.criteria import Criteria, Verdict
 from epidverify.machine.machine import DISTANCE_TOLERANCE_MM
 from epidverify.match.fractions import in_sessions
 from epidverify.match.matching import NO_IMAGE
-from epidverify.verify.transit.result import IS_BASELINE, FractionResult
+from epidverify.patient.prediction import NO_CT
+from epidverify.verify.transit.result import IS_BASELINE, FractionResult, has_ct
 from epidverify.verify.verdict import verdict_of
 
 _STAGE = CheckKind("stage")
@@ -202,24 +203,30 @@ def _after_the_end(case: Case, began: datetime) -> Iterator[Check]:
 def lost_prediction(session: Session, course: Course, results: Sequence[FractionResult]) -> str:
     """Why these must not be recorded, or "".
 
-    An error that the prediction shows on every day would pass against a baseline, so only a person may
-    put one in its place.
+    An error that the prediction shows on every day would pass against a baseline, and may against a
+    body of water, so only a person may put one in its place.
     """
     predicted = [
-        (beam.number, beam.images[-1].distance_mm)
+        (beam.number, beam.images[-1].distance_mm, has_ct(beam.prediction))
         for result in ([] if course.baseline_id else present_results(session, course.id))
         for beam in result.beams
         if beam.compared_with == "prediction"
     ]
-    for beam in (beam for result in results for beam in result.beams):
-        if beam.compared_with == "baseline" or (beam.is_baseline and not beam.compared_with):
-            mm = beam.images[-1].distance_mm
-            if any(n == beam.number and abs(mm - other) <= DISTANCE_TOLERANCE_MM for n, other in predicted):
-                causes = [check.text for check in beam.checks if check.name == "prediction"]
-                return (
-                    f"beam {beam.number} was held against its prediction, and no longer can be"
-                    f"{f' ({causes[0]})' if causes else ''}: put that right, or choose a baseline"
-                )
+    for beam in (b for result in results for b in result.beams if b.compared_with or b.is_baseline):
+        mm, is_predicted = beam.images[-1].distance_mm, beam.compared_with == "prediction"
+        with_ct = [
+            ct for n, at, ct in predicted if n == beam.number and abs(mm - at) <= DISTANCE_TOLERANCE_MM
+        ]
+        if with_ct and (not is_predicted or (any(with_ct) and not has_ct(beam.prediction))):
+            causes = [
+                c.text
+                for c in beam.checks
+                if c.name == "prediction" and (not is_predicted or c.code == NO_CT)
+            ]
+            return (
+                f"beam {beam.number} was held against its prediction, and no longer can be"
+                f"{f' ({causes[0]})' if causes else ''}: put that right, or choose a baseline"
+            )
     return ""
 
 

@@ -101,18 +101,21 @@ def read_ct(files: Sequence[InputFile], drawn: StructureSet | None = None) -> Ct
     """The one series among slices of one frame of reference, or the one that the structures were drawn on."""
     slices = _one_series([ct_slice_header(file) for file in files], drawn)
     name = f"the CT of {slices[0].file.name}"
-    if len(slices) < 2:
+    # A slice may have been exported twice.
+    distinct = {each.uid or each.file: each for each in slices}.values()
+    if len(distinct) < 2:
         raise InputError(f"{name} has one slice only: export the whole series")
     if len({each.patient.id for each in slices}) > 1:
         raise InputError(f"{name} has slices of different patients: export the series again")
-    if sum(each.pixels for each in slices) > limits.CT_VOXELS:
+    if sum(each.pixels for each in distinct) > limits.CT_VOXELS:
         raise InputError(f"{name} is past the limit of {limits.CT_VOXELS:,} voxels: export fewer slices")
     uids = {each.uid for each in slices}
     if drawn and uids & drawn.ct_slice_uids and (lost := len(drawn.ct_slice_uids - uids)):
         raise InputError(
             f"{name} lacks {lost} of the slices that the structures list: export the whole series"
         )
-    planes, hashes, first_mm = {}, {}, None
+    planes: dict[float, NDArray[np.int16]] = {}
+    hashes, seen, first_mm = {}, set(), None
     for each in slices:
         with reading(each.file.name):
             dataset, source = open_dataset(each.file, "ct")
@@ -120,6 +123,11 @@ def read_ct(files: Sequence[InputFile], drawn: StructureSet | None = None) -> Ct
             first_mm = first_mm or (x_mm, y_mm)
             if not all(map(_is_same_axis, first_mm, (x_mm, y_mm))):
                 raise Unusable("its pixels do not lie above the other slices': export a series with no tilt")
+            if each.uid and each.uid in seen:
+                if z_mm in planes and np.array_equal(hu, planes[z_mm]):
+                    continue
+                raise Unusable("another slice has its UID, but other content: keep one export of the CT")
+            seen.add(each.uid)
             if z_mm in planes:
                 raise Unusable(f"two slices of its series lie at z = {z_mm:g} mm: export one phase of the CT")
             planes[z_mm], hashes[z_mm] = hu, source.sha256
@@ -141,18 +149,18 @@ def _is_same_axis(first_mm: Floats, second_mm: Floats) -> bool:
 
 
 def _one_series(slices: Sequence[CtSlice], drawn: StructureSet | None) -> list[CtSlice]:
-    series: dict[str, dict[object, CtSlice]] = defaultdict(dict)
+    series: dict[str, list[CtSlice]] = defaultdict(list)
     for each in slices:
         if not each.is_localizer:
-            series[each.series_uid].setdefault(each.uid or each.file, each)
+            series[each.series_uid].append(each)
     name = slices[0].file.name
     if drawn and drawn.ct_series_uid:
         if drawn.ct_series_uid not in series:
             raise InputError(f"{name} is not of the CT that the structures were drawn on: export that series")
-        return list(series[drawn.ct_series_uid].values())
+        return series[drawn.ct_series_uid]
     if len(series) != 1:
         raise InputError(f"{name} is among {len(series)} axial CT series: keep only the planning CT")
-    return list(series.popitem()[1].values())
+    return series.popitem()[1]
 
 
 def _plane(dataset: Dataset) -> tuple[Floats, Floats, float, NDArray[np.int16]]:

@@ -11,7 +11,7 @@ from epidverify.core.errors import InputError
 from epidverify.core.plan import Patient, Plan
 from epidverify.core.structures import StructureSet
 from epidverify.formats import limits
-from epidverify.formats.discovery import Inventory
+from epidverify.formats.discovery import Inventory, Problem, problem_with
 from epidverify.formats.doses.read import StoredDose
 from epidverify.formats.doses.write import MAKER
 from epidverify.formats.files import InputFile
@@ -74,10 +74,14 @@ class PatientFiles:
 
 
 class PatientSearch:
-    """The patients' files of one run. Headers are read once, and only when a plan needs them."""
+    """The patients' files of one run. Headers are read once, and only when a plan needs them.
 
-    def __init__(self, inventory: Inventory) -> None:
-        self._inventory = inventory
+    If `ct_suffices`, as for a transit image, a CT that cannot be tied to the plan is refused even where
+    there is no dose and no structure set.
+    """
+
+    def __init__(self, inventory: Inventory, ct_suffices: bool = False) -> None:
+        self._inventory, self._ct_suffices = inventory, ct_suffices
 
     def files_of(self, plan: Plan) -> PatientFiles:
         unused: list[tuple[str, str]] = []
@@ -93,7 +97,7 @@ class PatientSearch:
         # The doses of single beams are mostly a phantom's, for --reference.
         if add_up and structures is None:
             files = replace(files, doses=NO_DOSE)
-        if frame:
+        if frame or self._ct_suffices:
             files = replace(files, ct=self._ct(plan.patient, frame, files, unused))
         return replace(files, unused=tuple(unused))
 
@@ -136,13 +140,13 @@ class PatientSearch:
         return NO_DOSE, False
 
     @cached_property
-    def _structure_sets(self) -> dict[InputFile, StructureSet | InputError]:
-        headers: dict[InputFile, StructureSet | InputError] = {}
+    def _structure_sets(self) -> dict[InputFile, StructureSet | Problem]:
+        headers: dict[InputFile, StructureSet | Problem] = {}
         for file in self._inventory.structure_sets:
             try:
                 headers[file] = structure_set_header(file)
             except InputError as error:
-                headers[file] = error
+                headers[file] = problem_with(file, "structures", error)
         return headers
 
     def _structures(
@@ -162,9 +166,10 @@ class PatientSearch:
             }
         elsewhere = {each.planning.structure_set_uid for each in self._inventory.plans if each is not plan}
         others = [each for file, each in patients.items() if file not in own and each.uid not in elsewhere]
-        damaged = {file.name: str(e) for file, e in self._structure_sets.items() if isinstance(e, InputError)}
+        problems = (each for each in self._structure_sets.values() if isinstance(each, Problem))
+        damaged = [each for each in problems if same_patient(each.patient_id, plan.patient.id)]
         unused += [(each.source.name, "the plan does not reference these structures") for each in others]
-        unused += [(name, text.removeprefix(f"{name}: ")) for name, text in damaged.items()]
+        unused += [(each.name, each.reason) for each in damaged]
         if len({each.source.sha256 for each in own.values()}) > 1:
             names = " and ".join(file.name for file in own)
             return Refusal(
@@ -181,7 +186,7 @@ class PatientSearch:
                 return _other_frame(other.source.name), frame
             text = f"{other.source.name} is not the structure set that the plan references: export that one"
             return Refusal("structures_of_another_plan", text), frame
-        return (Refusal("unusable_structures", next(iter(damaged.values()))) if damaged else None), frame
+        return (Refusal("unusable_structures", str(damaged[0])) if damaged else None), frame
 
     @cached_property
     def _slices(self) -> dict[str, list[InputFile]]:
@@ -190,24 +195,40 @@ class PatientSearch:
     def _ct(
         self, patient: Patient, frame: str, files: PatientFiles, unused: list[tuple[str, str]]
     ) -> tuple[InputFile, ...] | Refusal:
-        if frame in self._slices:
+        if frame and frame in self._slices:
             return tuple(self._slices[frame])
-        if files.doses == NO_DOSE and files.structures is None:
+        if files.doses == NO_DOSE and files.structures is None and not self._ct_suffices:
             return ()
+        for name, patient_id, refusal in self._stray_cts:
+            # A whole CT that names nobody is no sign that this plan has one. A damaged slice may be its own.
+            if same_patient(patient_id, patient.id) and (patient_id or refusal.code != "other_frame"):
+                if not frame:
+                    text = f"the plan states no frame of reference, so {name} may be of another CT"
+                    refusal = Refusal("other_frame", f"{text}: {_SAME_FRAME}")
+                unused.append((name, refusal.text.removeprefix(f"{name}: ")))
+                return refusal
+        return ()
+
+    @cached_property
+    def _stray_cts(self) -> list[tuple[str, str | None, Refusal]]:
+        """Of the CTs that are in no plan's frame, a slice's name, its patient's ID and why it is unusable."""
         planned = {plan.planning.frame_of_reference for plan in self._inventory.plans}
-        refusal = None
-        for first in (
-            slices[0] for other, slices in self._slices.items() if not other or other not in planned
-        ):
+        firsts = [slices[0] for frame, slices in self._slices.items() if frame and frame not in planned]
+        strays: list[tuple[str, str | None, Refusal]] = []
+        # Slices without a frame need not be of one CT.
+        for file in (*firsts, *self._slices.get("", ())):
             try:
-                owner = ct_slice_header(first).patient
+                header = ct_slice_header(file)
             except InputError as error:
-                unused.append((first.name, str(error).removeprefix(f"{first.name}: ")))
+                problem = problem_with(file, "ct", error)
+                strays.append((file.name, problem.patient_id, Refusal("unusable_ct", str(problem))))
                 continue
-            if owner.id and same_patient(owner.id, patient.id):
-                unused.append((first.name, "this CT is in another frame of reference than the plan"))
-                refusal = _other_frame(f"the CT of {first.name}")
-        return refusal or ()
+            refusal = _other_frame(f"the CT of {file.name}")
+            if not header.frame_of_reference:
+                text = f"{file.name}: it is cut short or states no frame of reference: {_SAME_FRAME}"
+                refusal = Refusal("unusable_ct", text)
+            strays.append((file.name, header.patient.id, refusal))
+        return strays
 
 
 def _is_of_whole(dose: StoredDose, plan: Plan) -> bool:

@@ -1,6 +1,6 @@
 """A plan's course: each fraction against the prediction or the baseline, and the drift over them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import combinations
@@ -26,13 +26,15 @@ from epidverify.verify.transit import beam as beam_checks
 from epidverify.verify.transit.beam import BASELINE, BeamInFraction
 from epidverify.verify.transit.fractions import Fraction
 from epidverify.verify.transit.measure import BareField, BeamTotal, Expected, total_of
-from epidverify.verify.transit.predictions import PREDICTION, Predictions
+from epidverify.verify.transit.predictions import PREDICTION, Predicted, Predictions
 from epidverify.verify.transit.result import (
     IS_BASELINE,
+    PREDICTION_LOST,
     BaselineUsed,
     CourseDrift,
     FractionBeam,
     FractionResult,
+    has_ct,
 )
 from epidverify.verify.verdict import decide
 
@@ -62,17 +64,19 @@ class Course:
         self._plan, self._config, self._predictions, self._chosen = plan, config, predictions, chosen
         self._bare: dict[tuple[Beam, BeamQuality], BareField] = {}
         self._baselines: dict[int, Expected | Check] = {}
-        self._predicted: set[int] = set()
+        # The beams that were held against their prediction, and whether that had a CT.
+        self._predicted: dict[int, bool] = {}
 
     def resume(
-        self, earlier: Sequence[FractionResult], images: Sequence[StoredImage], predicted: Iterable[int] = ()
+        self, earlier: Sequence[FractionResult], images: Sequence[StoredImage], predicted: Mapping[int, bool]
     ) -> None:
         """Take the baselines from results that were made before. `images` hold theirs.
 
-        `predicted` are the numbers of further beams that were once held against their prediction.
+        `predicted` has further beams that were once held against their prediction, and whether it had a CT.
         """
-        own_predicted = (b.number for each in earlier for b in each.beams if b.compared_with == "prediction")
-        self._predicted = {*predicted, *own_predicted}
+        self._predicted = dict(predicted)
+        for result in earlier:
+            self._remember(result)
         found = {identity_of(image_file(image.acquisition)): image for image in images}
         beams = {beam.number: beam for beam in self._plan.beams}
         for number, (fraction, beam) in baselines_in(earlier, self._chosen).items():
@@ -93,7 +97,20 @@ class Course:
         for state, explanation in zip(compared, explain(planes), strict=True):
             state.explanation = explanation
         result = self._result(fraction, number, states)
+        self._remember(result)
         return JudgedFraction(result, {s.match.beam.number: s.maps for s in compared if s.maps})
+
+    def _remember(self, result: FractionResult) -> None:
+        for beam in (beam for beam in result.beams if beam.compared_with == "prediction"):
+            self._predicted[beam.number] = self._predicted.get(beam.number) or has_ct(beam.prediction)
+
+    def _is_lost(self, beam: Beam, predicted: Predicted) -> bool:
+        """An error that the prediction shows on every day may pass against a baseline, or a body of water."""
+        if self._chosen is not None:
+            return False
+        if predicted.expected and predicted.can_pass:
+            return self._predicted.get(beam.number, False) and not has_ct(predicted.expected.prediction)
+        return predicted.is_wanted or beam.number in self._predicted
 
     def _bare_of(self, beam: Beam, images: Sequence[StoredImage]) -> BareField:
         key = beam, quality_of(beam, images, self._config)
@@ -123,7 +140,7 @@ class Course:
         baseline, limit = self._baselines.get(bare.beam.number), self._config.criteria.dose.percent
         predicted = self._predictions.of(bare, total.records[-1].distance_mm)
         expected = predicted.expected if self._chosen in (None, number) else None
-        is_judged = bool(expected and predicted.can_pass)
+        is_judged, is_lost = bool(expected and predicted.can_pass), self._is_lost(bare.beam, predicted)
         state.checks += predicted.checks if expected or not predicted.expected else ()
         if expected and is_judged:
             beam_checks.compare_with(state, expected, self._config)
@@ -146,15 +163,14 @@ class Course:
         is_due = number == self._chosen or (self._chosen is None and not state.dose_differs)
         if baseline is None and is_due and state.can_be_baseline:
             state.is_baseline = True
-            self._adopt(bare.beam.number, number, total, is_judged and not decide(state.checks)[1])
+            is_confirmed = is_judged and not is_lost and not decide(state.checks)[1]
+            self._adopt(bare.beam.number, number, total, is_confirmed)
         if not is_judged and not baseline:
             state.checks += self._without_reference(state, total)
-        is_lost = not is_judged and (predicted.is_wanted or bare.beam.number in self._predicted)
-        if is_lost and self._chosen is None:
-            # An error that the prediction shows on every day would pass against a baseline.
-            text = "this beam should be held against its prediction, and cannot be"
+        if is_lost:
+            text = f"this beam should be held against its prediction{' in the CT' * is_judged}, and cannot be"
             step = "restore the patient's files, the slab fit or the panel's distance, or choose a baseline"
-            state.checks.append(IMAGE.not_checked("prediction_lost", text, step))
+            state.checks.append(IMAGE.not_checked(PREDICTION_LOST, text, step))
 
     def _against_baseline(
         self, state: BeamInFraction, total: BeamTotal, baseline: Expected | Check, predicted: Expected | None

@@ -5,10 +5,11 @@ from typing import Literal
 
 from epidverify.core.criteria import Record
 from epidverify.diagnose.changes import Change, IsocentreDose
+from epidverify.patient.prediction import NO_CT
 from epidverify.verify.result import BeamResult, HashedFile, ImageFile, PlanResult
 from epidverify.verify.verdict import decide
 
-IS_BASELINE = "is_baseline"
+IS_BASELINE, PREDICTION_LOST = "is_baseline", "prediction_lost"
 Basis = Literal["baseline", "prediction"]
 
 
@@ -32,6 +33,10 @@ class PredictionUsed(Record):
     couch: str
     doubts: tuple[str, ...]
     notes: tuple[str, ...]
+
+
+def has_ct(prediction: PredictionUsed | None) -> bool:
+    return prediction is not None and NO_CT not in prediction.doubts
 
 
 class FractionBeam(BeamResult):
