@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from clinic import Clinic, edit_dicom, objections
 from courses import MONDAY, PANEL, Treatment, codes, front, kinds, verdicts
+from patients import circle, prism
 
 from epidverify.core.grid import Grid
 from epidverify.core.plan import Patient, Planning
-from epidverify.core.structures import BodyOptions, ContourSlab, DensityTable, Structure
+from epidverify.core.structures import BodyOptions, DensityTable
 from epidverify.core.volumes import CtVolume, Voxels
 from epidverify.formats.patients.write import write_ct, write_structures
 from epidverify.formats.plans.write import write_plan
@@ -68,13 +69,8 @@ class WithCt(Treatment):
         return sorted((self.folder / "CT").iterdir())
 
     def outline(self, plan):
-        angles = np.linspace(0, 2 * np.pi, 60, endpoint=False)
-        contour = np.c_[100 * np.cos(angles), 80 * np.sin(angles)]
-        slabs = tuple(
-            ContourSlab(z_mm=z, low_mm=z - 2, high_mm=z + 2, contours_mm=(contour,))
-            for z in np.arange(-88, 89, 4.0)
-        )
-        write_structures(self.folder / "rs.dcm", (Structure(1, "BODY", "EXTERNAL", slabs),), plan)
+        body = prism("Body", "EXTERNAL", [circle(1) * (100, 80)], ct_of().voxels.z_mm)
+        write_structures(self.folder / "rs.dcm", (body,), plan)
         return self.folder / "rs.dcm"
 
     def through(self, day, output=1.0, left_mm=0.0):

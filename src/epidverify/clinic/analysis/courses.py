@@ -206,26 +206,23 @@ def lost_prediction(session: Session, course: Course, results: Sequence[Fraction
     An error that the prediction shows on every day would pass against a baseline, and may against a
     body of water, so only a person may put one in its place.
     """
-    predicted = [
-        (beam.number, beam.images[-1].distance_mm, has_ct(beam.prediction))
-        for result in ([] if course.baseline_id else present_results(session, course.id))
-        for beam in result.beams
-        if beam.compared_with == "prediction"
-    ]
+    stored = [] if course.baseline_id else present_results(session, course.id)
+    predicted = [beam for result in stored for beam in result.beams if beam.compared_with == "prediction"]
     for beam in (b for result in results for b in result.beams if b.compared_with or b.is_baseline):
-        mm, is_predicted = beam.images[-1].distance_mm, beam.compared_with == "prediction"
-        with_ct = [
-            ct for n, at, ct in predicted if n == beam.number and abs(mm - at) <= DISTANCE_TOLERANCE_MM
+        mm = beam.images[-1].distance_mm
+        before = [
+            each.prediction
+            for each in predicted
+            if each.number == beam.number and abs(each.images[-1].distance_mm - mm) <= DISTANCE_TOLERANCE_MM
         ]
-        if with_ct and (not is_predicted or (any(with_ct) and not has_ct(beam.prediction))):
-            causes = [
-                c.text
-                for c in beam.checks
-                if c.name == "prediction" and (not is_predicted or c.code == NO_CT)
-            ]
+        is_lost, causes = bool(before), [check for check in beam.checks if check.name == "prediction"]
+        if beam.compared_with == "prediction":
+            is_lost = any(map(has_ct, before)) and not has_ct(beam.prediction)
+            causes = [check for check in causes if check.code == NO_CT]
+        if is_lost:
             return (
                 f"beam {beam.number} was held against its prediction, and no longer can be"
-                f"{f' ({causes[0]})' if causes else ''}: put that right, or choose a baseline"
+                f"{f' ({causes[0].text})' if causes else ''}: put that right, or choose a baseline"
             )
     return ""
 

@@ -200,8 +200,7 @@ class PatientSearch:
         if files.doses == NO_DOSE and files.structures is None and not self._ct_suffices:
             return ()
         for name, patient_id, refusal in self._stray_cts:
-            # A whole CT that names nobody is no sign that this plan has one. A damaged slice may be its own.
-            if same_patient(patient_id, patient.id) and (patient_id or refusal.code != "other_frame"):
+            if same_patient(patient_id, patient.id):
                 if not frame:
                     text = f"the plan states no frame of reference, so {name} may be of another CT"
                     refusal = Refusal("other_frame", f"{text}: {_SAME_FRAME}")
@@ -223,11 +222,12 @@ class PatientSearch:
                 problem = problem_with(file, "ct", error)
                 strays.append((file.name, problem.patient_id, Refusal("unusable_ct", str(problem))))
                 continue
-            refusal = _other_frame(f"the CT of {file.name}")
+            # A damaged slice that names nobody may be any plan's. A whole CT in another frame is not.
             if not header.frame_of_reference:
                 text = f"{file.name}: it is cut short or states no frame of reference: {_SAME_FRAME}"
-                refusal = Refusal("unusable_ct", text)
-            strays.append((file.name, header.patient.id, refusal))
+                strays.append((file.name, header.patient.id, Refusal("unusable_ct", text)))
+            elif header.patient.id:
+                strays.append((file.name, header.patient.id, _other_frame(f"the CT of {file.name}")))
         return strays
 
 
